@@ -1,0 +1,126 @@
+# docs/parameters.md explains every key. `ppo-anneal check` validates this file.
+seeds: 10  # a count (seeds 0 to 9), or a list of seeds
+
+env:
+  id: CartPole-v1  # any Gymnasium id, or module:Id for one in src/user_envs
+  kwargs: {}  # passed to gymnasium.make
+  wrappers: []  # "module:Class", or {name: "module:Class", kwargs: {...}}
+  num_envs: 8  # copies of the environment per seed
+  normalize_observations: false  # by running mean and deviation, per seed
+  normalize_rewards: false  # by the running deviation of the discounted return
+  curriculum: {}  # attribute: {start: ..., final: ...} ramps it over the run
+
+network:
+  shared: false  # true: one trunk under both heads
+  hidden: [64, 64]  # widths of the hidden layers
+  activation: relu  # or tanh
+  lstm: null  # size of an LSTM below the hidden layers
+  lstm_chunk: 16  # steps that the LSTM's gradient reaches back
+  log_std_init: 0.0  # initial log standard deviation of Box actions
+
+pretrain:
+  method: value  # value, or with a dataset also imitation or iql
+  episodes: 150  # episodes of the initial policy to fit the critic to; 0 is off
+  max_steps: 200000  # ends pretraining if those episodes take longer
+  dataset: null  # a Minari dataset's folder under data/datasets
+  gradient_steps: 3000  # with a dataset: minibatch steps
+  batch_size: 256  # with a dataset: recorded steps per minibatch
+  lr: 1.0e-3  # with a dataset: learning rate
+  expectile: 0.7  # iql: how far V leans to the better recorded actions
+  advantage_weight: 3.0  # iql: how strongly the policy prefers them; 0 is imitation
+
+ppo:
+  total_steps: 61440  # per seed; rounded up to whole updates
+  rollout_steps: 256  # per environment and update
+  minibatch_size: 64  # steps per gradient step
+  epochs: 10  # passes over each rollout
+  gamma: 0.99  # discount
+  gae_lambda: 0.95  # bias against variance in the advantages
+  clip_range: 0.2  # how far the probability ratio may leave 1
+  policy_lr: 3.0e-4  # learning rate of the policy, and of a shared trunk
+  value_lr: 1.0e-3  # learning rate of the critic
+  entropy_coef: 0.05  # weight of the entropy bonus
+  value_coef: 0.5  # weight of the value loss; matters on a shared trunk
+  value_clip: 10.0  # in units of return; null is off
+  normalize_values: true  # fit the critic to normalised targets
+  max_grad_norm: 0.5  # gradient clip; null is off
+  target_kl: null  # stop an update's policy steps past 1.5 times this KL
+  action_noise: 0.0  # deviation of Gaussian noise on logits and means in training
+  weight_decay:  # decoupled, per parameter group
+    policy: 0.0  # the policy network, or its head on a shared trunk
+    shared: 0.0  # the shared trunk
+    value: 0.0  # the critic, or its head on a shared trunk
+  causal_credit: true  # train only the heads that the chosen operation uses
+  ratio_clip: joint  # clip the whole action's ratio, or per_head
+  normalize_entropy: false  # divide a head's entropy by the log of its legal choices
+  entropy_weights: {}  # head: its weight in the entropy bonus, 1 by default
+
+# Each schedule starts at its ppo value. Nothing is scheduled by default.
+schedule:
+  value_clip_final: null  # value at the last update
+  value_clip_shape: geometric  # linear, cosine or geometric
+  value_coef_final: null  # value at the last update
+  value_coef_shape: linear  # linear, cosine or geometric
+  value_coef_warmup: 0.0  # share of the run spent rising from a tenth of the start
+  policy_lr_final: null  # value at the last update
+  policy_lr_shape: linear  # linear, cosine or geometric
+  policy_lr_decay: 0.0  # instead of final: share of the start lost by the end
+  policy_lr_floor: 1.0e-5  # decay stops here
+  value_lr_final: null  # value at the last update
+  value_lr_shape: linear  # linear, cosine or geometric
+  value_lr_decay: 0.0  # instead of final: share of the start lost by the end
+  value_lr_floor: 1.0e-5  # decay stops here
+  entropy_coef_final: null  # value at the last update
+  entropy_coef_shape: linear  # linear, cosine or geometric
+  entropy_coef_decay: 0.0  # instead of final: share of the start lost by the end
+  entropy_coef_floor: 0.005  # decay stops here
+  clip_range_final: null  # value at the last update
+  clip_range_shape: linear  # linear, cosine or geometric
+
+evaluate:
+  episodes: 20  # per seed, on held-out environment seeds
+  deterministic: true  # greedy actions; false samples them
+  max_episode_steps: 100000  # ends an episode that never would
+
+ablation:
+  metric: return_auc  # the score that decides the verdicts
+  alpha: 0.05  # the risk of any false verdict within a study
+  studies:  # an arm is this file without its schedule, then base, then its own keys
+    schedules:  # the usual schedules on the default architecture
+      base: {}  # overrides for every arm
+      arms:  # the first arm is the baseline
+        constant: {}  # no schedule
+        lr_decay:  # both learning rates fall
+          schedule: {policy_lr_final: 1.0e-5, value_lr_final: 1.0e-4}  # in straight lines
+        entropy_decay:  # exploration fades
+          schedule: {entropy_coef_final: 0.005}  # to a tenth
+        value_clip:  # the critic's trust region tightens
+          schedule: {value_clip_final: 0.2}  # geometrically, from 10
+        no_pretraining:  # PPO starts from an untrained critic
+          pretrain: {episodes: 0}  # off
+    shared_trunk:  # a critic that drowns the policy
+      base:  # overrides for every arm
+        network: {shared: true}  # one trunk
+        pretrain: {episodes: 0}  # off
+        ppo: {normalize_values: false, entropy_coef: 0.01}  # raw value targets
+      arms:  # the first arm is the baseline
+        constant: {}  # no schedule
+        value_coef_decay:  # the critic gives way
+          schedule: {value_coef_final: 0.01}  # from 0.5
+        value_coef_rising:  # the critic comes in late
+          ppo: {value_coef: 0.01}  # the start
+          schedule: {value_coef_final: 0.5}  # the end
+        value_clip:  # the critic's trust region tightens
+          schedule: {value_clip_final: 0.2}  # geometrically, from 10
+        separate_networks:  # no trunk to fight over
+          network: {shared: false}  # two networks
+
+tracking:  # changing these reruns nothing
+  uri: null  # an MLflow URI; null is MLFLOW_TRACKING_URI, or else mlflow.db here
+  experiment: ppo-anneal  # one run per arm; <experiment>-seeds has one per seed
+
+compute:  # changing these reruns nothing, except for the device
+  workers: auto  # processes; auto is one per core
+  device: cpu  # cpu, cuda or auto
+  scheduler: null  # tcp://host:port of a Dask scheduler
+  compile: false  # torch.compile on the loss gradient

@@ -1,0 +1,146 @@
+"""Between Gymnasium's actions and the flat rows that the trainer uses."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ppo_anneal.settings.errors import InputError, did_you_mean
+from ppo_anneal.settings.heads import Head, Heads
+
+Path = tuple[Any, ...]
+
+
+class Leaf(NamedTuple):
+    path: Path
+    space: Any
+    heads: tuple[Head, ...]
+    columns: slice
+
+
+def _walk(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _walk(part, (*path, key))
+    else:
+        yield path, space
+
+
+def head_name(path: Path) -> str:
+    """Safe as a CSV column and as an MLflow metric."""
+    return "_".join(re.sub(r"[^\w-]", "_", str(part)) for part in path) or "action"
+
+
+def _head_sizes(path: Path, space: spaces.Space) -> list[tuple[Path, int]]:
+    match space:
+        case spaces.Box():
+            return [(path, space.low.size)]
+        case spaces.Discrete():
+            return [(path, int(space.n))]
+        case spaces.MultiDiscrete() | spaces.MultiBinary():
+            sizes = np.broadcast_to(getattr(space, "nvec", 2), space.shape).ravel().tolist()
+            return [((*(path or ("action",)), i), size) for i, size in enumerate(sizes)]
+    raise InputError(
+        f"the action space {type(space).__name__} (at {head_name(path)}) is not supported: use Box,"
+        " Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of these"
+    )
+
+
+class ActionCodec:
+    def __init__(
+        self,
+        space: spaces.Space,
+        operation_head: str | None = None,
+        heads_used: Mapping[int, Any] | None = None,
+    ) -> None:
+        self.space = space
+        self.leaves: list[Leaf] = []
+        heads: list[Head] = []
+        output = column = 0
+        for path, part in _walk(space):
+            first, first_column = len(heads), column
+            continuous = isinstance(part, spaces.Box)
+            for head_path, size in _head_sizes(path, part):
+                outputs = slice(output, output := output + size * (2 if continuous else 1))
+                columns = slice(column, column := column + (size if continuous else 1))
+                heads.append(Head(head_name(head_path), size, continuous, outputs, columns))
+            self.leaves.append(Leaf(path, part, tuple(heads[first:]), slice(first_column, column)))
+        names = [head.name for head in heads]
+        if not column or len(set(names)) < len(names):
+            raise InputError(f"the action space needs heads with distinct names, not {names}")
+        self.heads = Heads(tuple(heads))
+        if operation_head is not None or heads_used is not None:
+            self.heads = self._with_table(str(operation_head), heads_used or {})
+
+    def _with_table(self, operation_head: str, heads_used: Mapping[int, Any]) -> Heads:
+        heads = self.heads.all
+        choosers = {
+            head.name: (head, int(start))
+            for leaf in self.leaves
+            for head, start in zip(leaf.heads, _starts(leaf), strict=False)
+            if not head.continuous
+        }
+        if head_name((operation_head,)) not in choosers:
+            hint = did_you_mean(operation_head, choosers)
+            raise InputError(f"operation_head = {operation_head!r} is no discrete head; {hint}")
+        operation, start = choosers[head_name((operation_head,))]
+        choices = list(range(start, start + operation.size))
+        if set(heads_used) != set(choices):
+            raise InputError(
+                f"heads_used needs one row for each of {choices}, not {list(heads_used)}"
+            )
+        # A row may name one head, or a whole MultiDiscrete or MultiBinary part.
+        groups = {head_name(leaf.path): leaf.heads for leaf in self.leaves}
+        groups |= {head.name: (head,) for head in heads}
+        table = []
+        for choice in choices:
+            names = [head_name((name,)) for name in heads_used[choice]]
+            for name in set(names) - set(groups):
+                raise InputError(f"heads_used names no head {name!r}; {did_you_mean(name, groups)}")
+            used = [operation, *(head for name in names for head in groups[name])]
+            table.append(tuple(head in used for head in heads))
+        return Heads(heads, heads.index(operation), tuple(table))
+
+    def decode(self, rows: np.ndarray) -> list[Any]:
+        """Flat rows, [n, columns], as n members of the action space."""
+        leaves = iter(self.leaves)
+
+        def build(space: spaces.Space) -> list[Any]:
+            if isinstance(space, spaces.Dict):
+                parts = [build(part) for part in space.values()]
+                return [dict(zip(space.keys(), row, strict=True)) for row in across(parts)]
+            if isinstance(space, spaces.Tuple):
+                return across([build(part) for part in space])
+            return _decode_leaf(space, rows[:, next(leaves).columns])
+
+        def across(parts: list[list[Any]]) -> list[Any]:
+            return list(zip(*parts, strict=True)) if parts else [()] * len(rows)
+
+        return build(self.space)
+
+    def encode(self, actions: Any) -> np.ndarray:
+        """Stacked actions, nested like the space with arrays at the leaves, as flat rows."""
+        parts = []
+        for leaf in self.leaves:
+            values = actions
+            for key in leaf.path:
+                values = values[key]
+            values = np.asarray(values, np.float64).reshape(len(values), -1)
+            parts.append(values - _starts(leaf))
+        return np.concatenate(parts, axis=1).astype(np.float32)
+
+
+def _starts(leaf: Leaf) -> np.ndarray:
+    start = np.ravel(getattr(leaf.space, "start", 0))
+    return np.broadcast_to(start, leaf.columns.stop - leaf.columns.start)
+
+
+def _decode_leaf(space: Any, rows: np.ndarray) -> list[Any]:
+    values = rows.reshape(len(rows), *space.shape)
+    if isinstance(space, spaces.Box):
+        values = values if space.dtype.kind == "f" else np.rint(values.astype(np.float64))
+        values = np.clip(values, space.low, space.high).astype(space.dtype)
+        return [values[i, ...] for i in range(len(values))]
+    return list((values.astype(np.int64) + getattr(space, "start", 0)).astype(space.dtype))

@@ -1,0 +1,153 @@
+"""A synthetic task for factored actions. It models no real system.
+
+A controller grows modules in three slots, blends them in, keeps or prunes them, and pays rent.
+Each slot has a hidden need that only a noisy cue reveals, and some modules are hidden duds.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+Op = IntEnum("Op", "WAIT GERMINATE SET_ALPHA_TARGET PRUNE ADVANCE FOSSILIZE", start=0)
+Stage = IntEnum("Stage", "EMPTY GROWING BLENDING FADING FOSSIL", start=0)
+
+SLOTS, NEEDS, EPISODE_STEPS = 3, 4, 40
+HEAD_SIZES = {
+    "op": len(Op),
+    "slot": SLOTS,
+    "blueprint": 13,  # serves the need `blueprint % 4`, with the size `blueprint // 4`
+    "style": NEEDS,  # suits the need of the same number
+    "tempo": 3,
+    "alpha_target": 3,
+    "alpha_speed": 4,
+    "alpha_curve": 5,
+}
+CAPACITY, RENT = (0.6, 0.9, 1.1, 1.3), (0.04, 0.08, 0.2, 0.35)  # by size
+GROWTH, CEILING = (0.5, 0.25, 0.125), (0.6, 0.85, 1.0)  # by tempo: fast growth stops early
+ALPHAS = (0.4, 0.7, 1.0)
+BLEND_STEPS = (2, 3, 5, 8)
+BLEND_POWERS = (1.0, 0.5, 0.75, 1.5, 2.5)
+CUE_TRUTH, DUD_RISK, CROWDING, SHOCK, FOSSIL_RENT = 0.7, 0.2, 0.2, 1.0, 0.25
+
+
+@dataclass(slots=True)
+class Slot:
+    need: int
+    stage: Stage = Stage.EMPTY
+    blueprint: int = 0
+    style: int = 0
+    tempo: int = 0
+    dud: bool = False
+    maturity: float = 0.0
+    alpha: float = 0.0
+    target: float = 0.0
+    path: tuple[float, ...] = ()  # the alphas of the coming steps
+
+    def allows(self, op: int) -> bool:
+        return self.stage in ELIGIBLE[op] and not (op == Op.FOSSILIZE and self.path)
+
+    def blend(self, target: float, speed: int, curve: int) -> None:
+        steps, power = BLEND_STEPS[speed], BLEND_POWERS[curve]
+        gap = target - self.alpha
+        self.target = target
+        self.path = tuple(self.alpha + gap * ((i + 1) / steps) ** power for i in range(steps))
+
+    @property
+    def worth(self) -> float:
+        fit = 1.0 if self.blueprint % NEEDS == self.need else 0.4
+        fit *= 1.0 if self.style == self.need else 0.7
+        return self.maturity * CAPACITY[self.blueprint // NEEDS] * (-0.3 if self.dud else fit)
+
+    def tick(self) -> float:
+        """Let one step pass, and return what the slot earned in it."""
+        if self.stage == Stage.EMPTY:
+            return 0.0
+        if self.stage == Stage.GROWING:
+            self.maturity = min(self.maturity + GROWTH[self.tempo], CEILING[self.tempo])
+        before = self.alpha
+        if self.path:
+            self.alpha, self.path = self.path[0], self.path[1:]
+        rent = RENT[self.blueprint // NEEDS] * (FOSSIL_RENT if self.stage == Stage.FOSSIL else 1)
+        gain = self.alpha * self.worth - CROWDING * self.alpha**2
+        if self.stage == Stage.FADING and not self.path:
+            self.stage, self.maturity, self.blueprint = Stage.EMPTY, 0.0, 0
+        return gain - rent - SHOCK * (self.alpha - before) ** 2
+
+
+ELIGIBLE: dict[int, tuple[Stage, ...]] = {
+    Op.WAIT: tuple(Stage),
+    Op.GERMINATE: (Stage.EMPTY,),
+    Op.SET_ALPHA_TARGET: (Stage.BLENDING,),
+    Op.PRUNE: (Stage.GROWING, Stage.BLENDING),
+    Op.ADVANCE: (Stage.GROWING,),
+    Op.FOSSILIZE: (Stage.BLENDING,),
+}
+SLOT_FEATURES = len(Stage) + NEEDS + 5
+
+
+class SyntheticSlotsEnv(gymnasium.Env):
+    operation_head = "op"
+    heads_used: ClassVar[dict[int, tuple[str, ...]]] = {
+        Op.WAIT: (),
+        Op.GERMINATE: ("slot", "blueprint", "style", "tempo", "alpha_target"),
+        Op.SET_ALPHA_TARGET: ("slot", "style", "alpha_target", "alpha_speed", "alpha_curve"),
+        Op.PRUNE: ("slot", "alpha_speed", "alpha_curve"),
+        Op.ADVANCE: ("slot",),
+        Op.FOSSILIZE: ("slot",),
+    }
+
+    def __init__(self) -> None:
+        self.action_space = spaces.Dict([(k, spaces.Discrete(n)) for k, n in HEAD_SIZES.items()])
+        self.observation_space = spaces.Box(-2.0, 2.0, (SLOTS * SLOT_FEATURES + 1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.slots = [Slot(need) for need in self.np_random.integers(NEEDS, size=SLOTS).tolist()]
+        self._luck = self.np_random.random((EPISODE_STEPS + 1, SLOTS, 4)).tolist()
+        self._step = 0
+        return self._observe()
+
+    def step(self, action: dict[str, Any]) -> tuple[np.ndarray, float, bool, bool, dict]:
+        choice = {name: int(value) for name, value in action.items()}
+        op, slot = choice["op"], self.slots[choice["slot"]]
+        if not slot.allows(op):
+            raise ValueError(f"{Op(op).name} is not legal on a slot that is {slot.stage.name}")
+        if op == Op.GERMINATE:
+            slot.stage, slot.target = Stage.GROWING, ALPHAS[choice["alpha_target"]]
+            slot.blueprint, slot.style, slot.tempo = (
+                choice["blueprint"],
+                choice["style"],
+                choice["tempo"],
+            )
+            slot.dud = self._luck[self._step][choice["slot"]][3] < DUD_RISK
+        elif op == Op.ADVANCE:
+            slot.stage = Stage.BLENDING
+            slot.blend(slot.target, speed=2, curve=0)
+        elif op == Op.SET_ALPHA_TARGET:
+            slot.style = choice["style"]
+            slot.blend(ALPHAS[choice["alpha_target"]], choice["alpha_speed"], choice["alpha_curve"])
+        elif op == Op.PRUNE:
+            slot.stage = Stage.FADING
+            slot.blend(0.0, choice["alpha_speed"], choice["alpha_curve"])
+        elif op == Op.FOSSILIZE:
+            slot.stage = Stage.FOSSIL
+        reward = sum(slot.tick() for slot in self.slots)
+        self._step += 1
+        observation, info = self._observe()
+        return observation, reward, self._step == EPISODE_STEPS, False, info
+
+    def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
+        features = [self._step / EPISODE_STEPS]
+        for slot, (truth, guess, noise, _) in zip(self.slots, self._luck[self._step], strict=True):
+            flags = [0.0] * (len(Stage) + NEEDS)
+            cue = slot.need if truth < CUE_TRUTH else int(guess * NEEDS)
+            flags[slot.stage] = flags[len(Stage) + cue] = 1.0
+            reading = slot.worth + 0.4 * (noise - 0.5)
+            size = slot.blueprint // NEEDS / 3
+            features += [*flags, slot.maturity, slot.alpha, slot.target, size, reading]
+        legal = np.array([[slot.allows(op) for slot in self.slots] for op in ELIGIBLE])
+        return np.array(features, np.float32), {"action_mask": {"op": legal.any(1), "slot": legal}}

@@ -1,0 +1,1 @@
+"""Networks on stacked weights. Activations are [learners, features, samples]."""

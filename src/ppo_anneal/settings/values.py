@@ -1,0 +1,53 @@
+"""Kinds of value that a setting can take. Each error says what is allowed."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def number(
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    above: bool = False,
+    whole: bool = False,
+    nullable: bool = False,
+) -> BeforeValidator:
+    """A finite number from `low` (excluded with `above`) to `high`. `1e5` is a whole number."""
+    allowed = "a whole number" if whole else "a number"
+    if high < math.inf:
+        allowed += f" from {low:,} to {high:,}"
+    elif low > -math.inf:
+        allowed += f" above {low}" if above else f" of at least {low}"
+    allowed += ", or null" if nullable else ""
+
+    def check(value: Any) -> float | None:
+        if value is None and nullable:
+            return None
+        try:
+            parsed = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            parsed = math.nan
+        inside = math.isfinite(parsed) and low <= parsed <= high and not (above and parsed == low)
+        if not inside or (whole and not parsed.is_integer()):
+            raise ValueError(f"must be {allowed}")
+        return int(parsed) if whole else parsed
+
+    return BeforeValidator(check)
+
+
+def count(low: int, high: int) -> BeforeValidator:
+    return number(low, high, whole=True)
+
+
+Finite = Annotated[float, number()]
+Share = Annotated[float, number(0, 1)]
+Positive = Annotated[float, number(0, above=True)]
+NonNegative = Annotated[float, number(0)]
+PositiveOrNull = Annotated[float | None, number(0, above=True, nullable=True)]
+NonNegativeOrNull = Annotated[float | None, number(0, nullable=True)]
