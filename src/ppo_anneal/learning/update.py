@@ -33,7 +33,7 @@ class Updater:
         self.optimizers = {}
         for name, group in self.network.groups.items():
             decay = population.each(lambda own, name=name: getattr(own.ppo.weight_decay, name))  # type: ignore[misc]
-            self.optimizers[name] = Adam(group, tensor(decay) if decay.any() else None)
+            self.optimizers[name] = Adam(group, tensor(decay))
 
     def update(
         self, experience: Experience, orders: Tensor, coefficients: Coefficients

@@ -47,8 +47,11 @@ class Scores(NamedTuple):
 
     def backward(self, d_log_probs: Tensor, d_entropies: Tensor) -> Tensor:
         """The gradient with respect to the network's outputs."""
-        heads = zip(self.parts, d_log_probs.split(1, 1), d_entropies.split(1, 1), strict=True)
-        return _stack([part.backward(*grads) for part, *grads in heads])
+        grads = [
+            part.backward(d_log_probs[:, head : head + 1], d_entropies[:, head : head + 1])
+            for head, part in enumerate(self.parts)
+        ]
+        return _stack(grads)
 
 
 def score(heads: Heads, outputs: Tensor, legal: Tensor | None, actions: Tensor) -> Scores:

@@ -1,13 +1,16 @@
-"""The few operations that NumPy does better than torch on a CPU, on the same memory.
+"""The few operations whose fastest form on a CPU is not torch's default.
 
-NumPy makes one BLAS call per learner, so a learner's product is the same in any population,
-a population of one included. Its tanh and square root are also several times faster.
+Which form is used depends on one learner's shapes alone, never on the size of the population,
+so a learner's results do not either. NumPy works on the tensors' own memory: it makes one BLAS
+call per learner, and its tanh is several times faster than torch's.
 """
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,10 +29,38 @@ def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
         return torch.mul(left, right, out=out)
     if not on_host(left):
         return left @ right if out is None else out.copy_(left @ right)
+    sides = (*left.shape[1:], right.shape[2])
+    if min(sides) >= 32 and max(sides) <= 512 and _one_dnn_is_exact():
+        product = _one_dnn_product(left, right)
+        return product if out is None else out.copy_(product)
     if out is None:
         return torch.from_numpy(np.matmul(left.numpy(), right.numpy()))
     np.matmul(left.numpy(), right.numpy(), out=out.numpy())
     return out
+
+
+def _one_dnn_product(left: Tensor, right: Tensor) -> Tensor:
+    """Allowing bfloat16 is the only way to have torch hand a float32 product to oneDNN."""
+    backend: Any = torch.backends.mkldnn.matmul
+    before, backend.fp32_precision = backend.fp32_precision, "bf16"
+    try:
+        return torch.bmm(_packed(left), _packed(right))
+    finally:
+        backend.fp32_precision = before
+
+
+def _packed(matrices: Tensor) -> Tensor:
+    """Without gaps between learners, and still transposed if it was."""
+    return matrices.contiguous() if matrices.stride(2) == 1 else matrices.mT.contiguous().mT
+
+
+@cache
+def _one_dnn_is_exact() -> bool:
+    """True on CPUs such as AMD's Zen 4 and 5, where oneDNN is the fastest and stays in float32."""
+    if not torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported():
+        return False
+    fine = torch.full((1, 64, 64), 1 + 2**-20)  # bfloat16 would round this to 1
+    return torch.equal(_one_dnn_product(fine, torch.eye(64)[None]), fine)
 
 
 def tanh_(tensor: Tensor) -> Tensor:
@@ -37,13 +68,6 @@ def tanh_(tensor: Tensor) -> Tensor:
         return tensor.tanh_()
     np.tanh(array := tensor.numpy(), out=array)
     return tensor
-
-
-def sqrt(tensor: Tensor, out: Tensor) -> Tensor:
-    if not on_host(tensor):
-        return torch.sqrt(tensor, out=out)
-    np.sqrt(tensor.numpy(), out=out.numpy())
-    return out
 
 
 @contextmanager
