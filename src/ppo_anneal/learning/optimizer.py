@@ -22,7 +22,9 @@ class Adam:
         self.first, self.second = torch.zeros_like(group.data), torch.zeros_like(group.data)
         self.steps = group.data.new_zeros(len(group.data), 1)
         self.weight_decay = torch.zeros_like(self.steps) if weight_decay is None else weight_decay
-        self._rows = list(zip(group.data, group.grad, self.first, self.second, self.steps, strict=True))
+        self._rows = list(
+            zip(group.data, group.grad, self.first, self.second, self.steps, strict=True)
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         return {"first": self.first, "second": self.second, "steps": self.steps}
@@ -36,9 +38,13 @@ class Adam:
         data, grad, lr = self.group.data, self.group.grad, lr * active
         self.first.lerp_(grad, (1 - BETAS[0]) * active)
         self.second.lerp_(grad.square(), (1 - BETAS[1]) * active)
-        first_bias, second_bias = (-(self.steps.clamp(min=1) * math.log(beta)).expm1() for beta in BETAS)
+        first_bias, second_bias = (
+            -(self.steps.clamp(min=1) * math.log(beta)).expm1() for beta in BETAS
+        )
         data.mul_(1 - lr * self.weight_decay)
-        data.addcdiv_(self.first * (-lr / first_bias), (self.second / second_bias).sqrt_().add_(EPSILON))
+        data.addcdiv_(
+            self.first * (-lr / first_bias), (self.second / second_bias).sqrt_().add_(EPSILON)
+        )
 
     def _step_fused(self, lr: Tensor, active: Tensor) -> None:
         """The same step in one pass over memory. It reads `lr` and `active`, so it suits a CPU.

@@ -26,12 +26,12 @@ HEAD_SIZES = {
     "alpha_speed": 4,
     "alpha_curve": 5,
 }
-CAPACITY, RENT = (0.6, 0.9, 1.1, 1.3), (0.04, 0.08, 0.2, 0.35)  # by size
+CAPACITY, RENT = (0.6, 0.9, 1.1, 1.3), (0.01, 0.03, 0.08, 0.16)  # by size
 GROWTH, CEILING = (0.5, 0.25, 0.125), (0.6, 0.85, 1.0)  # by tempo: fast growth stops early
 ALPHAS = (0.4, 0.7, 1.0)
 BLEND_STEPS = (2, 3, 5, 8)
 BLEND_POWERS = (1.0, 0.5, 0.75, 1.5, 2.5)
-CUE_TRUTH, DUD_RISK, CROWDING, SHOCK, FOSSIL_RENT = 0.7, 0.2, 0.2, 1.0, 0.25
+CUE_TRUTH, DUD_RISK, CROWDING, SHOCK, FOSSIL_RENT = 0.7, 0.2, 0.1, 0.5, 0.25
 
 
 @dataclass(slots=True)

@@ -1,0 +1,32 @@
+"""Time rejax on one core. Runs in an environment of its own; `speed.py` calls it."""
+
+import json
+import sys
+import time
+
+import jax
+from rejax import PPO
+
+job = json.loads(sys.argv[1])
+algorithm = PPO.create(
+    env="CartPole-v1",
+    agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
+    total_timesteps=job["steps"],
+    eval_freq=job["steps"],
+    skip_initial_evaluation=True,
+    num_envs=8,
+    num_steps=job["rollout_steps"],
+    num_minibatches=8 * job["rollout_steps"] // job["minibatch_size"],
+    num_epochs=job["epochs"],
+    learning_rate=3e-4,
+    ent_coef=0.05,
+    max_grad_norm=0.5,
+).replace(eval_callback=lambda *_: ())
+keys = jax.random.split(jax.random.PRNGKey(0), job["learners"])
+
+began = time.process_time()
+train = jax.jit(jax.vmap(algorithm.train)).lower(keys).compile()
+compiled = time.process_time()
+jax.block_until_ready(train(keys))
+speed = job["learners"] * job["steps"] / (time.process_time() - compiled)
+print(json.dumps({"speed": speed, "compile_seconds": compiled - began}))

@@ -1,0 +1,1 @@
+"""Scores, statistics, diagnosis and the report pages."""

@@ -1,0 +1,85 @@
+"""One arm's results, as the analysis reads them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppo_anneal.settings.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class ArmResult:
+    name: str
+    run: Run
+    seeds: tuple[int, ...]
+    pretraining: pd.DataFrame
+    telemetry: pd.DataFrame
+    episodes: pd.DataFrame
+    reward_threshold: float | None = None
+    fingerprint: str = ""
+
+    @cached_property
+    def _grid(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.searchsorted(self.ordered_seeds, self.telemetry["seed"]), self.telemetry[
+            "update"
+        ].to_numpy()
+
+    @property
+    def ordered_seeds(self) -> list[int]:
+        """The order of every per-seed array here, which pairs the seeds of two arms."""
+        return sorted(self.seeds)
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.arange(1, self.run.updates + 1) * self.run.steps_per_update
+
+    def curves(self, column: str) -> np.ndarray:
+        """[seeds, updates], NaN where the value is undefined."""
+        curves = np.full((len(self.seeds), self.run.updates), np.nan)
+        if column in self.telemetry:
+            curves[self._grid] = self.telemetry[column].to_numpy(float)
+        return curves
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        """Where no episode ended, the last known return stands in; before any, the first."""
+        curves = self.curves("train/episode_return")
+        known = ~np.isnan(curves)
+        latest = np.maximum.accumulate(np.where(known, np.arange(curves.shape[1]), -1), axis=1)
+        return np.take_along_axis(curves, np.maximum(latest, known.argmax(1)[:, None]), axis=1)
+
+    @cached_property
+    def diverged(self) -> np.ndarray:
+        return np.isin(
+            self.ordered_seeds, self.telemetry["seed"][self.telemetry["diverged"].notna()]
+        )
+
+    def per_seed(self, table: pd.DataFrame, column: str, how: str) -> np.ndarray:
+        return table.groupby("seed")[column].agg(how).reindex(self.ordered_seeds).to_numpy(float)
+
+    def same_results(self, other: ArmResult) -> bool:
+        """Whether every measurement of learning agrees exactly, whatever the settings were."""
+        columns = ("train/episode_return", "train/policy_loss", "train/value_loss", "train/entropy")
+        return all(
+            np.array_equal(self.curves(name), other.curves(name), equal_nan=True)
+            for name in columns
+        ) and np.array_equal(
+            *(arm.per_seed(arm.episodes, "return", "mean") for arm in (self, other))
+        )
+
+
+def last_share(curves: np.ndarray, share: float, at_least: int = 1) -> np.ndarray:
+    return curves[:, -max(at_least, round(curves.shape[1] * share)) :]
+
+
+def mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """Over the values that are defined. NaN, and no warning, if none is."""
+    count = (~np.isnan(values)).sum(axis)
+    return np.where(count, np.nansum(values, axis) / np.maximum(count, 1), np.nan)

@@ -1,0 +1,1 @@
+"""Stage bodies and commands: files, workers and tracking around `learning` and `analysis`."""

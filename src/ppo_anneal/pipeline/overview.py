@@ -1,0 +1,47 @@
+"""What the settings will do, shown before any compute."""
+
+from collections.abc import Iterator
+
+from ppo_anneal.analysis.statistics import fewest_seeds
+from ppo_anneal.settings.project import Arm, Project
+
+MARKS = (0, 0.25, 0.5, 0.75, 1)
+
+
+def overview(project: Project) -> Iterator[str]:
+    params, run = project.params, project.configured.run
+    seeds = len(params.seeds)
+    yield f"The settings are valid: {run.env.id}, {seeds} seeds, {run.updates} updates of {run.steps_per_update:,} steps."
+    yield ""
+    yield f"{'configured':<26}" + "".join(f"{mark:>11.0%}" for mark in MARKS)
+    yield from _schedules(project.configured, "  ", constant_too=True)
+    for index, (name, arms) in enumerate(project.studies.items()):
+        yield ""
+        yield f"study {name}"
+        baseline = arms[0].run.dotted()
+        for arm in arms:
+            changes = [
+                f"{key}={value}"
+                for key, value in arm.run.dotted().items()
+                if value != baseline.get(key)
+            ]
+            yield f"  {arm.name}: {'the baseline' if arm is arms[0] else ', '.join(changes) or 'the same as the baseline'}"
+            yield from _schedules(arm, "    ", constant_too=False)
+        comparisons = len(arms) - 1 + (index == 0 and run != arms[0].run)
+        needed = fewest_seeds(comparisons, params.ablation.alpha)
+        if comparisons:
+            outcome = "enough" if seeds >= needed else "too few"
+            yield f"  {seeds} seeds are {outcome} for a verdict: {comparisons} comparisons at α = {params.ablation.alpha} need at least {needed}."
+    steps = seeds * sum(arm.run.updates * arm.run.steps_per_update for arm in project.arms)
+    yield ""
+    yield f"In all: {len(project.arms)} arms, {seeds * len(project.arms)} learners, {steps:,} PPO steps."
+
+
+def _schedules(arm: Arm, indent: str, constant_too: bool) -> Iterator[str]:
+    courses = {
+        name: own.at for name, own in arm.run.schedules().items() if own.forms or constant_too
+    }
+    courses |= {f"env.{name}": ramp.at for name, ramp in arm.run.env.curriculum.items()}
+    for name, at in courses.items():
+        cells = ("off" if (value := at(mark)) is None else f"{value:.3g}" for mark in MARKS)
+        yield f"{indent + name:<26}" + "".join(f"{cell:>11}" for cell in cells)

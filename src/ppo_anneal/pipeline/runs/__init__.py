@@ -1,0 +1,1 @@
+"""Everything between validated settings and the files that hold their results."""

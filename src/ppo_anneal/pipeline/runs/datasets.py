@@ -1,0 +1,109 @@
+"""Read a Minari dataset, and refuse one that does not fit the environment."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ppo_anneal.envs.episodes import Episode
+from ppo_anneal.envs.interface import Interface
+from ppo_anneal.envs.spaces import describe
+from ppo_anneal.settings.errors import InputError, install_hint
+
+MAX_STEPS = 5_000_000
+
+
+def import_minari() -> Any:
+    try:
+        import h5py  # noqa: F401
+        import minari
+    except ImportError:
+        raise InputError(f"datasets need Minari: {install_hint('minari')}") from None
+    return minari
+
+
+def data_folder(folder: Path) -> Path:
+    """Minari keeps a dataset's files in a `data` folder inside it. Either one may be named."""
+    return folder if (folder / "metadata.json").exists() else folder / "data"
+
+
+def load_dataset(folder: Path, interface: Interface) -> list[Episode]:
+    storage = import_minari().dataset.minari_storage.MinariStorage
+    try:
+        metadata = storage.read_raw_metadata(data_folder(folder))
+        # Without these Minari would import and run whichever environment the file names.
+        if not {"observation_space", "action_space"} <= set(metadata):
+            raise InputError("does not state its observation and action spaces")
+        if metadata["total_steps"] > MAX_STEPS:
+            raise InputError(f"has {metadata['total_steps']:,} steps; the limit is {MAX_STEPS:,}")
+        stored = storage.read(data_folder(folder))
+        _require_spaces(stored, interface)
+        episodes = [
+            _convert(raw, interface)
+            for raw in stored.get_episodes(range(stored.total_episodes))
+            if len(raw["rewards"])
+        ]
+        if not episodes:
+            raise InputError("is empty")
+    except InputError as error:
+        raise InputError(f"the dataset {folder} {error}") from None
+    except Exception as error:
+        raise InputError(
+            f"the dataset {folder} is damaged: {type(error).__name__}: {error}"
+        ) from None
+    return episodes
+
+
+def _require_spaces(stored: Any, interface: Interface) -> None:
+    for kind, theirs, ours in (
+        ("observation", stored.observation_space, interface.observation_space),
+        ("action", stored.action_space, interface.actions.space),
+    ):
+        recorded, wanted = (_essence(describe(space, kind == "action")) for space in (theirs, ours))
+        if recorded != wanted:
+            raise InputError(f"has the {kind} space {recorded}, but the environment has {wanted}")
+
+
+def _essence(description: dict[str, Any]) -> dict[str, Any]:
+    """Without what does not change a space's meaning: number types and the order of keys."""
+    essence = {key: value for key, value in description.items() if key != "dtype"}
+    if essence["kind"] == "Dict":
+        essence["parts"] = {key: _essence(part) for key, part in essence["parts"]}
+    elif "parts" in essence:
+        essence["parts"] = [_essence(part) for part in essence["parts"]]
+    return essence
+
+
+def _at(stacked: Any, index: int) -> Any:
+    if isinstance(stacked, dict):
+        return {key: _at(part, index) for key, part in stacked.items()}
+    return (
+        tuple(_at(part, index) for part in stacked)
+        if isinstance(stacked, tuple)
+        else stacked[index]
+    )
+
+
+def _convert(raw: dict[str, Any], interface: Interface) -> Episode:
+    steps, seen = len(raw["rewards"]), raw["observations"]
+    if not isinstance(interface.observation_space, spaces.Box):
+        seen = [interface.flatten(_at(seen, step)) for step in range(steps + 1)]
+    episode = Episode(
+        observations=np.asarray(seen, np.float32).reshape(steps + 1, interface.features),
+        actions=interface.actions.encode(raw["actions"]).reshape(steps, interface.heads.columns),
+        rewards=np.asarray(raw["rewards"], np.float64).reshape(steps),
+        terminated=bool(raw["terminations"][-1]),
+    )
+    for field in ("observations", "actions", "rewards"):
+        for step, *_ in np.argwhere(~np.isfinite(getattr(episode, field))):
+            raise InputError(
+                f"holds NaN or infinity in the {field} of episode {raw['id']}, step {step}"
+            )
+    for head in interface.heads.all:
+        if (
+            not head.continuous
+            and not np.isin(episode.actions[:, head.columns], range(head.size)).all()
+        ):
+            raise InputError(f"holds an action outside its space in episode {raw['id']}")
+    return episode

@@ -1,0 +1,58 @@
+"""The bodies of the DVC stages. They read and write relative to the working directory."""
+
+import os
+import signal
+from pathlib import Path
+
+from ppo_anneal.pipeline.execution import execute, tracker_for
+from ppo_anneal.pipeline.exits import plain_errors
+from ppo_anneal.pipeline.preflight import load_project
+from ppo_anneal.pipeline.runs.executors import when_orphaned
+from ppo_anneal.pipeline.runs.job import Workspace
+from ppo_anneal.pipeline.runs.tasks import Tasks
+from ppo_anneal.pipeline.tracking.sync import sync
+from ppo_anneal.settings.errors import InputError, did_you_mean
+from ppo_anneal.settings.files import read_params
+from ppo_anneal.settings.project import Project
+from ppo_anneal.settings.run import STEPS, Step
+
+
+def _open(tasks: Tasks) -> tuple[Project, Workspace]:
+    if "DVC_STAGE" in os.environ:  # DVC does not pass on a SIGTERM, and cannot pass on a SIGKILL
+        when_orphaned(os.getppid(), lambda: os.kill(os.getpid(), signal.SIGTERM))
+    here = Path()
+    project = load_project(read_params(here / "params.yaml"), here, tasks, under_dvc=True)
+    return project, Workspace(here, here, home=Path(os.environ.get("DVC_ROOT", here)))
+
+
+@plain_errors()
+def run_step(step: Step) -> None:
+    """One step of the configured run."""
+    tasks = Tasks()
+    project, workspace = _open(tasks)
+    execute(project.params, [project.configured], [step], tasks, workspace)
+
+
+@plain_errors()
+def ablate() -> None:
+    """Every step of every arm of one study. Its name comes from DVC, and so never meets a shell."""
+    tasks = Tasks()
+    project, workspace = _open(tasks)
+    study = os.environ.get("DVC_STAGE", "").partition("@")[2]
+    if study not in project.studies:
+        raise InputError(
+            f"run this as `dvc repro ablate@<study>`; {did_you_mean(study, project.studies)}"
+        )
+    execute(project.params, project.studies[study], STEPS, tasks, workspace)
+
+
+@plain_errors()
+def report() -> None:
+    project, workspace = _open(Tasks())
+    from ppo_anneal.pipeline.reporting import REPORT, print_verdicts, write_report
+
+    print_verdicts(write_report(project, workspace.outputs))
+    print(f"Report: {REPORT / 'index.html'}")
+    with tracker_for(project.params, workspace) as tracker:
+        # This also publishes stages that DVC restored from its cache, which ran no code.
+        tracker.submit(lambda publisher: sync(publisher, project.arms, workspace.outputs))

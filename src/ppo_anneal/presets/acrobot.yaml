@@ -1,0 +1,21 @@
+# Acrobot-v1 in 1M steps.
+env: {id: Acrobot-v1, num_envs: 16, normalize_observations: true}
+pretrain: {episodes: 0}
+ppo:
+  total_steps: 999424
+  rollout_steps: 256
+  minibatch_size: 256
+  epochs: 8
+  gae_lambda: 0.94
+  policy_lr: 1.0e-3
+  entropy_coef: 0.01
+  value_clip: null
+schedule: {policy_lr_final: 0.0, value_lr_final: 0.0, entropy_coef_final: 0.0}
+evaluate: {episodes: 100}
+ablation:
+  studies:
+    schedules:
+      arms:
+        constant: {}
+        lr_decay: {schedule: {policy_lr_final: 0.0, value_lr_final: 0.0}}
+        entropy_decay: {schedule: {entropy_coef_final: 0.0}}

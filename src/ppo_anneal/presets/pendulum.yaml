@@ -1,0 +1,22 @@
+# Pendulum-v1 in 100k steps.
+env: {id: Pendulum-v1, num_envs: 8}
+pretrain: {episodes: 0}
+ppo:
+  total_steps: 99328
+  rollout_steps: 128
+  minibatch_size: 64
+  epochs: 10
+  gamma: 0.95
+  gae_lambda: 0.9
+  policy_lr: 1.0e-3
+  entropy_coef: 0.0
+  value_clip: null
+schedule: {policy_lr_final: 0.0, value_lr_final: 0.0}
+evaluate: {episodes: 100}
+ablation:
+  studies:
+    schedules:
+      arms:
+        constant: {}
+        lr_decay: {schedule: {policy_lr_final: 0.0, value_lr_final: 0.0}}
+        value_clip: {ppo: {value_clip: 50.0}, schedule: {value_clip_final: 1.0}}

@@ -1,0 +1,7 @@
+"""Run PPO with the configured schedules."""
+
+import _local  # noqa: F401
+from ppo_anneal.pipeline import stages
+
+if __name__ == "__main__":
+    stages.run_step("train")
