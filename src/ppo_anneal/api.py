@@ -55,7 +55,7 @@ class Comparison:
     html: str = field(repr=False)
 
     def _repr_html_(self) -> str:
-        return f'<iframe srcdoc="{escape(self.html)}" style="width:100%;height:40rem;border:0"></iframe>'
+        return f'<iframe srcdoc="{escape(self.html)}" width="100%" height="640"></iframe>'
 
 
 def train(

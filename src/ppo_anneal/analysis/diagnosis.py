@@ -9,7 +9,8 @@ from ppo_anneal.analysis.scores import final_return
 
 
 def _solved(arm: ArmResult) -> bool:
-    return arm.reward_threshold is not None and mean(final_return(arm)) >= arm.reward_threshold
+    threshold = arm.reward_threshold
+    return threshold is not None and bool(mean(final_return(arm)) >= threshold)
 
 
 def critic_dominates(arm: ArmResult) -> Iterator[str]:
@@ -20,7 +21,10 @@ def critic_dominates(arm: ArmResult) -> Iterator[str]:
             if arm.run.ppo.normalize_values
             else "set ppo.normalize_values to true, lower ppo.value_coef"
         )
-        yield f"The critic dominates the shared trunk, with {share:.0%} of its gradient: {first}, or set network.shared to false."
+        yield (
+            f"The critic dominates the shared trunk, with {share:.0%} of its gradient: {first},"
+            " or set network.shared to false."
+        )
 
 
 def entropy_collapsed(arm: ArmResult) -> Iterator[str]:
@@ -30,8 +34,10 @@ def entropy_collapsed(arm: ArmResult) -> Iterator[str]:
     collapsed = last < np.where((last >= 0) & (first > 0), 0.05 * first, first - 3)
     if collapsed.mean() >= 0.5 and not _solved(arm):
         yield (
-            f"Entropy collapsed in {collapsed.sum()} of {len(first)} seeds, from {mean(first):.2g} to {mean(last):.2g}."
-            " If the return has stalled, raise ppo.entropy_coef or its schedule's end, or lower ppo.policy_lr."
+            f"Entropy collapsed in {collapsed.sum()} of {len(first)} seeds, from"
+            f" {mean(first):.2g} to {mean(last):.2g}."
+            " If the return has stalled, raise ppo.entropy_coef or its schedule's end, or lower"
+            " ppo.policy_lr."
         )
 
 
@@ -50,9 +56,15 @@ def critic_explains_nothing(arm: ArmResult) -> Iterator[str]:
 def kl_stop(arm: ArmResult) -> Iterator[str]:
     rate, target = mean(arm.curves("train/kl_stopped")), arm.run.ppo.target_kl
     if target and rate >= 0.95:
-        yield f"The KL stop fires almost always ({rate:.0%} of updates): raise ppo.target_kl from {target:g}, or lower ppo.policy_lr."
+        yield (
+            f"The KL stop fires almost always ({rate:.0%} of updates): raise ppo.target_kl from"
+            f" {target:g}, or lower ppo.policy_lr."
+        )
     elif target and rate == 0:
-        yield f"The KL stop never fired, so ppo.target_kl = {target:g} had no effect: lower it, or set it to null."
+        yield (
+            f"The KL stop never fired, so ppo.target_kl = {target:g} had no effect: lower it, or"
+            " set it to null."
+        )
 
 
 def idle_value_clip(arm: ArmResult) -> Iterator[str]:
@@ -62,13 +74,17 @@ def idle_value_clip(arm: ArmResult) -> Iterator[str]:
             if arm.run.schedules()["value_clip"].forms
             else "ppo.value_clip"
         )
-        yield f"The value clip never engaged, so it had no effect: lower {key}, which is in units of return."
+        yield (
+            f"The value clip never engaged, so it had no effect: lower {key}, which is in units"
+            " of return."
+        )
 
 
 def idle_value_coef(arm: ArmResult) -> Iterator[str]:
     if arm.run.schedules()["value_coef"].forms and not arm.run.network.shared:
         yield (
-            "A value_coef schedule can do next to nothing on separate networks, where Adam cancels the"
+            "A value_coef schedule can do next to nothing on separate networks, where Adam"
+            " cancels the"
             " loss's scale: use schedule.value_lr_final, or set network.shared to true."
         )
 
@@ -77,8 +93,10 @@ def diverged(arm: ArmResult) -> Iterator[str]:
     if arm.diverged.any():
         first = arm.telemetry[arm.telemetry["diverged"].notna()].iloc[0]
         yield (
-            f"{arm.diverged.sum()} of {len(arm.seeds)} seeds diverged and count against this arm (seed {first['seed']}"
-            f" at update {first['update']}: {first['diverged']}). Lower ppo.policy_lr, ppo.value_lr or ppo.max_grad_norm."
+            f"{arm.diverged.sum()} of {len(arm.seeds)} seeds diverged and count against this arm"
+            f" (seed {first['seed']}"
+            f" at update {first['update']}: {first['diverged']}). Lower ppo.policy_lr,"
+            " ppo.value_lr or ppo.max_grad_norm."
         )
 
 
@@ -117,19 +135,22 @@ def diagnose(
             if keys:
                 yield (
                     arm.name,
-                    f"Its results are identical to those of {twin.name}, so the change in {keys} had no effect: make it larger.",
+                    f"Its results are identical to those of {twin.name}, so the change in {keys}"
+                    " had no effect: make it larger.",
                 )
             else:
                 yield (
                     arm.name,
-                    f"Its settings and results are identical to those of {twin.name}: change a key under schedule to test something else.",
+                    f"Its settings and results are identical to those of {twin.name}: change a"
+                    " key under schedule to test something else.",
                 )
         if len(arm.seeds) > 2 and np.isclose(scores[index], best, rtol=1e-3, atol=0).mean() > 0.5:
             other = "steps_to_threshold" if metric == "return_auc" else "return_auc"
             yield (
                 arm.name,
                 (
-                    f"Most seeds are stuck at the ceiling of {metric} ({best:.4g}), which hides differences:"
+                    f"Most seeds are stuck at the ceiling of {metric} ({best:.4g}), which hides"
+                    " differences:"
                     f" set ablation.metric to {other}, or change ppo.total_steps."
                 ),
             )

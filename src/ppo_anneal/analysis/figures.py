@@ -83,7 +83,8 @@ def forest(study: Study) -> Figure | None:
     axes.set_ylim(len(rows) - 0.5, -0.5)
     direction = "right" if score.higher_is_better else "left"
     axes.set_xlabel(
-        f"{score.title}, minus {study.baseline.name}'s, with {confidence(study.alpha)} interval ({direction} is better)"
+        f"{score.title}, minus {study.baseline.name}'s, with {confidence(study.alpha)} interval"
+        f" ({direction} is better)"
     )
     return figure
 
@@ -148,7 +149,8 @@ def _style(index: int) -> dict[str, Any]:
     turn, colour = divmod(index - 1, len(COLOURS))
     if not index:
         return {"color": BASELINE, "linewidth": 1.2}
-    return {"color": COLOURS[colour], "linestyle": DASHES[turn % len(DASHES)], "linewidth": 1.7}
+    dashes = DASHES[(colour + turn) % len(DASHES)]  # so that equal curves both show
+    return {"color": COLOURS[colour], "linestyle": dashes, "linewidth": 1.7}
 
 
 def _thinned(arm: ArmResult, curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -172,7 +174,10 @@ def _panels(
         ).flat
     )
     for axes in panels:
-        axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=EngFormatter(sep=""))
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set(
+            major_locator=MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]),
+            major_formatter=EngFormatter(sep=""),
+        )
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     figure.supxlabel("PPO steps", y=0.08 / height, fontsize=9)
     return figure, panels

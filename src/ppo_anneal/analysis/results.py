@@ -67,12 +67,11 @@ class ArmResult:
     def same_results(self, other: ArmResult) -> bool:
         """Whether every measurement of learning agrees exactly, whatever the settings were."""
         columns = ("train/episode_return", "train/policy_loss", "train/value_loss", "train/entropy")
-        return all(
-            np.array_equal(self.curves(name), other.curves(name), equal_nan=True)
-            for name in columns
-        ) and np.array_equal(
-            *(arm.per_seed(arm.episodes, "return", "mean") for arm in (self, other))
+        ours, theirs = (
+            [*map(arm.curves, columns), arm.per_seed(arm.episodes, "return", "mean")]
+            for arm in (self, other)
         )
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(ours, theirs, strict=True))
 
 
 def last_share(curves: np.ndarray, share: float, at_least: int = 1) -> np.ndarray:

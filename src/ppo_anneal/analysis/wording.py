@@ -43,18 +43,32 @@ def explain(study: Study, own: Comparison) -> str:
     if own.verdict == "identical":
         return f"gave exactly the same results as {baseline}."
     if own.verdict == "too_few_seeds":
-        return f"cannot be judged against {baseline} with {own.seeds} seeds ({effect}): a verdict takes at least {own.seeds_needed}."
+        return (
+            f"cannot be judged against {baseline} with {own.seeds} seeds ({effect}): a verdict"
+            f" takes at least {own.seeds_needed}."
+        )
     if own.verdict != "inconclusive":
         return (
-            f"is {own.verdict} than {baseline}: {effect} ({confidence(study.alpha)} interval {interval(own)},"
+            f"is {own.verdict} than {baseline}: {effect} ({confidence(study.alpha)} interval"
+            f" {interval(own)},"
             f" adjusted p = {own.p_adjusted:.2g})."
         )
     if math.isnan(own.difference):
-        return f"cannot be judged against {baseline}, because {score.title} is undefined for some seeds."
-    return (
-        f"is inconclusive against {baseline}: {effect}. Effects below {number(own.ci_low, '+')} or above"
-        f" {number(own.ci_high, '+')} are ruled out, and {_about(own.seeds_needed)} seeds would settle one of this size."
+        return (
+            f"cannot be judged against {baseline}, because {score.title} is undefined for some"
+            " seeds."
+        )
+    bounds = (
+        f"Effects below {number(own.ci_low, '+')} or above {number(own.ci_high, '+')} are ruled out"
     )
+    if own.p_value <= study.alpha:
+        largest = number(max(abs(own.ci_low), abs(own.ci_high)))
+        bounds = (
+            "That would count in a single test, but not among this study's several (adjusted p ="
+            f" {own.p_adjusted:.2g}). Effects larger than {largest} are ruled out"
+        )
+    settle = f"{_about(own.seeds_needed)} seeds would settle one of the observed size"
+    return f"is inconclusive against {baseline}: {effect}. {bounds}, and {settle}."
 
 
 def confidence(alpha: float) -> str:
@@ -69,7 +83,10 @@ def answer(report: Report) -> list[str]:
         subject = f"Your configured run ({arm.run.describe_schedules() or 'no schedule'})"
         own = next((own for own in study.comparisons if own.arm == arm.name), None)
         evaluation = number(mean(study.scores[arm.name]["evaluation_return"]))
-        alone = f"reached an evaluation return of {evaluation}. Add a study under ablation.studies to compare it."
+        alone = (
+            f"reached an evaluation return of {evaluation}. Add a study under ablation.studies to"
+            " compare it."
+        )
         sentences.append(f"{subject} {explain(study, own) if own else alone}")
     others = [
         (study, own)

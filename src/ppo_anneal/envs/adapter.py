@@ -32,7 +32,7 @@ class Copy:
     def set_attributes(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self.env.set_wrapper_attr(name, value)
-        if self.actions is not None:
+        if self.actions is not None and values:
             self.attributes.append((len(self.actions), dict(values)))
 
 

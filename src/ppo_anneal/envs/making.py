@@ -3,8 +3,8 @@
 import copy
 import importlib
 import pkgutil
-import warnings
 from functools import partial
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -26,13 +26,8 @@ def find_spec(env_id: str) -> EnvSpec:
 
 
 def make_env(settings: Env, spec: EnvSpec | None = None) -> gymnasium.Env:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        env = gymnasium.make(
-            spec or find_spec(settings.id),
-            disable_env_checker=True,
-            **copy.deepcopy(settings.kwargs),
-        )
+    kwargs: dict[str, Any] = {"disable_env_checker": True, **copy.deepcopy(settings.kwargs)}
+    env = gymnasium.make(spec or find_spec(settings.id), **kwargs)
     for wrapper in settings.wrappers:
         env = pkgutil.resolve_name(wrapper.name)(env, **copy.deepcopy(wrapper.kwargs))
     return env

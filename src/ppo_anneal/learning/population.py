@@ -1,6 +1,7 @@
 """Learners that train side by side."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -38,7 +39,7 @@ class Population:
 
     @cached_property
     def interface(self) -> Interface:
-        with make_env(self.shape.env, self.spec) as env:
+        with closing(make_env(self.shape.env, self.spec)) as env:
             return Interface.of(env)
 
     def each(self, setting: Callable[[Run], Any]) -> np.ndarray:

@@ -85,7 +85,7 @@ class Rollout:
         self.values[-1] = self._value(self.envs.observations, self.starting)
 
     def finished_episodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Per learner: how many episodes ended in this rollout, their returns' and lengths' sums."""
+        """Per learner: how many episodes ended, and their total return and length."""
         running, totals = np.stack([self.returns, self.lengths]), np.zeros((2, *self.returns.shape))
         for rewards, ended in zip(
             self.by_learner(self.rewards), self.by_learner(self.ended), strict=True

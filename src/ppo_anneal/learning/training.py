@@ -13,8 +13,12 @@ from ppo_anneal.learning.update import Updater
 from ppo_anneal.settings.schedules import progress
 
 # Always in the telemetry, in this order, and empty where they are undefined.
-TRAIN_COLUMNS = ["episode_return", "episode_length", "episodes", "policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "ratio_max", "value_clip_fraction", "explained_variance", "policy_grad_norm", "value_grad_norm", "value_grad_share", "policy_steps", "kl_stopped"]
-PRETRAIN_COLUMNS = ["episode_return", "episodes", "value_loss", "explained_variance", "value_grad_norm"]
+TRAIN_COLUMNS = (
+    "episode_return", "episode_length", "episodes", "policy_loss", "value_loss", "entropy",
+    "approx_kl", "clip_fraction", "ratio_max", "value_clip_fraction", "explained_variance",
+    "policy_grad_norm", "value_grad_norm", "value_grad_share", "policy_steps", "kl_stopped",
+)  # fmt: skip
+PRETRAIN_COLUMNS = ("episode_return", "episodes", "value_loss", "explained_variance")
 
 
 class OnPolicy(Course):

@@ -38,7 +38,7 @@ class Updater:
     def update(
         self, experience: Experience, orders: Tensor, coefficients: Coefficients
     ) -> Measurements:
-        """`orders` is [epochs, learners, chunks]: the order in which each epoch takes the chunks."""
+        """`orders` is [epochs, learners, chunks]: how each epoch shuffles the chunks."""
         measured = Measurements(self.network, self.heads, coefficients, self.per_head)
         policy_lr, value_lr = coefficients.policy_lr[:, 0], coefficients.value_lr[:, 0]
         rates = {

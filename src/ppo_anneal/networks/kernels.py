@@ -10,7 +10,6 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -41,7 +40,7 @@ def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
 
 def _one_dnn_product(left: Tensor, right: Tensor) -> Tensor:
     """Allowing bfloat16 is the only way to have torch hand a float32 product to oneDNN."""
-    backend: Any = torch.backends.mkldnn.matmul
+    backend = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, backend.fp32_precision = backend.fp32_precision, "bf16"
     try:
         return torch.bmm(_packed(left), _packed(right))

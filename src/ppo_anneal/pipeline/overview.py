@@ -11,7 +11,10 @@ MARKS = (0, 0.25, 0.5, 0.75, 1)
 def overview(project: Project) -> Iterator[str]:
     params, run = project.params, project.configured.run
     seeds = len(params.seeds)
-    yield f"The settings are valid: {run.env.id}, {seeds} seeds, {run.updates} updates of {run.steps_per_update:,} steps."
+    yield (
+        f"The settings are valid: {run.env.id}, {seeds} seeds, {run.updates} updates of"
+        f" {run.steps_per_update:,} steps."
+    )
     yield ""
     yield f"{'configured':<26}" + "".join(f"{mark:>11.0%}" for mark in MARKS)
     yield from _schedules(project.configured, "  ", constant_too=True)
@@ -25,16 +28,23 @@ def overview(project: Project) -> Iterator[str]:
                 for key, value in arm.run.dotted().items()
                 if value != baseline.get(key)
             ]
-            yield f"  {arm.name}: {'the baseline' if arm is arms[0] else ', '.join(changes) or 'the same as the baseline'}"
+            same = "the baseline" if arm is arms[0] else "the same as the baseline"
+            yield f"  {arm.name}: {', '.join(changes) or same}"
             yield from _schedules(arm, "    ", constant_too=False)
         comparisons = len(arms) - 1 + (index == 0 and run != arms[0].run)
         needed = fewest_seeds(comparisons, params.ablation.alpha)
         if comparisons:
             outcome = "enough" if seeds >= needed else "too few"
-            yield f"  {seeds} seeds are {outcome} for a verdict: {comparisons} comparisons at α = {params.ablation.alpha} need at least {needed}."
+            yield (
+                f"  {seeds} seeds are {outcome} for a verdict: {comparisons} comparisons at α ="
+                f" {params.ablation.alpha} need at least {needed}."
+            )
     steps = seeds * sum(arm.run.updates * arm.run.steps_per_update for arm in project.arms)
     yield ""
-    yield f"In all: {len(project.arms)} arms, {seeds * len(project.arms)} learners, {steps:,} PPO steps."
+    yield (
+        f"In all: {len(project.arms)} arms, {seeds * len(project.arms)} learners, {steps:,} PPO"
+        " steps."
+    )
 
 
 def _schedules(arm: Arm, indent: str, constant_too: bool) -> Iterator[str]:

@@ -58,8 +58,10 @@ def load_project(
     rows = len(params.seeds) * sum(arm.run.updates for arm in project.arms)
     if rows > MAX_TELEMETRY_ROWS:
         problems.append(
-            f"ppo.total_steps = {params.ppo.total_steps:,}: arms × seeds × updates is {rows:,}, and the"
-            f" limit is {MAX_TELEMETRY_ROWS:,} rows of telemetry; use fewer steps or longer rollouts"
+            f"ppo.total_steps = {params.ppo.total_steps:,}: arms × seeds × updates is {rows:,},"
+            " and the"
+            f" limit is {MAX_TELEMETRY_ROWS:,} rows of telemetry; use fewer steps or longer"
+            " rollouts"
         )
     refuse(problems)
     return project
@@ -119,7 +121,8 @@ def _head_problems(run: Run, interface: Interface) -> list[str]:
     ]
     if run.pretrain.method == "iql" and len(names) > 1:
         found.append(
-            f"pretrain.method = iql does not support factored actions (the heads {', '.join(names)}):"
+            "pretrain.method = iql does not support factored actions (the heads"
+            f" {', '.join(names)}):"
             " it needs one Discrete or Box; use imitation"
         )
     return found

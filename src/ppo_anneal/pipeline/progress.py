@@ -70,7 +70,8 @@ class ProgressDisplay(Listener):
         if last.get("diverged"):
             share = 1
             warn(
-                f"warning: {learner[0]}, seed {learner[1]} diverged at update {last['update']}: {last['diverged']}"
+                f"warning: {learner[0]}, seed {learner[1]} diverged at update {last['update']}:"
+                f" {last['diverged']}"
             )
         self._bar.advance(self._task, min(share, 1) - self._shares.get(learner, 0))
         self._shares[learner] = min(share, 1)

@@ -4,6 +4,7 @@ import copy
 import re
 import tempfile
 import warnings
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def record(
     run = load_project(
         {key: data[key] for key in ("env", "evaluate") if key in data}, Path(), Tasks()
     ).params
-    with make_env(run.env) as env:
+    with closing(make_env(run.env)) as env:
         for name, value in run.env.attributes_at(1.0).items():
             env.set_wrapper_attr(name, value)
         random = RandomPolicy(Interface.of(env), seed)
@@ -100,7 +101,8 @@ def _play(
     observation, info = env.reset(seed=seed)
     player.reset(seed)
     ask = attribute(env, "action_masks")
-    observations, actions, rewards = [copy.deepcopy(observation)], [], []
+    observations, actions = [copy.deepcopy(observation)], []
+    rewards: list[float] = []
     terminated = truncated = False
     while not (terminated or truncated or len(rewards) == limit):
         mask = info.get("action_mask")

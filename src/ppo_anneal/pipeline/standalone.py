@@ -63,7 +63,8 @@ def earlier_run(resume: str, out: Path | None) -> tuple[Path, dict[str, Any]]:
         out = Path(LATEST.read_text(encoding="utf-8"))
     if out is None or not (out / SETTINGS).exists():
         raise InputError(
-            f"--resume {resume}: no run of `ppo-anneal train` was started {f'in {out}' if out else 'here'}"
+            f"--resume {resume}: no run of `ppo-anneal train` was started"
+            f" {f'in {out}' if out else 'here'}"
         )
     return out, _stored_settings(out)
 

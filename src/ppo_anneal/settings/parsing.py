@@ -72,7 +72,8 @@ def _parse_study(
 
 
 def _name_problems(key: str, names: Iterable[str], pattern: str, allowed: str) -> list[str]:
-    problems, seen = [], {}
+    problems = []
+    seen: dict[str, str] = {}
     for name in names:
         if not re.fullmatch(pattern, name):
             problems.append(f"{key}: {name!r} is not a safe name: use up to 64 {allowed}")

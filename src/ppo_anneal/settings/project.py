@@ -52,13 +52,16 @@ def _matching(pattern: str, allowed: str) -> AfterValidator:
 def _entries(mapping: Any) -> Any:
     """`name:` with nothing after it is an entry with no overrides, and `0.2:` is a name."""
     if not isinstance(mapping, dict):
-        return {} if mapping is None else mapping
+        return mapping
     return {str(name): {} if entry is None else entry for name, entry in mapping.items()}
 
 
+Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
+
+
 class Study(Section):
-    base: Annotated[dict[str, Any], BeforeValidator(_entries)] = {}
-    arms: Annotated[dict[str, dict[str, Any]], BeforeValidator(_entries)] = {}
+    base: Overrides = {}
+    arms: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
 
 
 class Ablation(Section):

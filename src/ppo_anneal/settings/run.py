@@ -205,8 +205,10 @@ class Run(Section):
 
     def contradictions(self) -> list[str]:
         found = []
-        for name, course in (*self.schedules().items(), *self.env.curriculum.items()):
-            found += course.contradictions(name)
+        for name, schedule in self.schedules().items():
+            found += schedule.contradictions(name)
+        for name, ramp in self.env.curriculum.items():
+            found += ramp.contradictions(name)
         method = f"pretrain.method = {self.pretrain.method}"
         if self.pretrain.method != "value" and self.pretrain.dataset is None:
             found.append(f"{method} needs a folder in pretrain.dataset, not null")

@@ -3,11 +3,24 @@
 import math
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_collections(cls, data: Any) -> Any:
+        """In YAML, `kwargs:` with nothing after it is null. It means an empty one."""
+        if not isinstance(data, dict):
+            return data
+        empty = {
+            name
+            for name, field in cls.model_fields.items()
+            if field.default_factory or field.default in ({}, ())
+        }
+        return {key: value for key, value in data.items() if value is not None or key not in empty}
 
 
 def number(

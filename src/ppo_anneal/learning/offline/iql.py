@@ -22,7 +22,8 @@ class TwinQ:
         self.outputs = [
             Dense(f"q{twin}.head", core.features, 1, 1.0) for twin, core in enumerate(self.cores)
         ]
-        parameters = [own for part in (*self.cores, *self.outputs) for own in part.parameters]
+        parts: list[MLP | Dense] = [*self.cores, *self.outputs]
+        parameters = [own for part in parts for own in part.parameters]
         self.group = Group(parameters, len(population), population.device)
 
     def forward(self, observations: Tensor, actions: Tensor, tape: Tape) -> Tensor:
@@ -58,7 +59,7 @@ class ImplicitQ:
         return torch.where(advantages > 0, self.settings.expectile, 1 - self.settings.expectile)
 
     def policy_weights(self, advantages: Tensor) -> Tensor:
-        """Advantages are scaled by their own size, so that one setting suits any scale of reward."""
+        """Advantages are scaled by their own size, so one setting suits any reward."""
         size = advantages.square().mean(2, keepdim=True).sqrt() + 1e-8
         weights = (self.settings.advantage_weight * advantages / size).exp().clamp(max=MAX_WEIGHT)
         return weights / (weights.mean(2, keepdim=True) + 1e-8)

@@ -1,5 +1,6 @@
 """Look at an arm's environment once, before any worker does."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from numbers import Real
 
@@ -40,12 +41,13 @@ class Tasks:
 
     def _inspect(self, settings: Env) -> Task:
         spec = self._specs.get(settings.id) or find_spec(settings.id)
-        with make_env(settings, spec) as env:
+        with closing(make_env(settings, spec)) as env:
             for name in settings.curriculum:
                 if not isinstance(attribute(env, name), Real | np.number):
                     numeric = [k for k, v in vars(env.unwrapped).items() if isinstance(v, Real)]
                     raise InputError(
-                        f"env.curriculum.{name} is no numeric attribute of it; {did_you_mean(name, numeric)}"
+                        f"env.curriculum.{name} is no numeric attribute of it;"
+                        f" {did_you_mean(name, numeric)}"
                     )
             return Task(spec, Interface.of(env), environment_digest(settings, spec))
 
@@ -62,4 +64,7 @@ def _reason(settings: Env, error: Exception) -> str:
         [f"env.wrappers = {[own.name for own in settings.wrappers]}"] if settings.wrappers else []
     )
     context = f" with {' and '.join(given)}" if given else ""
-    return f"it cannot be made{context}: {type(error).__name__}: {str(error).partition(' was raised from')[0]}"
+    return (
+        f"it cannot be made{context}: {type(error).__name__}:"
+        f" {str(error).partition(' was raised from')[0]}"
+    )

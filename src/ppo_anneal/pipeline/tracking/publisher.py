@@ -6,7 +6,9 @@ import os
 import subprocess
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from ppo_anneal.pipeline.runs.fingerprints import digest
 from ppo_anneal.pipeline.runs.listener import Subject
@@ -59,9 +61,8 @@ class Publisher:
     def finish(self, subject: Subject, step: Step) -> None:
         runs, pending = self._open(subject), self._pending.pop((_key(subject), step), {})
         if step == "evaluate":
-            episodes: dict[int | None, list[Row]] = {**pending, None: sum(pending.values(), [])}  # type: ignore[dict-item]
             last = subject.arm.run.updates * subject.arm.run.steps_per_update
-            for seed, own in episodes.items():
+            for seed, own in [*pending.items(), (None, list(chain(*pending.values())))]:
                 if not runs[seed].holds(step):
                     runs[seed].add(
                         {f"evaluate/{k}": v for k, v in evaluation_metrics(own).items()}, last
@@ -104,7 +105,8 @@ class Publisher:
         key, arm = _key(subject), subject.arm
         if key in self._runs:
             return self._runs[key]
-        found, page = {}, None
+        found: dict[str | None, Any] = {}
+        page = None
         while page is None or page.token:
             page = self.client.search_runs(
                 [self._arms, self._seeds], f"tags.`{KEY}` = '{key}'", page_token=page and page.token

@@ -99,6 +99,7 @@ class Tracker(Listener):
             self._failed = True
             reason = self._store.redact(reason).splitlines()[0][:200]
             self._warn(
-                f"warning: MLflow at {self._store.redact(self._store.uri)} is not being updated ({reason})."
+                f"warning: MLflow at {self._store.redact(self._store.uri)} is not being updated"
+                f" ({reason})."
                 " Results are unaffected; `ppo-anneal sync` fills it in later."
             )

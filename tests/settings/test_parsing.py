@@ -1,0 +1,140 @@
+from pathlib import Path
+
+import pytest
+
+from ppo_anneal.pipeline.runs.fingerprints import RESULT_CODE
+from ppo_anneal.settings.errors import InputError
+from ppo_anneal.settings.files import nest, parse_overrides, read_params
+from ppo_anneal.settings.parsing import parse
+from ppo_anneal.settings.run import READS
+
+ROOT = Path(__file__).parents[2]
+SHIPPED = Path(__file__).parents[1] / "fixtures" / "params-v1.yaml"
+
+
+def problems(settings):
+    return parse(nest(settings))[1]
+
+
+def test_the_first_releases_file_is_valid_and_holds_the_defaults():
+    project, found = parse(read_params(SHIPPED))
+    assert not found
+    assert project.configured.run == parse({})[0].configured.run
+    assert [len(arms) for arms in project.studies.values()] == [5, 5]
+
+
+def test_each_stage_declares_the_settings_and_code_that_it_reads():
+    stages = read_params(ROOT / "dvc.yaml")["stages"]
+    for step, keys in READS.items():
+        assert set(stages[step]["params"]) == {*keys, "seeds", "compute.device"}
+    for stage in (*(stages[step] for step in READS), stages["ablate"]["do"]):
+        code = {dep.removeprefix("src/ppo_anneal/") for dep in stage["deps"] if "ppo_anneal" in dep}
+        assert code == set(RESULT_CODE)
+
+
+def test_overrides_are_read_as_dvc_reads_them():
+    given = ["schedule.policy_lr_final=0.00001", "ppo.total_steps=1e5", "+env.kwargs.a={b:off}"]
+    run = parse(parse_overrides(given))[0].configured.run
+    assert run.schedule.policy_lr_final == 1e-5
+    assert (type(run.ppo.total_steps), run.ppo.total_steps) == (int, 100_000)
+    assert run.env.kwargs == {"a": {"b": "off"}}
+
+
+@pytest.mark.parametrize("override", ["ppo.gamma", "ppo.gamma=0.9,0.8", "a b=1"])
+def test_a_malformed_override_is_refused(override):
+    with pytest.raises(InputError, match="expected one key=value"):
+        parse_overrides([override])
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("1.0e-5", "1e-5").replace("3.0e-4", "3e-04"),
+        lambda text: text.replace("61440", "6.144e4").replace("100000", "100_000"),
+        lambda text: "# réglages, naïve – 学习率\n" + text,
+        lambda text: text.replace("gamma: 0.99", "gamma: '0.99'"),
+        lambda text: text.replace("constant: {}", "constant:").replace("kwargs: {}", "kwargs:"),
+    ],
+)
+def test_a_file_as_people_save_it_means_the_same(saved, tmp_path):
+    path = tmp_path / "params.yaml"
+    path.write_bytes(saved(SHIPPED.read_text()).encode())
+    assert parse(read_params(path)) == parse(read_params(SHIPPED))
+
+
+def test_kwargs_are_yaml_1_2(tmp_path):
+    (tmp_path / "p.yaml").write_text("env: {kwargs: {a: 1e-05, b: no, c: 010}}")
+    assert read_params(tmp_path / "p.yaml")["env"]["kwargs"] == {"a": 1e-5, "b": "no", "c": 10}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"seeds: 1\nseeds: 2", "line 2.*duplicate"),
+        (b"ppo:\n\tgamma: 1", "line 2"),
+        (b"# caf\xe9", "UTF-8"),
+        (b"", "mapping"),
+        (b"#" * 2_000_000, "limit"),
+    ],
+    ids=range(5),
+)
+def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
+    (tmp_path / "p.yaml").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_params(tmp_path / "p.yaml")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("ppo.gamma", 1.5, "ppo.gamma = 1.5: must be a number from 0 to 1"),
+        ("ppo.gamma", float("nan"), "ppo.gamma = nan: must be a number"),
+        ("ppo.policy_lr", float("inf"), "ppo.policy_lr = inf: must be a number of at least 0"),
+        ("ppo.epochs", True, "ppo.epochs = True: must be a whole number"),
+        ("ppo.epochs", 2.5, "ppo.epochs = 2.5: must be a whole number"),
+        ("ppo.value_clip", "off", "above 0, or null"),
+        ("ppo.gama", 1, "did you mean gamma?"),
+        ("ppo.value_clip_final", 1, "did you mean schedule.value_clip_final?"),
+        ("network.activation", "gelu", "'relu' or 'tanh'"),
+        ("network.hidden", [64, 0], "network.hidden.1 = 0"),
+        ("seeds", [1, 2, 1], "duplicate seeds"),
+        ("seeds", 1e12, "from 1 to 10,000"),
+        ("compute.workers", 0, "or auto"),
+        ("env.curriculum.length", {"start": 1}, "env.curriculum.length.final is missing"),
+        ("env.curriculum.length", {"start": "a", "final": 1}, "length.start = 'a'"),
+        ("pretrain.method", "iql", "needs a folder in pretrain.dataset"),
+        ("ablation.studies.s.arms.a.ppo.gamma", 2, "ablation.studies.s.arms.a.ppo.gamma = 2"),
+        ("ablation.studies.s.arms.a.seeds", 2, "the same for all arms"),
+        ("ablation.studies.s.arms.a.schedule.value_clip_final", 0, "studies.s.arms.a: schedule"),
+        ("ablation.studies.s.arms", {"../x": {}}, "not a safe name"),
+        ("ablation.studies.s.arms", {"=cmd()": {}}, "not a safe name"),
+        ("ablation.studies.s.arms", {"a": {}, "A": {}}, "differ only in case"),
+        ("ablation.studies.s.arms", {"configured": {}}, "belongs to the run"),
+        ("ablation.studies.s.arms", {}, "needs at least a baseline"),
+        ("ablation.studies", {"a;b": {"arms": {"c": {}}}}, "not a safe name"),
+        ("tracking.url", "http://me:secret@127.0.0.1", "http://***@127.0.0.1"),
+    ],
+)
+def test_a_mistake_is_named_once(key, value, message):
+    (found,) = problems({key: value})
+    assert message in found
+
+
+def test_all_mistakes_come_at_once():
+    mistakes = {
+        "ppo.gamma": 2,
+        "netwrk": {},
+        "schedule.value_clip_final": 0,
+        "ablation.studies.s.arms.a.x": 1,
+    }
+    assert len(problems(mistakes)) == 4
+
+
+def test_an_arm_drops_the_schedule_then_takes_base_then_its_own():
+    study = {"base": {"ppo": {"gamma": 0.5, "epochs": 2}}, "arms": {"a": {"ppo": {"epochs": 3}}}}
+    settings = {"ppo.gae_lambda": 0.1, "schedule.value_clip_final": 1, "ablation.studies.s": study}
+    run = parse(nest(settings))[0].studies["s"][0].run
+    assert (run.ppo.gae_lambda, run.ppo.gamma, run.ppo.epochs) == (0.1, 0.5, 3)
+    assert run.schedule.value_clip_final is None

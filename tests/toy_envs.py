@@ -1,0 +1,158 @@
+"""Tiny environments with known answers, and some that misbehave on purpose."""
+
+import copy
+import os
+import signal
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+ACTION_SPACES = {
+    "discrete": spaces.Discrete(3, start=-1),
+    "small_dtype": spaces.Discrete(3, start=5, dtype=np.uint8),
+    "box": spaces.Box(np.float32([-1, 2]), np.float32([0.5, 3])),
+    "scalar_box": spaces.Box(-1, 1, (), np.float64),
+    "matrix_box": spaces.Box(-np.inf, 0.1, (2, 2), np.float16),
+    "integer_box": spaces.Box(-1, 1, (2,), np.int8),
+    "multi_discrete": spaces.MultiDiscrete([[2, 3], [1, 4]], np.int16, start=[[-1, 0], [7, 2]]),
+    "multi_binary": spaces.MultiBinary((2, 2)),
+    "nested": spaces.Dict(
+        [
+            ("z move", spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (2,))])),
+            ("aim", spaces.Dict(lights=spaces.MultiBinary(2), gear=spaces.MultiDiscrete([2, 3]))),
+        ]
+    ),
+}
+OBSERVATION_SPACES = {
+    "box": spaces.Box(-1, 1, (3,)),
+    "image": spaces.Box(0, 255, (2, 2, 1), np.uint8),
+    "nested": spaces.Dict(
+        a=spaces.Discrete(3, start=2),
+        b=spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 2])]),
+    ),
+    "text": spaces.Text(3, charset="cab"),
+    "one_of": spaces.OneOf([spaces.Discrete(2), spaces.Box(0, 1, (2,))]),
+    "sequence": spaces.Sequence(spaces.Discrete(2)),
+}
+
+
+class Spaces(gymnasium.Env):
+    """Accepts only true members of its action space."""
+
+    def __init__(self, action="discrete", observation="box"):
+        self.action_space = {**ACTION_SPACES, "text": spaces.Text(2)}[action]
+        self.observation_space = copy.deepcopy(OBSERVATION_SPACES[observation])
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.steps += 1
+        reward = float(spaces.flatten(self.action_space, action)[0].clip(-1, 1))
+        return self.observation_space.sample(), reward, False, self.steps == 5, {}
+
+
+class Counter(gymnasium.Env):
+    """Pays `reward` a step and shows the step count, in one array that it keeps overwriting."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(0, np.inf, (1,))
+
+    def __init__(self, lengths=(3,), reward=1.0, ending="terminated", fault=None, fault_step=7):
+        self.lengths, self.reward, self.ending = lengths, reward, ending
+        self.fault, self.fault_step, self.total = fault, fault_step, 0
+        self.shown = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.length = self.np_random.choice(self.lengths)
+        self.shown[0] = 0
+        return self.shown, {}
+
+    def step(self, action):
+        self.shown += 1
+        self.total += 1
+        fault = self.fault if self.total == self.fault_step else None
+        if fault == "exception":
+            raise ZeroDivisionError("the gearbox jammed")
+        if fault == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "observation":
+            self.shown[0] = np.inf
+        ended = bool(self.shown[0] == self.length)
+        reward = np.nan if fault == "reward" else self.reward
+        return (
+            self.shown,
+            reward,
+            ended and self.ending != "truncated",
+            ended and self.ending != "terminated",
+            {},
+        )
+
+
+class Masked(Counter):
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, mask=(1, 0, 1, 0), method=False):
+        super().__init__()
+        self.mask = np.array(mask, np.int8)
+        self.info = {} if method else {"action_mask": self.mask}
+        if method:
+            self.action_masks = lambda: list(mask)
+
+    def reset(self, **kwargs):
+        return super().reset(**kwargs)[0], self.info
+
+    def step(self, action):
+        assert self.mask[action], "illegal action"
+        return *super().step(action)[:4], self.info
+
+
+class TwoHeads(Counter):
+    """Heads of 2 and 4. No operation uses the second, and it has no legal choice."""
+
+    action_space = spaces.Dict(op=spaces.Discrete(2), spare=spaces.Discrete(4))
+    operation_head = "op"
+
+    def __init__(self, used=()):
+        super().__init__()
+        self.heads_used = {0: used, 1: used}
+
+    def action_masks(self):
+        return {"spare": [0, 0, 0, 0]}
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue once, and pays for repeating it two steps later."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.steps = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return (
+            np.float32([0]),
+            float(self.steps == 3 and action == self.cue),
+            self.steps == 3,
+            False,
+            {},
+        )
+
+
+class Unrepeatable(Counter):
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return observation + np.float32(np.random.default_rng().random()), *rest
+
+
+for _env in (Spaces, Counter, Masked, TwoHeads, Recall, Unrepeatable):
+    gymnasium.register(f"{_env.__name__}-v0", f"{__name__}:{_env.__name__}")
