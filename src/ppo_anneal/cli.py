@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from ppo_anneal import __version__
+from ppo_anneal.pipeline.exits import plain_errors
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -62,8 +63,6 @@ def main(
 
     Exit codes: 0 for success, 1 if work failed, 2 for bad input, 130 if interrupted.
     """
-    from ppo_anneal.pipeline.exits import plain_errors
-
     context.with_resource(plain_errors())
 
 

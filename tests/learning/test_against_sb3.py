@@ -1,4 +1,4 @@
-"""The same weights and batch in Stable-Baselines3 give the same advantages, losses and gradients."""
+"""Stable-Baselines3, given our weights and batch, gets our advantages, losses and gradients."""
 
 import gymnasium
 import numpy as np

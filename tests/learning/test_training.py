@@ -225,7 +225,7 @@ def test_an_unused_head_gets_no_gradient_and_adds_no_entropy_or_kl(minibatches):
     assert (row["train/entropy/spare"], row["train/grad_norm/spare"]) == (None, 0)
     assert row["train/grad_norm/op"] > 0
     assert torch.equal(head.weight.data[:, 2:], before)
-    now, batch, _ = minibatches[-1]
+    _, batch, _ = minibatches[-1]
     assert not update.log_ratios(batch.log_probs + torch.tensor([[0.0], [5.0]]), batch).any()
     without = train(run_of(toy("TwoHeads"), {"ppo.causal_credit": False}))[0][0]
     assert without["train/entropy"] == pytest.approx(np.log(8), abs=1e-2)

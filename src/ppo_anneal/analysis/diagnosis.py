@@ -31,7 +31,9 @@ def entropy_collapsed(arm: ArmResult) -> Iterator[str]:
     entropy = arm.curves("train/entropy")
     first, last = entropy[:, 0], mean(last_share(entropy, 0.1), 1)
     # A Gaussian's entropy has no floor at 0: there, a fall of 3 nats is a twentieth of the spread.
-    collapsed = last < np.where((last >= 0) & (first > 0), 0.05 * first, first - 3)
+    collapsed = last < (
+        first - 3 * arm.continuous_actions if arm.continuous_actions else first / 20
+    )
     if collapsed.mean() >= 0.5 and not _solved(arm):
         yield (
             f"Entropy collapsed in {collapsed.sum()} of {len(first)} seeds, from"

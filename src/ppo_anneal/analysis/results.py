@@ -23,6 +23,7 @@ class ArmResult:
     telemetry: pd.DataFrame
     episodes: pd.DataFrame
     reward_threshold: float | None = None
+    continuous_actions: int = 0  # the dimensions of all Box actions
     fingerprint: str = ""
 
     @cached_property

@@ -84,9 +84,8 @@ class ProgressDisplay(Listener):
             self._stop()
             self._bar.remove_task(self._task)
             note = self._note()
-            print(
-                f"{self._title}: {self._learners} learners done{note and ', ' + note}", flush=True
-            )
+            learners = f"{self._learners} learner{'s' * (self._learners > 1)}"
+            print(f"{self._title}: {learners} done{note and ', ' + note}", flush=True)
 
     def _stop(self) -> None:
         if not self._bar.disable:

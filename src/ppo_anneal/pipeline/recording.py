@@ -74,7 +74,7 @@ def record(
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore")  # Minari remarks on any spec that it cannot serialise
-            folder = Path(scratch, "dataset")
+            folder = Path(scratch, "dataset").resolve()  # Minari mishandles a relative path
             folder.mkdir()
             storage = minari.dataset.minari_storage.MinariStorage.new(
                 folder / "data",

@@ -27,12 +27,11 @@ def read_result(root: Path, arm: Arm) -> ArmResult:
     pretraining, telemetry, episodes = (
         pd.read_csv(
             io.BytesIO(read_output(places.table(step))),
-            float_precision="round_trip",
             dtype={"diverged": str},
         )
         for step in STEPS
     )
-    threshold = places.read_manifest("train")["reward_threshold"]
+    manifest = places.read_manifest("train")
     return ArmResult(
         arm.name,
         subject.arm.run,
@@ -40,7 +39,8 @@ def read_result(root: Path, arm: Arm) -> ArmResult:
         pretraining,
         telemetry,
         episodes,
-        threshold,
+        manifest["reward_threshold"],
+        manifest["continuous_actions"],
         subject.fingerprint,
     )
 

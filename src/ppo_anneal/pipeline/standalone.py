@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ppo_anneal.pipeline.execution import execute
-from ppo_anneal.pipeline.preflight import load_project
+from ppo_anneal.pipeline.preflight import check_datasets, load_project
 from ppo_anneal.pipeline.runs.fingerprints import digest
 from ppo_anneal.pipeline.runs.job import Workspace
 from ppo_anneal.pipeline.runs.outputs import Places, atomic, write_json
@@ -25,6 +25,7 @@ def train(data: dict[str, Any], out: Path | None, keep_finished: bool = False) -
     """The default folder is named after the settings, so the same command again resumes."""
     here, tasks = Path(), Tasks()
     project = load_project(data | {"ablation": {}}, here, tasks)
+    check_datasets(project, here, tasks)
     settings = _results_settings(project.params)
     name = re.sub(r"[^\w.-]", "_", project.configured.run.env.id)
     out = out or Path("runs", f"{name}-{digest(settings)[:8]}")

@@ -1,15 +1,14 @@
 # CartPole-v1 in 100k steps.
 env: {id: CartPole-v1, num_envs: 8}
+network: {activation: tanh}
 pretrain: {episodes: 0}
 ppo:
-  total_steps: 99840
-  rollout_steps: 32
+  total_steps: 99328
+  rollout_steps: 128
   minibatch_size: 256
-  epochs: 20
-  gamma: 0.98
-  gae_lambda: 0.8
+  epochs: 10
   policy_lr: 1.0e-3
-  entropy_coef: 0.0
+  entropy_coef: 0.01
   value_clip: null
 schedule: {policy_lr_final: 0.0, value_lr_final: 0.0, clip_range_final: 0.0}
 evaluate: {episodes: 100}

@@ -1,16 +1,18 @@
 # MountainCar-v0 in 1M steps.
 env: {id: MountainCar-v0, num_envs: 16, normalize_observations: true, normalize_rewards: true}
+network: {activation: tanh}
 pretrain: {episodes: 0}
 ppo:
   total_steps: 999424
-  rollout_steps: 32
-  minibatch_size: 128
-  epochs: 4
-  gae_lambda: 0.98
-  policy_lr: 1.0e-3
-  entropy_coef: 0.0
+  rollout_steps: 128
+  minibatch_size: 256
+  epochs: 8
+  gae_lambda: 0.9
+  policy_lr: 2.0e-3
+  value_lr: 2.0e-3
+  entropy_coef: 0.05
   value_clip: null
-schedule: {policy_lr_final: 0.0, value_lr_final: 0.0}
+schedule: {policy_lr_final: 0.0, value_lr_final: 0.0, entropy_coef_final: 0.0}
 evaluate: {episodes: 100}
 ablation:
   studies:
@@ -18,4 +20,4 @@ ablation:
       arms:
         constant: {}
         lr_decay: {schedule: {policy_lr_final: 0.0, value_lr_final: 0.0}}
-        entropy_decay: {ppo: {entropy_coef: 0.01}, schedule: {entropy_coef_final: 0.0}}
+        entropy_decay: {schedule: {entropy_coef_final: 0.0}}

@@ -25,7 +25,7 @@ def import_minari() -> Any:
 
 def data_folder(folder: Path) -> Path:
     """Minari keeps a dataset's files in a `data` folder inside it. Either one may be named."""
-    return folder if (folder / "metadata.json").exists() else folder / "data"
+    return (folder if (folder / "metadata.json").exists() else folder / "data").resolve()
 
 
 def load_dataset(folder: Path, interface: Interface) -> list[Episode]:
@@ -66,8 +66,8 @@ def _require_spaces(stored: Any, interface: Interface) -> None:
 
 
 def _essence(description: dict[str, Any]) -> dict[str, Any]:
-    """Without what does not change a space's meaning: number types and the order of keys."""
-    essence = {key: value for key, value in description.items() if key != "dtype"}
+    """Without what does not change a space's meaning: number types and orders."""
+    essence = {key: value for key, value in description.items() if key not in ("dtype", "charset")}
     if essence["kind"] == "Dict":
         essence["parts"] = {key: _essence(part) for key, part in essence["parts"]}
     elif "parts" in essence:

@@ -126,7 +126,9 @@ class StepRunner:
                 for rows in zip_longest(*tables)
             )
             outputs.write_csv(places.data / step / "curves.csv", means)
-            threshold = self.job.tasks[run.env].spec.reward_threshold
+            task = self.job.tasks[run.env]
+            threshold, heads = task.spec.reward_threshold, task.interface.heads.all
+            manifest["continuous_actions"] = sum(head.size for head in heads if head.continuous)
             manifest["reward_threshold"] = None if threshold is None else float(threshold)
         if step != "pretrain":  # pretraining serves many trainings, so it carries no fingerprint
             manifest["fingerprint"] = subject.fingerprint

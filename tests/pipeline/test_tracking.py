@@ -1,0 +1,104 @@
+import socket
+import urllib.request
+from pathlib import Path
+
+import pytest
+from projects import (
+    background,
+    curve,
+    free_port,
+    kill,
+    outputs,
+    runs,
+    wait_for,
+    write_params,
+)
+
+from ppo_anneal.pipeline.tracking import publisher, tracker
+from ppo_anneal.pipeline.tracking.runs import TrackedRun
+
+
+def points(uri):
+    found = {}
+    for experiment in ("ppo-anneal", "ppo-anneal-seeds"):
+        client, listed = runs(uri, experiment)
+        for run in listed:
+            assert run.info.run_name not in found
+            found[run.info.run_name] = {name: curve(client, run, name) for name in run.data.metrics}
+    return found
+
+
+def test_a_server_that_dies_midway_costs_one_warning_and_sync_fills_the_gap(cli, here, monkeypatch):
+    write_params(here)
+    port, write = free_port(), TrackedRun.write
+    with background(here, "ppo-anneal", "ui", "--port", str(port)) as server:
+        wait_for(lambda: "Open" in server.log.read_text() or server.poll() is not None)
+        assert (
+            f"http://127.0.0.1:{port}/#/experiments/1/runs?workflowType=machine_learning"
+            in server.log.read_text()
+        )
+        assert urllib.request.urlopen(f"http://127.0.0.1:{port}/health").read() == b"OK"
+
+        def write_then_die(run, tags):
+            write(run, {} if "ppo_anneal.train" in tags else tags)
+            if "ppo_anneal.train" in tags:
+                kill(server)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(TrackedRun, "write", write_then_die)
+            output = cli(f"train --out a -S tracking.uri=\\'http://me:hunter2@127.0.0.1:{port}\\'")
+    assert output.count("warning") == 1
+    assert "hunter2" not in output
+    assert not any(b"hunter2" in content for content in outputs(here, ["."]).values())
+
+    assert "; 0 points" not in cli("sync a")
+    assert "; 0 points" in cli("sync a")
+    cli("train --out b -S tracking.uri=sqlite:///unbroken.db")
+    assert outputs("a") == outputs("b")
+    assert points(here) == points(f"sqlite:///{here}/unbroken.db")
+    assert {run.info.status for run in runs(here)[1]} == {"FINISHED"}
+
+
+@pytest.mark.parametrize("silent", [False, True], ids=["down", "silent"])
+def test_a_server_that_never_answers_costs_one_warning(silent, cli, here, monkeypatch):
+    write_params(here)
+    monkeypatch.setattr(tracker, "PATIENCE_SECONDS", 0.5)
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if silent:
+            server.listen()
+        monkeypatch.setenv(
+            "MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{server.getsockname()[1]}"
+        )
+        output = cli("train --out a")
+        assert (output.count("warning"), "hunter2" in output) == (1, False)
+        assert Path("a/data/evaluate/metrics.json").exists()
+        if not silent:
+            assert "hunter2" not in cli("sync a", code=1)
+
+
+def test_a_deleted_experiment_long_runs_and_odd_names_do_not_stop_tracking(cli, here, monkeypatch):
+    monkeypatch.setattr(publisher, "MAX_POINTS", 2)
+    write_params(
+        here,
+        {
+            "env.id": "toy_envs:Spaces-v0",
+            "env.kwargs": {"action": "nested"},
+            "ppo.total_steps": 256,
+        },
+    )
+    assert "warning" not in cli("train --out a")
+    client, (run,) = runs(here)
+    assert [step for step, _ in curve(client, run, "train/entropy/z_move_0")] == [64, 192, 256]
+    client.delete_experiment(run.info.experiment_id)
+    cli("sync a")
+    assert runs(here)[1][0].data.metrics == run.data.metrics
+
+
+def test_a_diverged_seed_is_recorded_everywhere(cli, here):
+    write_params(here, {"ppo.policy_lr": 1e30})
+    assert "seed 1 diverged at update 0" in cli("train --out a")
+    assert all(
+        run.data.tags["diverged"].startswith("update 0")
+        for run in runs(here, "ppo-anneal-seeds")[1]
+    )

@@ -1,0 +1,40 @@
+import gymnasium
+import pytest
+from projects import TINY
+
+import ppo_anneal
+
+
+def test_the_public_surface():
+    assert all(getattr(ppo_anneal, name).__doc__ for name in ppo_anneal.__all__)
+    assert {"load_policy", "train", "compare"} <= set(ppo_anneal.__all__)
+
+
+def test_a_factory_defined_on_the_spot_reaches_real_workers(here):
+    def make():
+        return gymnasium.make("CartPole-v1", max_episode_steps=4)
+
+    result = ppo_anneal.train(make, TINY)
+    assert set(result.episodes["return"]) == set(result.telemetry["train/episode_return"]) == {4}
+    assert result.policies[1].act(make().reset()[0]) in (0, 1)
+    assert not list(here.iterdir())
+
+
+def test_compare_finds_that_learning_beats_not_learning(here, in_process):
+    settings = TINY | {
+        "seeds": 7,
+        "ppo.total_steps": 640,
+        "ppo.policy_lr": 0.01,
+        "env.id": "ignored",
+    }
+    arms = {"frozen": {"ppo.policy_lr": 0}, "learning": {}, "again": {"ppo": {"policy_lr": 0}}}
+    result = ppo_anneal.compare("toy_envs:Spaces-v0", arms, settings, out="kept")
+    assert result.verdicts.set_index("arm").verdict.to_dict() == {
+        "learning": "better",
+        "again": "identical",
+    }
+    assert result.scores.groupby("arm").size().to_dict() == dict.fromkeys(arms, 7)
+    assert len(result.telemetry) == 3 * 7 * 10
+    assert result.answer.startswith("learning is better than frozen")
+    with pytest.raises(ppo_anneal.InputError, match="not empty"):
+        ppo_anneal.compare("CartPole-v1", arms, out="kept")
