@@ -87,7 +87,7 @@ def defaults():
 
 
 def slots():
-    show(reproduce("slots", "slots", fresh(12)), "return_auc", "evaluation_return")
+    show(reproduce("slots", "slots", fresh(10)), "return_auc", "evaluation_return")
     print(
         shell(HOME / "slots", f"ppo-anneal record --episodes 500 --out {tempfile.mkdtemp()}/random")
     )

@@ -1,8 +1,12 @@
-"""Time rejax on one core. Runs in an environment of its own; `speed.py` calls it."""
+"""Time rejax, once for each line on standard input. `speed.py` runs this in its own environment."""
 
 import json
+import os
 import sys
 import time
+
+if hasattr(os, "sched_setaffinity"):  # one core, before XLA sizes its thread pool
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 import jax
 from rejax import PPO
@@ -26,7 +30,8 @@ keys = jax.random.split(jax.random.PRNGKey(0), job["learners"])
 
 began = time.process_time()
 train = jax.jit(jax.vmap(algorithm.train)).lower(keys).compile()
-compiled = time.process_time()
-jax.block_until_ready(train(keys))
-speed = job["learners"] * job["steps"] / (time.process_time() - compiled)
-print(json.dumps({"speed": speed, "compile_seconds": compiled - began}))
+print(time.process_time() - began, flush=True)
+for _ in sys.stdin:
+    began = time.process_time()
+    jax.block_until_ready(train(keys))
+    print(job["learners"] * job["steps"] / (time.process_time() - began), flush=True)

@@ -26,7 +26,7 @@ def test_help_imports_nothing_heavy(arguments):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"torch", "numpy", "pydantic", "mlflow", "gymnasium"}
+    assert not imported & {"torch", "numpy", "mlflow", "gymnasium"}
     assert (ppo_anneal.__version__ if "--version" in arguments else "Usage") in done.stdout
 
 

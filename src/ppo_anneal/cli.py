@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from ppo_anneal import __version__
 from ppo_anneal.pipeline.exits import plain_errors
+from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -63,6 +64,7 @@ def main(
 
     Exit codes: 0 for success, 1 if work failed, 2 for bad input, 130 if interrupted.
     """
+    collect_garbage_rarely()
     context.with_resource(plain_errors())
 
 

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import sysconfig
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -134,13 +133,8 @@ def test_temporary_and_queued_runs_use_their_own_code_and_the_one_store(tmp_path
     mark(3)
     sh(project, "dvc", "queue", "start", "-j", "2")
     try:
-        wait_for(
-            lambda: (
-                time.sleep(4)
-                or not re.search("Running|Queued", sh(project, "dvc", "queue", "status"))
-            ),
-            240,
-        )
+        wait_for(lambda: len(list(project.glob("mlartifacts/*/artifacts/report"))) == 3, 240)
+        wait_for(lambda: "Running" not in sh(project, "dvc", "queue", "status"))
     finally:
         sh(project, "dvc", "queue", "stop", "--kill")
     client, found = runs(project)

@@ -9,6 +9,7 @@ from ppo_anneal.pipeline.exits import plain_errors
 from ppo_anneal.pipeline.preflight import load_project
 from ppo_anneal.pipeline.runs.executors import when_orphaned
 from ppo_anneal.pipeline.runs.job import Workspace
+from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
 from ppo_anneal.pipeline.runs.tasks import Tasks
 from ppo_anneal.pipeline.tracking.sync import sync
 from ppo_anneal.settings.errors import InputError, did_you_mean
@@ -18,6 +19,7 @@ from ppo_anneal.settings.run import STEPS, Step
 
 
 def _open(tasks: Tasks) -> tuple[Project, Workspace]:
+    collect_garbage_rarely()
     if "DVC_STAGE" in os.environ:  # DVC does not pass on a SIGTERM, and cannot pass on a SIGKILL
         when_orphaned(os.getppid(), lambda: os.kill(os.getpid(), signal.SIGTERM))
     here = Path()

@@ -2,7 +2,7 @@
 env: {id: ppo_anneal/SyntheticSlots-v0, num_envs: 16}
 pretrain: {episodes: 0}
 ppo:
-  total_steps: 102400
+  total_steps: 153600
   rollout_steps: 80
   minibatch_size: 256
   epochs: 6
@@ -10,7 +10,7 @@ ppo:
   gae_lambda: 0.9
   policy_lr: 2.0e-3
   value_lr: 2.0e-3
-  entropy_coef: 0.02
+  entropy_coef: 0.025
   normalize_entropy: true
   value_clip: null
 evaluate: {episodes: 100}

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 import loky
 
+from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
 from ppo_anneal.settings.errors import RunError, install_hint, without_credentials
 
 CLUSTER_PATIENCE = 120  # seconds to wait for a cluster that has no worker
@@ -38,6 +39,7 @@ def when_orphaned(parent: int, action: Callable[[], None]) -> None:
 
 def _start_worker(stage: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the stage decides what Ctrl-C means
+    collect_garbage_rarely()
     when_orphaned(stage, lambda: os._exit(1))
 
 
