@@ -1,5 +1,6 @@
 """How a stage or a command ends: with a message and an honest exit code."""
 
+import io
 import os
 import signal
 import sys
@@ -16,6 +17,8 @@ def warn(message: str) -> None:
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Exit with 2 for bad input, 1 for a failure and 130 for an interruption, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal has α and →
+        sys.stdout.reconfigure(errors="replace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

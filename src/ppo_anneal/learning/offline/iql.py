@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from ppo_anneal.learning.optimizer import Adam
 from ppo_anneal.learning.population import Population
 from ppo_anneal.networks.layers import MLP, Dense, Tape
 from ppo_anneal.networks.parameters import Group
@@ -48,8 +47,9 @@ class TwinQ:
 class ImplicitQ:
     def __init__(self, population: Population) -> None:
         self.online, self.target = TwinQ(population), TwinQ(population)
-        self.adam = Adam(self.online.group)
         self.settings = population.shape.pretrain
+        self.online.group.initialise(population.seeds)
+        self.follow(rate=1.0)
 
     def follow(self, rate: float = TARGET_RATE) -> None:
         self.target.group.data += rate * (self.online.group.data - self.target.group.data)
