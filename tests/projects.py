@@ -181,7 +181,7 @@ class Pausing(CartPoleEnv):
         self.steps += 1
         flag = os.environ.get("PAUSE")
         if flag and not os.path.exists(flag):
-            if self.steps == 2 and not slept:
+            if self.steps == 20 and not slept:
                 slept = True
                 time.sleep(SLICE_SECONDS)
             if self.steps == 40:

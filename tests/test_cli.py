@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from projects import ROOT, STUDY, write_params
+from projects import PAUSING_SETTINGS, ROOT, STUDY, add_pausing_env, write_params
 
 import ppo_anneal
+from ppo_anneal.pipeline.runs.outputs import write_json
 from ppo_anneal.settings.files import preset_names, preset_path, read_params
 from ppo_anneal.settings.parsing import parse
 
@@ -84,6 +85,36 @@ def test_what_this_machine_cannot_run_is_refused(settings, message, cli, here):
     output = cli("check", code=2)
     assert "1 problem" in output
     assert re.search(message, output)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  action_noise: 0.0", "", "ppo.action_noise is missing"),
+        ("lr_decay:  #", "0.2:  #", "put the name 0.2 in quotes"),
+    ],
+)
+def test_check_refuses_what_dvc_would(old, new, message, cli):
+    Path("dvc.yaml").touch()
+    text = (ROOT / "tests/fixtures/params-v1.yaml").read_text()
+    Path("params.yaml").write_text(text.replace(old, new))
+    assert message in cli("check", code=2)
+
+
+def test_check_notices_a_report_with_an_old_baseline(cli, here):
+    write_params(here, studies=STUDY)
+    for baseline, stale in (("constant", False), ("clip", True)):
+        own = {"study": "tiny", "arm": "configured", "baseline": baseline}
+        write_json(Path("data/report/summary.json"), {"comparisons": [own]})
+        assert ("dvc repro -f -s report" in cli("check")) == stale
+
+
+def test_results_of_other_code_are_not_overwritten(cli, here):
+    add_pausing_env(here)
+    write_params(here, PAUSING_SETTINGS)
+    cli("train --out a")
+    Path("src/user_envs/__init__.py").write_text("# an edit")
+    assert "other code" in cli("train --out a", code=2)
 
 
 def test_a_missing_extra_gives_the_install_command(cli, here, monkeypatch):

@@ -79,6 +79,8 @@ class Counter(gymnasium.Env):
         fault = self.fault if self.total == self.fault_step else None
         if fault == "exception":
             raise ZeroDivisionError("the gearbox jammed")
+        if fault == "exit":
+            raise SystemExit(0)
         if fault == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "observation":

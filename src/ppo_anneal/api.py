@@ -19,7 +19,7 @@ from ppo_anneal.learning.policy import Policy, load_policy
 from ppo_anneal.pipeline.execution import execute
 from ppo_anneal.pipeline.preflight import load_project
 from ppo_anneal.pipeline.reporting import read_result
-from ppo_anneal.pipeline.runs.job import Workspace
+from ppo_anneal.pipeline.runs.job import Job, Workspace
 from ppo_anneal.pipeline.runs.outputs import Places
 from ppo_anneal.pipeline.runs.tasks import Tasks
 from ppo_anneal.settings.errors import InputError
@@ -137,5 +137,5 @@ def _run(
     arms = project.studies.get(STUDY, (project.configured,))
     with tempfile.TemporaryDirectory() as scratch:
         workspace = Workspace(here, Path(out or scratch), home=Path(scratch))
-        execute(project.params, arms, STEPS, tasks, workspace, track=False)
+        execute(Job(project.params, arms, STEPS, tasks, workspace), tracking=None)
         yield project, workspace.outputs

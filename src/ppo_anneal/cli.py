@@ -131,7 +131,7 @@ def check(
     overrides: Overrides = None,
 ) -> None:
     """Validate params.yaml, and show its schedules, arms and cost."""
-    from ppo_anneal.pipeline.overview import overview
+    from ppo_anneal.pipeline.overview import overview, stale_report
     from ppo_anneal.pipeline.preflight import check_datasets, load_project
     from ppo_anneal.pipeline.runs.tasks import Tasks
     from ppo_anneal.settings.files import parse_overrides, read_params
@@ -141,7 +141,7 @@ def check(
     data = merge(read_params(params), parse_overrides(overrides) if overrides else {})
     project = load_project(data, root, tasks, under_dvc=(root / "dvc.yaml").exists())
     check_datasets(project, root, tasks)
-    print("\n".join(overview(project)))
+    print(*overview(project), *stale_report(project, root / "data/report/summary.json"), sep="\n")
 
 
 @app.command()

@@ -44,6 +44,12 @@ def test_never_reaching_the_threshold_is_worse_than_reaching_it_last():
     assert steps.tolist() == [352] * 5 + [320] * 5
 
 
+def test_a_smaller_budget_does_not_win_when_nobody_reaches_the_threshold():
+    arms = arm(threshold=999, pretraining_steps=64), arm("cheap", -5, threshold=999)
+    (own,) = study(*arms, metric="steps_to_threshold").comparisons
+    assert (own.difference, own.verdict) == (0, "inconclusive")
+
+
 def test_n_is_seeds_not_episodes():
     (own,) = study(arm(seeds=3), arm("b", 1, seeds=3), metric="evaluation_return").comparisons
     assert (own.seeds, own.verdict) == (3, "too_few_seeds")

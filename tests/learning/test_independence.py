@@ -84,6 +84,15 @@ def test_pretraining_resumes_and_ends_for_each_learner_on_its_own():
         )
 
 
+@pytest.mark.parametrize("steps", [15, 16], ids=["between episodes", "within one"])
+def test_state_that_outlives_an_episode_is_noticed(steps):
+    wrapped = {"env.wrappers": ["gymnasium.wrappers:NormalizeReward"], "ppo.rollout_steps": steps}
+    run = run_of(toy("Counter"), wrapped)
+    course = start(run)
+    advance(course, 1)
+    assert "fresh episodes" in start(run, starts=[course.snapshot(0)]).notes[0]
+
+
 def test_an_environment_that_cannot_be_restored_starts_afresh_and_says_so():
     run = run_of(toy("Unrepeatable", lengths=[10]))
     course = start(run)
@@ -123,6 +132,7 @@ def test_divergence_in_pretraining_carries_into_training():
     [
         ("reward", "its reward is nan"),
         ("observation", r"its observation\[0\] is inf"),
+        ("exit", "raised SystemExit"),
         ("exception", "ZeroDivisionError: the gearbox jammed"),
     ],
 )

@@ -77,6 +77,11 @@ def test_a_tiny_value_clip_is_in_units_of_return(minibatches):
     assert rows[0]["train/value_loss"] > 500**2
 
 
+def test_constant_returns_are_no_divergence():
+    rows, _ = train(run_of(toy("Counter", lengths=[1], reward=-200.0)))
+    assert column(rows, "diverged") == [None] * 4
+
+
 def test_predictions_stay_when_the_value_statistics_move():
     agents, seen = (
         start(run_of()).agents,

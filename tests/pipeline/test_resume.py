@@ -147,11 +147,14 @@ def test_other_or_damaged_state_is_not_used(change, cli, here, stop_after):
 
 
 def test_state_does_not_pile_up_and_a_twin_job_waits(tmp_path):
-    home, said = tmp_path / "resume", []
-    for job in range(10, 30):
-        with suppress(KeyboardInterrupt), open_ledger(home, str(job), said.append):
+    home, said = tmp_path, []
+    for job in range(100, 120):  # the last ten fail before they save anything
+        with suppress(KeyboardInterrupt), open_ledger(home, str(job), lambda _: None) as own:
+            own.save(1, [("key", False, b"", [])] * (job < 110))
             raise KeyboardInterrupt
-    assert len(list(home.iterdir())) == ledger.KEPT_JOBS + 1
+    kept = [int(own.name) for own in home.glob("resume/*")]
+    assert len(kept) == ledger.KEPT_JOBS
+    assert max(kept) < 110
 
     def twin():
         with open_ledger(home, "same", said.append) as own:
@@ -163,7 +166,7 @@ def test_state_does_not_pile_up_and_a_twin_job_waits(tmp_path):
         thread.start()
         wait_for(lambda: said)
     thread.join()
-    assert said == ["waiting for another job with the same settings", True]
+    assert said == ["waiting for another job that holds this one's lock", True]
 
 
 def test_a_full_disk_leaves_the_last_good_file(tmp_path):

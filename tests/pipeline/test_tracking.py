@@ -2,6 +2,7 @@ import socket
 import urllib.request
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from projects import (
     background,
@@ -14,8 +15,13 @@ from projects import (
     write_params,
 )
 
+from ppo_anneal.pipeline.runs.outputs import Places
 from ppo_anneal.pipeline.tracking import publisher, tracker
 from ppo_anneal.pipeline.tracking.runs import TrackedRun
+from ppo_anneal.pipeline.tracking.store import Store
+from ppo_anneal.pipeline.tracking.sync import stored_subject
+from ppo_anneal.settings.project import Arm, Tracking
+from ppo_anneal.settings.run import Run
 
 
 def points(uri):
@@ -102,3 +108,25 @@ def test_a_diverged_seed_is_recorded_everywhere(cli, here):
         run.data.tags["diverged"].startswith("update 0")
         for run in runs(here, "ppo-anneal-seeds")[1]
     )
+
+
+def test_a_job_leaves_alone_an_arm_that_another_is_publishing(cli, here):
+    write_params(here)
+    cli("train --out a -S tracking.experiment=first")
+    arm = Arm(None, "configured", Run())
+    subject, _ = stored_subject(arm, Places.of(Path("a"), arm))
+    with publisher.Publisher(Store.of(Tracking(), here), here) as other:
+        other.begin(subject, "train")
+        assert "; 0 points" in cli("sync a")
+    assert "; 0 points" not in cli("sync a")
+
+
+def test_a_rerun_with_other_results_gets_a_new_run(cli, here):
+    write_params(here, {"env.id": "toy_envs:Unrepeatable-v0"})
+    cli("train --out a")
+    cli("train --out a")
+    latest, earlier = runs(here)[1]
+    assert earlier.data.tags["ppo_anneal.key"] == "superseded"
+    loss = pd.read_csv("a/data/train/curves.csv")["train/value_loss"].iloc[-1]
+    assert latest.data.metrics["train/value_loss"] == pytest.approx(loss, rel=1e-12)
+    assert "; 0 points" in cli("sync a")

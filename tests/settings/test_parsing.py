@@ -76,9 +76,10 @@ def test_kwargs_are_yaml_1_2(tmp_path):
         (b"ppo:\n\tgamma: 1", "line 2"),
         (b"# caf\xe9", "UTF-8"),
         (b"", "mapping"),
+        (b"day: 2024-13-45", "month"),
         (b"#" * 2_000_000, "limit"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
     (tmp_path / "p.yaml").write_bytes(content)
@@ -100,6 +101,8 @@ def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
         ("network.activation", "gelu", "'relu' or 'tanh'"),
         ("network.hidden", [64, 0], "network.hidden.1 = 0"),
         ("seeds", [1, 2, 1], "duplicate seeds"),
+        ("env.kwargs", {"table": {0: 1.0}}, "env.kwargs.table has the key 0"),
+        ("env.kwargs", {"limits": [float("inf")]}, "env.kwargs.limits = inf: must be finite"),
         ("seeds", 1e12, "from 1 to 10,000"),
         ("compute.workers", 0, "or auto"),
         ("env.curriculum.length", {"start": 1}, "env.curriculum.length.final is missing"),
@@ -130,6 +133,13 @@ def test_all_mistakes_come_at_once():
         "ablation.studies.s.arms.a.x": 1,
     }
     assert len(problems(mistakes)) == 4
+
+
+@pytest.mark.parametrize("nothing", [None, {}])
+def test_an_arm_can_empty_a_mapping(nothing):
+    arms = {"a": {"env": {"kwargs": nothing}}, "b": {"env": nothing}}
+    project, _ = parse(nest({"env.kwargs": {"g": 1}, "ablation.studies.s.arms": arms}))
+    assert [arm.run.env.kwargs for arm in project.studies["s"]] == [{}, {"g": 1}]
 
 
 def test_an_arm_drops_the_schedule_then_takes_base_then_its_own():

@@ -27,15 +27,17 @@ def reached_threshold(arm: ArmResult) -> np.ndarray:
     return (arm.curves("train/episode_return") >= threshold) & ~arm.diverged[:, None]
 
 
+def _steps_after(arm: ArmResult, updates: np.ndarray | int) -> np.ndarray:
+    pretraining = np.nan_to_num(arm.per_seed(arm.pretraining, "step", "max"))
+    return pretraining + updates * arm.run.steps_per_update
+
+
 def steps_to_threshold(arm: ArmResult) -> np.ndarray:
-    """Pretraining's steps count. A seed that never gets there scores one update past the end."""
+    """Pretraining's steps count. Infinite for a seed that never gets there."""
     if arm.reward_threshold is None:
         return np.full(len(arm.seeds), np.nan)
     reached = reached_threshold(arm)
-    updates = np.where(reached.any(1), reached.argmax(1), arm.run.updates) + 1
-    return updates * arm.run.steps_per_update + np.nan_to_num(
-        arm.per_seed(arm.pretraining, "step", "max")
-    )
+    return np.where(reached.any(1), _steps_after(arm, reached.argmax(1) + 1), np.inf)
 
 
 def max_drawdown(arm: ArmResult) -> np.ndarray:
@@ -75,6 +77,10 @@ def score_study(arms: Sequence[ArmResult]) -> list[dict[str, np.ndarray]]:
     scored = [
         {name: np.array(score.of(arm), float) for name, score in SCORES.items()} for arm in arms
     ]
+    # Never getting there costs the same in every arm, or the arm with the smaller budget would win.
+    never = max(_steps_after(arm, arm.run.updates + 1).max() for arm in arms)
+    for own in scored:
+        own["steps_to_threshold"] = own["steps_to_threshold"].clip(max=never)
     for name, score in SCORES.items():
         seen = [own[name] for own in scored]
         if score.is_return:

@@ -2,6 +2,7 @@
 
 import traceback
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,29 +12,23 @@ import numpy as np
 
 from ppo_anneal.envs.batch import CopyFault, Transition
 from ppo_anneal.envs.interface import Interface, attribute
+from ppo_anneal.envs.replay_log import ReplayLog
 from ppo_anneal.settings.errors import InputError
 from ppo_anneal.settings.streams import episode_seeds
 
-# A copy is restored by replaying its episode from the seed, since simulators such as Box2D and
-# MuJoCo do not survive pickling. Past this length the log is dropped, to keep memory flat.
-MAX_REPLAY_STEPS = 10_000
-
 
 class Copy:
-    """One environment, with what it takes to replay its current episode."""
-
     def __init__(self, env: gymnasium.Env) -> None:
         self.env = env
         self.action_masks = attribute(env, "action_masks")
-        self.episode = 0
-        self.actions: list[bytes] | None = []
-        self.attributes: list[tuple[int, dict[str, float]]] = []  # (from this step on, values)
+        # The episode before the current one shows up state that outlives a reset.
+        self.logs: deque[ReplayLog] = deque(maxlen=2)
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self.env.set_wrapper_attr(name, value)
-        if self.actions is not None and values:
-            self.attributes.append((len(self.actions), dict(values)))
+        if self.logs:
+            self.logs[-1].add_attributes(values)
 
 
 class GymnasiumBatch:
@@ -52,15 +47,11 @@ class GymnasiumBatch:
         self.observations = self.observations.copy()
         with self._blaming():
             for index in range(len(self.copies)):
-                self._begin(index, episode=0)
+                self._begin(index, 0, self._attributes)
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> Transition:
         count = len(self.copies)
-        rewards, terminated, truncated = (
-            np.zeros(count),
-            np.zeros(count, bool),
-            np.zeros(count, bool),
-        )
+        rewards, (terminated, truncated) = np.zeros(count), np.zeros((2, count), bool)
         decoded = self.interface.actions.decode(actions)
         self.observations = self.observations.copy()
         with self._blaming():
@@ -69,7 +60,7 @@ class GymnasiumBatch:
                 rewards[index], terminated[index], truncated[index] = outcome
             reached = self.observations.copy()
             for index in np.flatnonzero(terminated | truncated).tolist():
-                self._begin(index, self.copies[index].episode + 1)
+                self._begin(index, self.copies[index].logs[-1].episode + 1, self._attributes)
         return Transition(rewards, terminated, truncated, reached)
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
@@ -79,51 +70,55 @@ class GymnasiumBatch:
                 copy.set_attributes(values)
 
     def state(self, copy: int) -> dict[str, Any]:
-        own = self.copies[copy]
-        log = None if own.actions is None else np.frombuffer(b"".join(own.actions), np.float32)
         return {
-            "episode": own.episode,
-            "actions": log,
-            "attributes": list(own.attributes),
+            "logs": [log.plain() for log in self.copies[copy].logs],
             "checksum": self._checksum(copy),
         }
 
     def restore(self, copy: int, state: dict[str, Any]) -> bool:
+        *earlier, current = state["logs"]
+        self.copies[copy].logs.clear()
         with self._blaming():
-            exact = state["actions"] is not None and self._replay(copy, state)
+            exact = (
+                all(
+                    self._replay(copy, log, ends=True)
+                    for log in earlier
+                    if log["actions"] is not None
+                )
+                and current["actions"] is not None
+                and self._replay(copy, current, ends=False)
+                and self._checksum(copy) == state["checksum"]
+            )
             self.copies[copy].set_attributes(self._attributes)
             if not exact:
-                self._begin(copy, state["episode"] + 1)
+                self.copies[copy].logs.clear()
+                self._begin(copy, current["episode"] + 1, self._attributes)
         return exact
 
     def close(self) -> None:
         for copy in self.copies:
             copy.env.close()
 
-    def _replay(self, index: int, state: dict[str, Any]) -> bool:
-        copy = self.copies[index]
-        (_, first), *later = state["attributes"]
-        changes = dict(later)
+    def _replay(self, index: int, log: dict[str, Any], ends: bool) -> bool:
+        """Whether the episode went as it did before."""
+        copy, ((_, first), *later) = self.copies[index], log["attributes"]
+        changes, ended = dict(later), False
         copy.set_attributes(first)
-        self._begin(index, state["episode"], first)
-        rows = np.asarray(state["actions"]).reshape(-1, self.interface.heads.columns)
+        self._begin(index, log["episode"], first)
+        rows = np.asarray(log["actions"]).reshape(-1, self.interface.heads.columns)
         for step, action in enumerate(self.interface.actions.decode(rows)):
-            if step in changes:
-                copy.set_attributes(changes[step])
+            if ended:
+                return False
+            copy.set_attributes(changes.get(step, {}))
             try:
                 ended = any(self._advance(index, action, rows[step])[1:])
             except Exception:  # a replay that has gone astray may take an illegal action
                 return False
-            if ended:
-                return False
-        return self._checksum(index) == state["checksum"]
+        return ended == ends and copy.logs[-1].earned == log["earned"]
 
-    def _begin(
-        self, index: int, episode: int, attributes: Mapping[str, float] | None = None
-    ) -> None:
+    def _begin(self, index: int, episode: int, attributes: Mapping[str, float]) -> None:
         self._current, copy = index, self.copies[index]
-        copy.episode, copy.actions = episode, []
-        copy.attributes = [(0, dict(attributes or self._attributes))]
+        copy.logs.append(ReplayLog(episode, [(0, dict(attributes))]))
         seed = episode_seeds(self._keys[index : index + 1], np.array([episode]))
         observation, info = copy.env.reset(seed=int(seed[0]))
         self.observations[index] = self.interface.flatten(observation)
@@ -134,17 +129,11 @@ class GymnasiumBatch:
         observation, reward, terminated, truncated, info = copy.env.step(action)
         # Copied at once: an environment may hand out the same array every time.
         self.observations[index] = self.interface.flatten(observation)
-        if copy.actions is not None:
-            copy.actions.append(row.tobytes())
-            if len(copy.actions) > MAX_REPLAY_STEPS:
-                copy.actions = None
+        reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        copy.logs[-1].add_step(row, reward)
         if not (terminated or truncated):
             self._read_mask(index, info)
-        return (
-            reward if isinstance(reward, float) else np.asarray(reward).item(),
-            terminated,
-            truncated,
-        )
+        return reward, terminated, truncated
 
     def _read_mask(self, index: int, info: dict[str, Any]) -> None:
         mask, ask = info.get("action_mask"), self.copies[index].action_masks
@@ -166,7 +155,7 @@ class GymnasiumBatch:
             yield
         except InputError as error:
             raise CopyFault(self._current, str(error)) from None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             what = f"raised {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
             raise CopyFault(self._current, what) from error

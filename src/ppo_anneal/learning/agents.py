@@ -16,7 +16,8 @@ class Agents:
         self.network = ActorCritic(run.network, interface.features, self.heads, learners, device)
         self.observation_moments = Moments(learners, interface.features)
         self.reward_moments = Moments(learners)  # of the discounted sum of past rewards
-        self.value_moments = Moments(learners)
+        # Constant returns would otherwise put the critic millions of deviations from its targets.
+        self.value_moments = Moments(learners, least_share=0.01)
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:
         moments = {

@@ -10,14 +10,18 @@ CLIP = 10.0  # normalised observations and rewards stay within this many standar
 class Moments:
     """Until it has seen data, normalising with it changes nothing."""
 
-    def __init__(self, learners: int, width: int = 1) -> None:
+    def __init__(self, learners: int, width: int = 1, least_share: float = 0.0) -> None:
+        """The deviation counts as at least `least_share` of the mean's size."""
+        self._least_share = least_share
         self.mean = np.zeros((learners, 1, width))
         self.variance = np.ones((learners, 1, width))
         self.count = np.zeros((learners, 1, 1))
 
     @property
     def std(self) -> np.ndarray:
-        return np.sqrt(np.maximum(self.variance, 1e-8))
+        return np.maximum(
+            np.sqrt(np.maximum(self.variance, 1e-8)), self._least_share * abs(self.mean)
+        )
 
     def update(self, samples: np.ndarray) -> None:
         """Merge in [learners, samples, width], by Chan's formula."""
@@ -38,4 +42,6 @@ class Moments:
 
     def tensors(self) -> dict[str, Tensor]:
         """Views of the statistics: writing to them restores it."""
-        return {name: torch.from_numpy(array) for name, array in vars(self).items()}
+        return {
+            name: torch.from_numpy(getattr(self, name)) for name in ("mean", "variance", "count")
+        }

@@ -1,9 +1,11 @@
 """What the settings will do, shown before any compute."""
 
+import json
 from collections.abc import Iterator
+from pathlib import Path
 
 from ppo_anneal.analysis.statistics import fewest_seeds
-from ppo_anneal.settings.project import Arm, Project
+from ppo_anneal.settings.project import CONFIGURED, Arm, Project
 
 MARKS = (0, 0.25, 0.5, 0.75, 1)
 
@@ -45,6 +47,22 @@ def overview(project: Project) -> Iterator[str]:
         f"In all: {len(project.arms)} arms, {seeds * len(project.arms)} learners, {steps:,} PPO"
         " steps."
     )
+
+
+def stale_report(project: Project, summary: Path) -> Iterator[str]:
+    """DVC ignores the order of keys, so it reruns nothing when only a baseline has changed."""
+    if not summary.exists() or not project.studies:
+        return
+    for own in json.loads(summary.read_text(encoding="utf-8"))["comparisons"]:
+        arms, first = project.studies.get(own["study"]), next(iter(project.studies))
+        if arms and (
+            own["baseline"] != arms[0].name or (own["arm"] == CONFIGURED and own["study"] != first)
+        ):
+            yield (
+                "The report has other baselines than params.yaml. If you only reordered arms or"
+                " studies, DVC cannot tell: run `dvc repro -f -s report`."
+            )
+            return
 
 
 def _schedules(arm: Arm, indent: str, constant_too: bool) -> Iterator[str]:

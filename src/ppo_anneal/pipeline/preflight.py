@@ -3,6 +3,9 @@
 import importlib.util
 import os
 from collections.abc import Mapping
+from functools import reduce
+from itertools import chain
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,7 @@ from ppo_anneal.pipeline.runs.tasks import Tasks
 from ppo_anneal.settings.errors import InputError, did_you_mean, install_hint, refuse
 from ppo_anneal.settings.parsing import parse
 from ppo_anneal.settings.project import Compute, Project
-from ppo_anneal.settings.run import Run
+from ppo_anneal.settings.run import READS, Run
 
 DATASETS = Path("data/datasets")  # what dvc.yaml tracks
 MAX_TELEMETRY_ROWS = 20_000_000
@@ -38,6 +41,7 @@ def load_project(
             f"ablation.metric = {metric!r}: unknown score; {did_you_mean(metric, SCORES)}"
         )
     problems += _compute_problems(params.compute)
+    problems += _dvc_problems(data) if under_dvc else []
 
     seen: set[str] = set()
     for arm in project.arms:
@@ -74,6 +78,31 @@ def check_datasets(project: Project, root: Path, tasks: Tasks) -> None:
     }.values():
         if run.pretrain.dataset:
             load_dataset(root / run.pretrain.dataset, tasks[run.env].interface)
+
+
+def _dvc_problems(data: Mapping[str, Any]) -> list[str]:
+    """What DVC itself would reject, with a less helpful message."""
+    found, values = [], {}
+    for key in dict.fromkeys(
+        [*chain(*READS.values()), "seeds", "compute.device", "ablation.studies"]
+    ):
+        try:
+            values[key] = reduce(getitem, key.split("."), data)
+        except (KeyError, TypeError):
+            found.append(f"{key} is missing from params.yaml, and dvc.yaml lists it")
+    studies = values.get("ablation.studies", {})
+    if studies is None:
+        found.append("ablation.studies = null: DVC needs {} for no studies")
+    for name, study in studies.items() if isinstance(studies, dict) else ():
+        arms = study.get("arms") if isinstance(study, dict) else None
+        unquoted = (
+            [arm for arm in arms if not isinstance(arm, str)] if isinstance(arms, dict) else []
+        )
+        found += [
+            f"ablation.studies.{name}.arms: put the name {arm} in quotes, for DVC"
+            for arm in unquoted
+        ]
+    return found
 
 
 def _compute_problems(compute: Compute) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ppo_anneal.pipeline.presets import with_preset
 from ppo_anneal.pipeline.runs.fingerprints import PACKAGE, files_in
+from ppo_anneal.pipeline.runs.outputs import OUTPUT_FOLDERS
 from ppo_anneal.settings.errors import InputError, RunError
 
 # A wheel carries these files. In a checkout they are the repository's.
@@ -41,17 +42,8 @@ def init_project(folder: Path, preset: str | None, say: Callable[[str], None]) -
     contents |= {"data/datasets/.gitkeep": b"", "data/ablation/.gitkeep": b""}
     if preset:
         contents["params.yaml"] = with_preset(TEMPLATE / "params.yaml", preset).encode()
-    # The last of these are outputs, which DVC would delete.
-    claimed = [
-        *contents,
-        "src/ppo_anneal",
-        "models/pretrained",
-        "models/ppo",
-        "data/pretrain",
-        "data/train",
-        "data/evaluate",
-        "data/report",
-    ]
+    # DVC would delete whatever is in the way of an output.
+    claimed = [*contents, *OUTPUT_FOLDERS, "data/report", "src/ppo_anneal"]
     if taken := [
         name for name in claimed if (folder / name).exists() or (folder / name).is_symlink()
     ]:

@@ -8,7 +8,7 @@ from ppo_anneal.pipeline.execution import execute, tracker_for
 from ppo_anneal.pipeline.exits import plain_errors
 from ppo_anneal.pipeline.preflight import load_project
 from ppo_anneal.pipeline.runs.executors import when_orphaned
-from ppo_anneal.pipeline.runs.job import Workspace
+from ppo_anneal.pipeline.runs.job import Job, Workspace
 from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
 from ppo_anneal.pipeline.runs.tasks import Tasks
 from ppo_anneal.pipeline.tracking.sync import sync
@@ -32,7 +32,9 @@ def run_step(step: Step) -> None:
     """One step of the configured run."""
     tasks = Tasks()
     project, workspace = _open(tasks)
-    execute(project.params, [project.configured], [step], tasks, workspace)
+    execute(
+        Job(project.params, [project.configured], [step], tasks, workspace), project.params.tracking
+    )
 
 
 @plain_errors()
@@ -45,7 +47,8 @@ def ablate() -> None:
         raise InputError(
             f"run this as `dvc repro ablate@<study>`; {did_you_mean(study, project.studies)}"
         )
-    execute(project.params, project.studies[study], STEPS, tasks, workspace)
+    job = Job(project.params, project.studies[study], STEPS, tasks, workspace)
+    execute(job, project.params.tracking)
 
 
 @plain_errors()
@@ -55,6 +58,6 @@ def report() -> None:
 
     print_verdicts(write_report(project, workspace.outputs))
     print(f"Report: {REPORT / 'index.html'}")
-    with tracker_for(project.params, workspace) as tracker:
+    with tracker_for(project.params.tracking, workspace) as tracker:
         # This also publishes stages that DVC restored from its cache, which ran no code.
         tracker.submit(lambda publisher: sync(publisher, project.arms, workspace.outputs))

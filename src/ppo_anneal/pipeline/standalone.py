@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ppo_anneal.pipeline.execution import execute
-from ppo_anneal.pipeline.preflight import check_datasets, load_project
-from ppo_anneal.pipeline.runs.fingerprints import digest
-from ppo_anneal.pipeline.runs.job import Workspace
-from ppo_anneal.pipeline.runs.outputs import Places, atomic, write_json
+from ppo_anneal.pipeline.preflight import load_project
+from ppo_anneal.pipeline.runs.job import Job, Workspace
+from ppo_anneal.pipeline.runs.locks import STATE
+from ppo_anneal.pipeline.runs.outputs import OUTPUT_FOLDERS, atomic, write_json
 from ppo_anneal.pipeline.runs.tasks import Tasks
 from ppo_anneal.settings.errors import InputError
 from ppo_anneal.settings.files import read_params
@@ -18,41 +18,34 @@ from ppo_anneal.settings.project import Params
 from ppo_anneal.settings.run import STEPS, Run
 
 SETTINGS = "settings.json"
-LATEST = Path(".ppo-anneal/latest")  # names the folder of the run that was started last
+ELSEWHERE = "choose another --out, or remove it"
+LATEST = STATE / "latest"  # names the folder of the run that was started last
 
 
 def train(data: dict[str, Any], out: Path | None, keep_finished: bool = False) -> Path:
-    """The default folder is named after the settings, so the same command again resumes."""
+    """The default folder is named after settings and code, so the same command again resumes."""
     here, tasks = Path(), Tasks()
     project = load_project(data | {"ablation": {}}, here, tasks)
-    check_datasets(project, here, tasks)
-    settings = _results_settings(project.params)
+    job = Job(project.params, [project.configured], STEPS, tasks, Workspace(here, here, here))
     name = re.sub(r"[^\w.-]", "_", project.configured.run.env.id)
-    out = out or Path("runs", f"{name}-{digest(settings)[:8]}")
-    if (out / SETTINGS).exists():
-        if _stored_settings(out) != settings:
-            raise InputError(
-                f"{out} holds a run with other settings: choose another --out, or remove it"
-            )
-    elif taken := [
-        name
-        for name in (
-            "models/pretrained",
-            "models/ppo",
-            "data/pretrain",
-            "data/train",
-            "data/evaluate",
-        )
-        if (out / name).exists()
-    ]:
-        raise InputError(f"{out} already has {', '.join(taken)}: choose another --out")
-    if keep_finished and Places.of(out, project.configured).manifest("evaluate").exists():
-        print(f"The run in {out} has already finished.")
-        return out
+    out = out or Path("runs", f"{name}-{job.key[:8]}")
+    job.workspace = Workspace(here, out, here)
+    settings, places = _results_settings(project.params), job.places(project.configured)
+    if not (out / SETTINGS).exists():
+        if taken := [folder for folder in OUTPUT_FOLDERS if (out / folder).exists()]:
+            raise InputError(f"{out} already has {', '.join(taken)}: choose another --out")
+    elif _stored_settings(out) != settings:
+        raise InputError(f"{out} holds a run with other settings: {ELSEWHERE}")
+    elif places.manifest("train").exists():
+        if places.read_manifest("train")["fingerprint"] != job.subjects[0].fingerprint:
+            raise InputError(f"{out} holds a run that other code or data made: {ELSEWHERE}")
+        if keep_finished and places.manifest("evaluate").exists():
+            print(f"The run in {out} has already finished.")
+            return out
     write_json(out / SETTINGS, settings)
     with atomic(LATEST) as file:
         file.write(str(out))
-    execute(project.params, [project.configured], STEPS, tasks, Workspace(here, out, here))
+    execute(job, project.params.tracking)
     return out
 
 

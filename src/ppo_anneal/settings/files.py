@@ -23,7 +23,9 @@ def read_params(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which DVC needs: save it as UTF-8") from None
-    except YAMLError as error:
+    except InputError:
+        raise
+    except (YAMLError, ValueError) as error:  # a date such as 2024-13-45 is a ValueError
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         problem = without_credentials(str(getattr(error, "problem", error)))

@@ -1,5 +1,6 @@
 """Turn plain data into a `Project`, and collect every mistake on the way."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, get_args
@@ -17,6 +18,8 @@ Location = tuple[str | int, ...]
 STUDY_NAME = (r"[^\W\d_][\w-]{0,63}", "letters, digits, _ and -, starting with a letter")
 ARM_NAME = (r"[^\W_][\w.-]{0,63}(?<!\.)", "letters, digits, _, - and ., starting with no sign")
 
+FREE_MAPPINGS = ("kwargs", "curriculum", "entropy_weights")  # an override of {} empties these
+
 EXPECTED = {
     "model_type": "must be a mapping of keys to values",
     "dict_type": "must be a mapping of keys to values",
@@ -31,13 +34,15 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
     merged = dict(base)
     for key, value in overrides.items():
         nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if nested else value
+        emptied = key in FREE_MAPPINGS and not value
+        merged[key] = merge(merged[key], value) if nested and not emptied else value
     return merged
 
 
 def parse(data: Mapping[str, Any]) -> tuple[Project, list[str]]:
     """The project and its problems. Defaults stand in for bad values, so that checks can go on."""
     params, problems = _validate(Params, data)
+    problems += _kwargs_problems(data)
     own = params.model_dump(mode="json", include=set(Run.model_fields))
     configured = Arm(None, CONFIGURED, Run.model_validate(own))
     problems += configured.run.contradictions()
@@ -69,6 +74,20 @@ def _parse_study(
         problems += [f"{where}: {text}" for text in run.contradictions() if text not in problems]
         arms.append(Arm(name, arm, run))
     return tuple(arms)
+
+
+def _kwargs_problems(value: Any, key: str = "", inside: bool = False) -> list[str]:
+    """Settings travel as JSON, which would silently change these."""
+    if isinstance(value, float) and inside and not math.isfinite(value):
+        return [f"{key[1:]} = {value}: must be finite; use a very large number instead"]
+    if isinstance(value, list | tuple):
+        return [found for item in value for found in _kwargs_problems(item, key, inside)]
+    problems = []
+    for name, item in value.items() if isinstance(value, Mapping) else ():
+        if inside and not isinstance(name, str):
+            problems.append(f"{key[1:]} has the key {name!r}: keys must be text, so use a list")
+        problems += _kwargs_problems(item, f"{key}.{name}", inside or name == "kwargs")
+    return problems
 
 
 def _name_problems(key: str, names: Iterable[str], pattern: str, allowed: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Keep every worker busy with a population until all have finished."""
 
+import math
 import re
 import uuid
 from collections import deque
@@ -8,8 +9,8 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from dataclasses import dataclass, field
 
 from ppo_anneal.pipeline.runs.executors import Workers
-from ppo_anneal.pipeline.runs.messages import Progress, Work, advance
-from ppo_anneal.pipeline.runs.planner import Learner
+from ppo_anneal.pipeline.runs.messages import Declined, Progress, Work, advance
+from ppo_anneal.pipeline.runs.planner import Learner, split
 from ppo_anneal.settings.errors import InputError, RunError
 
 SLICE_SECONDS = 3.0  # work between two saves, and so about the most that a kill can lose
@@ -27,41 +28,43 @@ def dispatch(
     workers: Workers, populations: list[list[Learner]], describe: Callable[[list[Learner]], Work]
 ) -> Iterator[tuple[list[Learner], Progress]]:
     """Yields each slice of work. The caller saves it, so that `describe` can go on from there."""
-    waiting = deque(populations)
-    running: dict[Future[Progress | None], Assignment] = {}
+    waiting, idle = deque(populations), deque(workers.lanes)
+    running: dict[Future[Progress | Declined], Assignment] = {}
 
     def submit(own: Assignment, work: Work | None) -> None:
-        updates = max(learner.updates_done for learner in own.learners)
+        updates = own.learners[0].updates_done
         running[own.lane.submit(advance, own.token, updates, work, SLICE_SECONDS)] = own
 
-    def assign(lane: Executor) -> None:
-        if waiting:
+    def assign() -> None:
+        while waiting and idle:
             learners = waiting.popleft()
-            submit(Assignment(lane, learners), describe(learners))
+            submit(Assignment(idle.popleft(), learners), describe(learners))
 
     try:
-        for lane in workers.lanes:
-            assign(lane)
+        assign()
         while running:
             done, _ = wait(running, timeout=2, return_when=FIRST_COMPLETED)
             if not done:
                 workers.check()
             for future in done:
-                own, progress = running.pop(future), _result(future)
-                if progress is None:  # it landed on a worker that does not hold the population
-                    waiting.appendleft(
-                        [one for i, one in enumerate(own.learners) if i not in own.finished]
+                own, result = running.pop(future), _result(future)
+                if isinstance(result, Declined):
+                    left = [one for i, one in enumerate(own.learners) if i not in own.finished]
+                    waiting.extendleft(
+                        split(left, math.ceil(len(left) / (result.largest or len(left))))
                     )
-                    assign(own.lane)
+                    idle.append(own.lane)
+                    assign()
                     continue
-                own.finished |= progress.finished
+                own.finished |= result.finished
                 for learner in own.learners:
-                    learner.updates_done = progress.updates_done
+                    learner.updates_done = result.updates_done
                 if len(own.finished) < len(own.learners):
-                    submit(own, None)
+                    submit(own, None)  # before saving, so that the worker does not wait for that
                 else:
-                    assign(own.lane)
-                yield own.learners, progress
+                    idle.append(own.lane)
+                    assign()
+                yield own.learners, result
     except BrokenExecutor as error:
         codes = re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
         cause = codes[1] if codes else str(error)
@@ -71,10 +74,10 @@ def dispatch(
         ) from None
 
 
-def _result(future: Future[Progress | None]) -> Progress | None:
+def _result(future: Future[Progress | Declined]) -> Progress | Declined:
     try:
         return future.result()
     except (InputError, RunError, BrokenExecutor):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise RunError(f"a worker failed: {type(error).__name__}: {error}") from error

@@ -14,6 +14,7 @@ from ppo_anneal.pipeline.runs.datasets import load_dataset
 from ppo_anneal.pipeline.runs.executors import Workers, cluster_workers, local_workers
 from ppo_anneal.pipeline.runs.fingerprints import digest, folder_digest, package_digest
 from ppo_anneal.pipeline.runs.listener import Subject
+from ppo_anneal.pipeline.runs.locks import STATE
 from ppo_anneal.pipeline.runs.messages import Work
 from ppo_anneal.pipeline.runs.outputs import Places
 from ppo_anneal.pipeline.runs.planner import POPULATION_BYTES, WORKER_BYTES, Learner, learner_bytes
@@ -30,7 +31,7 @@ class Workspace:
 
     @property
     def state(self) -> Path:
-        return self.home / ".ppo-anneal"
+        return self.home / STATE
 
 
 class Job:

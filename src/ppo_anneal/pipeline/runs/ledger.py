@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from ppo_anneal.pipeline.runs.locks import lock_for
 from ppo_anneal.pipeline.runs.outputs import Row
 from ppo_anneal.settings.errors import RunError
 
@@ -60,32 +61,30 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(home: Path, key: str, say: Callable[[str], None]) -> Iterator[Ledger]:
-    """The state is removed if the block succeeds. A second job with the same key waits."""
-    home.mkdir(parents=True, exist_ok=True)
-    lock = _lock(home, key)
+def open_ledger(state: Path, key: str, say: Callable[[str], None]) -> Iterator[Ledger]:
+    """The state is kept only if the block fails after a save. A twin job waits."""
+    lock, folder = lock_for(state, "job", key), state / "resume" / key
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        say("waiting for another job with the same settings")
+        say("waiting for another job that holds this one's lock")
         lock.acquire()
-    folder = home / key
+    keep = True
     try:
-        folder.mkdir(exist_ok=True)
-        _prune(home, key)
+        folder.mkdir(parents=True, exist_ok=True)
+        _prune(state, key, say)
         with closing(_connect(folder / "state.db", say)) as database:
-            yield Ledger(database)
-        shutil.rmtree(folder)
+            try:
+                yield Ledger(database)
+            finally:
+                keep = not Ledger(database).is_empty()
+        keep = False
     except sqlite3.Error as error:
         raise RunError(f"cannot keep resume state in {folder}: {error}") from None
     finally:
+        if not keep:
+            shutil.rmtree(folder)
         lock.release()
-
-
-def _lock(home: Path, key: str) -> FileLock:
-    # A lock file cannot be deleted safely, so jobs share a bounded number of them.
-    (home.parent / "locks").mkdir(exist_ok=True)
-    return FileLock(home.parent / "locks" / key[:2])
 
 
 def _connect(path: Path, say: Callable[[str], None]) -> sqlite3.Connection:
@@ -102,12 +101,13 @@ def _connect(path: Path, say: Callable[[str], None]) -> sqlite3.Connection:
     return database
 
 
-def _prune(home: Path, own: str) -> None:
+def _prune(state: Path, own: str, say: Callable[[str], None]) -> None:
     ages = {}
-    for folder in home.iterdir():
+    for folder in (state / "resume").iterdir():
         with suppress(FileNotFoundError):  # another job has just finished
             ages[folder] = folder.stat().st_mtime
     others = sorted((folder for folder in ages if folder.name != own), key=ages.__getitem__)
     for folder in others[:-KEPT_JOBS]:
-        with suppress(Timeout), _lock(home, folder.name).acquire(blocking=False):
+        with suppress(Timeout), lock_for(state, "job", folder.name).acquire(blocking=False):
+            say(f"discarding the resume state of an old job: only {KEPT_JOBS} are kept")
             shutil.rmtree(folder, ignore_errors=True)

@@ -40,8 +40,17 @@ class Progress:
     notes: list[str]
 
 
-def advance(token: str, updates_done: int, work: Work | None, seconds: float) -> Progress | None:
-    """Runs in a worker. None asks for `work`, because the population is not in this process."""
+@dataclass(frozen=True)
+class Declined:
+    """The worker does not hold the population, or finds it too slow. Send the work again."""
+
+    largest: int | None = None  # in parts of at most this many learners
+
+
+def advance(
+    token: str, updates_done: int, work: Work | None, seconds: float
+) -> Progress | Declined:
+    """Runs in a worker. Without `work`, it goes on with the population that it holds."""
     from ppo_anneal.pipeline.runs import worker
 
     return worker.advance(token, updates_done, work, seconds)

@@ -13,10 +13,11 @@ from typing import IO, Any
 
 from ppo_anneal.settings.errors import InputError, RunError
 from ppo_anneal.settings.project import Arm
-from ppo_anneal.settings.run import Step
+from ppo_anneal.settings.run import STEPS, Step
 
 Row = dict[str, Any]
 MANIFEST_VERSION = 1
+OUTPUT_FOLDERS = ("models/pretrained", "models/ppo", *(f"data/{step}" for step in STEPS))
 
 
 @dataclass(frozen=True)

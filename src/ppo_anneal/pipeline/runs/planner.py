@@ -55,7 +55,10 @@ def plan(
     for group in alike.values():
         fitting = int(POPULATION_BYTES[kind] // size_of(group[0].run))
         largest = max(1, min(LARGEST_POPULATION[kind], fitting))
-        parts = min(len(group), workers * math.ceil(len(group) / largest / workers))
-        edges = [len(group) * part // parts for part in range(parts + 1)]
-        populations += [group[start:stop] for start, stop in pairwise(edges)]
+        populations += split(group, workers * math.ceil(len(group) / largest / workers))
     return sorted(populations, key=len, reverse=True)
+
+
+def split(learners: list[Learner], parts: int) -> list[list[Learner]]:
+    edges = sorted({len(learners) * part // parts for part in range(parts + 1)})
+    return [learners[start:stop] for start, stop in pairwise(edges)]

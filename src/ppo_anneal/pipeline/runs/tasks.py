@@ -35,7 +35,7 @@ class Tasks:
                 self._known[key] = self._inspect(settings)
             except InputError as error:
                 raise InputError(f"env.id = {settings.id!r}: {error}") from None
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise InputError(f"env.id = {settings.id!r}: {_reason(settings, error)}") from error
         return self._known[key]
 
@@ -52,7 +52,7 @@ class Tasks:
             return Task(spec, Interface.of(env), environment_digest(settings, spec))
 
 
-def _reason(settings: Env, error: Exception) -> str:
+def _reason(settings: Env, error: BaseException) -> str:
     if isinstance(error, gymnasium.error.UnregisteredEnv):
         return f"unknown environment. {error}"
     if isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError):

@@ -20,8 +20,9 @@ from ppo_anneal.learning.training import Training, ValuePretraining
 from ppo_anneal.networks.kernels import reproducible
 from ppo_anneal.pipeline.runs import user_code
 from ppo_anneal.pipeline.runs.fingerprints import package_digest
-from ppo_anneal.pipeline.runs.messages import Progress, Work
+from ppo_anneal.pipeline.runs.messages import Declined, Progress, Work
 from ppo_anneal.pipeline.runs.outputs import Row
+from ppo_anneal.pipeline.runs.pace import largest_population
 from ppo_anneal.settings.errors import InputError
 from ppo_anneal.settings.run import Run
 
@@ -30,16 +31,23 @@ _kept: dict[str, Course | Evaluation] = {}
 _one_at_a_time = threading.Lock()  # thread settings are the process's, and Dask may use threads
 
 
-def advance(token: str, updates_done: int, work: Work | None, seconds: float) -> Progress | None:
+def advance(
+    token: str, updates_done: int, work: Work | None, seconds: float
+) -> Progress | Declined:
     with _one_at_a_time, reproducible():
         deadline = time.monotonic() + seconds
         course = _kept.pop(token, None)
         if course is not None and course.update == updates_done:
             earlier = set(course.results)
         elif work is None:
-            return None
+            return Declined()
         else:
-            course, earlier = _build(work), set()
+            population = _population(work)
+            if not population.dataset and (largest := largest_population(population)) < len(
+                population
+            ):
+                return Declined(largest)
+            course, earlier = _start(work, population), set()
         size = len(course.population)
         rows: dict[int, list[Row]] = {own: [] for own in range(size) if own not in earlier}
         while len(course.results) < size:
@@ -58,7 +66,7 @@ def advance(token: str, updates_done: int, work: Work | None, seconds: float) ->
         return Progress(course.update, states, rows, set(results) - earlier, notes)
 
 
-def _build(work: Work) -> Course | Evaluation:
+def _population(work: Work) -> Population:
     if work.package != package_digest():
         raise InputError(
             "a worker has other code than this stage: install the same ppo-anneal, torch, numpy"
@@ -68,16 +76,19 @@ def _build(work: Work) -> Course | Evaluation:
     user_code.install(folder if isinstance(folder, Path) else Path(user_code.unpack(folder).name))
     spec, dataset = pickle.loads(work.task)  # made by this stage a moment ago, never read from disk
     runs = [Run.model_validate_json(settings) for settings in work.settings]
-    population = Population(
-        runs, work.seeds, spec, resolve_device(work.device), work.compile, dataset
-    )
+    return Population(runs, work.seeds, spec, resolve_device(work.device), work.compile, dataset)
+
+
+def _start(work: Work, population: Population) -> Course | Evaluation:
     course: Course | Evaluation
     if work.step == "evaluate":
         course = Evaluation(population, work.updates_done)
     elif work.step == "train":
         course = Training(population)
     else:
-        course = OfflinePretraining(population) if dataset else ValuePretraining(population)
+        course = (
+            OfflinePretraining(population) if population.dataset else ValuePretraining(population)
+        )
     course.start([decode(data, source) for source, data in work.starts])
     return course
 

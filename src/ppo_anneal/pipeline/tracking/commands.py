@@ -25,9 +25,9 @@ def serve_project(data: dict[str, Any], port: int) -> None:
 def sync_project(data: dict[str, Any], folder: Path) -> str:
     project, store = _open(data)
     try:
-        publisher = Publisher(store, Path())
-        arms = sync(publisher, project.arms, folder)
-        publisher.close("FINISHED")
+        with Publisher(store, Path()) as publisher:
+            arms = sync(publisher, project.arms, folder)
+            publisher.close("FINISHED")
     except InputError:
         raise
     except Exception as error:

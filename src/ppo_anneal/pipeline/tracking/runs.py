@@ -26,8 +26,9 @@ class TrackedRun:
             client.log_batch(self.id, params=missing)
         beat()
 
-    def holds(self, part: str) -> bool:
-        return f"ppo_anneal.{part}" in self.tags
+    def version(self, part: str) -> str | None:
+        """The digest of the step's table, or of the report, once the run holds all of it."""
+        return self.tags.get(f"ppo_anneal.{part}")
 
     def add(self, row: Row, step: int) -> None:
         """Queue the row's metrics, which are the columns with a slash in their names."""

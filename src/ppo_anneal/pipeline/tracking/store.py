@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from ppo_anneal.pipeline.runs.locks import STATE
 from ppo_anneal.settings.errors import without_credentials
 from ppo_anneal.settings.project import Tracking
 
@@ -53,7 +54,7 @@ class Store:
     def connect(self, home: Path) -> tuple[Any, str, str]:
         """A client, and the ids of the arms' and the seeds' experiments."""
         client_type = import_client()
-        lock = Path(f"{self.database or home / '.ppo-anneal' / 'mlflow'}.lock")
+        lock = Path(f"{self.database or home / STATE / 'mlflow'}.lock")
         lock.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(lock):  # two processes that create the database at once crash
             client = client_type(self.uri)

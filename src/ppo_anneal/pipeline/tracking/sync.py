@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ppo_anneal.pipeline.runs.fingerprints import folder_digest
 from ppo_anneal.pipeline.runs.listener import Subject
 from ppo_anneal.pipeline.runs.outputs import Places
 from ppo_anneal.pipeline.tracking.publisher import Publisher
@@ -25,19 +24,6 @@ def stored_subject(arm: Arm, places: Places) -> tuple[Subject, list[Step]]:
     return Subject(stored, tuple(trained["seeds"]), trained["fingerprint"]), steps
 
 
-def publish_stored(
-    publisher: Publisher, subject: Subject, places: Places, steps: Sequence[Step]
-) -> None:
-    for step in steps:
-        if not publisher.holds(subject, step) and places.manifest(step).exists():
-            publisher.add(
-                subject,
-                step,
-                [row for row in places.read_rows(step) if row["seed"] in subject.seeds],
-            )
-            publisher.finish(subject, step)
-
-
 def sync(publisher: Publisher, arms: Sequence[Arm], root: Path) -> list[Arm]:
     """Returns the arms that have outputs."""
     found = []
@@ -45,10 +31,10 @@ def sync(publisher: Publisher, arms: Sequence[Arm], root: Path) -> list[Arm]:
         places = Places.of(root, arm)
         if places.manifest("train").exists():
             subject, steps = stored_subject(arm, places)
-            publish_stored(publisher, subject, places, steps)
+            publisher.publish(subject, places, steps)
             report = root / "data" / "report"
             if arm.study is None and "evaluate" in steps and _reports_on(report, subject):
-                publisher.attach(subject, report, folder_digest(report))
+                publisher.attach(subject, report)
             found.append(arm)
     return found
 

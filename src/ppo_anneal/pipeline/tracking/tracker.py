@@ -11,7 +11,6 @@ from ppo_anneal.pipeline.runs.listener import Listener, Subject
 from ppo_anneal.pipeline.runs.outputs import Places, Row
 from ppo_anneal.pipeline.tracking.publisher import Publisher
 from ppo_anneal.pipeline.tracking.store import Store, import_client
-from ppo_anneal.pipeline.tracking.sync import publish_stored
 from ppo_anneal.settings.run import STEPS, Step
 
 FLUSH_SECONDS = 8.0  # on SQLite, large batches are forty times faster than single points
@@ -55,8 +54,7 @@ class Tracker(Listener):
         def catch_up(publisher: Publisher) -> None:
             for subject in subjects:
                 # Earlier steps may have come from DVC's cache, or from a run with other settings.
-                publish_stored(
-                    publisher,
+                publisher.publish(
                     subject,
                     Places.of(self._outputs, subject.arm),
                     STEPS[: STEPS.index(step)],
@@ -66,10 +64,12 @@ class Tracker(Listener):
         self.submit(catch_up)
 
     def rows(self, subject: Subject, step: Step, rows: list[Row]) -> None:
-        self.submit(lambda publisher: publisher.add(subject, step, rows))
+        if step != "evaluate":
+            self.submit(lambda publisher: publisher.add(subject, step, rows))
 
     def finish(self, subject: Subject, step: Step) -> None:
-        self.submit(lambda publisher: publisher.finish(subject, step))
+        places, steps = Places.of(self._outputs, subject.arm), STEPS[: STEPS.index(step) + 1]
+        self.submit(lambda publisher: publisher.publish(subject, places, steps))
 
     def _beat(self) -> None:
         self._answered = time.monotonic()
@@ -78,13 +78,13 @@ class Tracker(Listener):
         try:
             import_client()
             self._beat()
-            publisher = Publisher(self._store, self._home, self._beat)
-            flushed = time.monotonic()
-            while (task := self._next()) is not None and not self._failed:
-                task(publisher)
-                if self._tasks.empty() and time.monotonic() - flushed > FLUSH_SECONDS:
-                    publisher.flush()
-                    flushed = time.monotonic()
+            with Publisher(self._store, self._home, self._beat) as publisher:
+                flushed = time.monotonic()
+                while (task := self._next()) is not None and not self._failed:
+                    task(publisher)
+                    if self._tasks.empty() and time.monotonic() - flushed > FLUSH_SECONDS:
+                        publisher.flush()
+                        flushed = time.monotonic()
         except Exception as error:
             self._fail(f"{type(error).__name__}: {error}")
 
