@@ -109,7 +109,7 @@ class Publisher:
         return [run for runs in self._runs.values() for run in runs.values()]
 
     def _add_table(self, subject: Subject, step: Step, rows: list[Row]) -> None:
-        runs, settings = self._open(subject), subject.arm.run
+        runs = self._open(subject)
         if step != "evaluate":
             self.add(subject, step, rows)
             for _, together in sorted(self._pending.pop((_key(subject), step)).items()):
@@ -120,7 +120,7 @@ class Publisher:
             metrics = {
                 f"evaluate/{name}": own for name, own in evaluation_metrics(episodes).items()
             }
-            runs[seed].add(metrics, settings.updates * settings.steps_per_update)
+            runs[seed].add(metrics, step=0)  # at any other step, MLflow draws a line, not a bar
 
     def _open(self, subject: Subject) -> Runs:
         """No runs, if another job is publishing this arm: both would add the same points."""

@@ -15,6 +15,8 @@ from ppo_anneal.settings.project import Tracking
 SQLITE = "sqlite:///"
 ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # the server would download prices of language models
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
     # By default, one call to a server that is down blocks for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "6",
