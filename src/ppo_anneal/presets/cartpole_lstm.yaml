@@ -5,10 +5,10 @@ pretrain: {episodes: 0}
 ppo:
   total_steps: 99840
   rollout_steps: 64
-  minibatch_size: 128
+  minibatch_size: 256
   policy_lr: 2.0e-3
   value_lr: 4.0e-3
-  entropy_coef: 0.02
+  entropy_coef: 0.05
   target_kl: 0.02
   value_clip: null
 schedule: {policy_lr_final: 0.0, value_lr_final: 1.0e-3}
