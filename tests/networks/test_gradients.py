@@ -6,7 +6,7 @@ import torch
 from learners import SLOTS, advance, run_of, start, toy
 
 from ppo_anneal.learning.coefficients import Coefficients
-from ppo_anneal.learning.losses import Current, normalize, ppo_gradients, ppo_loss
+from ppo_anneal.learning.losses import Current, ppo_gradients, ppo_loss
 from ppo_anneal.learning.optimizer import Adam
 from ppo_anneal.learning.samples import prepare
 from ppo_anneal.networks import kernels
@@ -74,7 +74,7 @@ def reference_loss(run, heads, weights, batch, state, coefficients):
         torch.stack(log_probs)[None],
         torch.stack(entropies)[None],
         values,
-        normalize(batch.advantages),
+        ,
     )
     return ppo_loss(now, batch, coefficients, run.ppo.ratio_clip == "per_head").total.mean()
 
@@ -115,7 +115,7 @@ def test_explicit_gradients_are_autograds(case, host, monkeypatch):
     course = start(run)
     course.rollout.collect(0)
     experience = prepare(course.rollout, 0.95)
-    batch, state = experience.shuffled(torch.arange(len(experience.chunks))[None])
+    batch, state = experience.shuffled(torch.arange(len(experience.chunks))[None], 999)
     advance(course, 1)  # the weights move on, so that both clips engage
     network, heads = course.agents.network, course.agents.heads
     prediction = network.forward(batch.observations, state, batch.resets)

@@ -83,6 +83,7 @@ class Course(ABC):
         }
         return {**self.agents.tensors(), "optimizers": optimizers}
 
+    @torch.inference_mode()  # every operation skips autograd's bookkeeping
     def advance(self) -> dict[int, list[Row]]:
         """One update. A learner that has finished is carried along, but nothing of it is kept."""
         before = {

@@ -23,7 +23,6 @@ class Current(NamedTuple):
     log_probs: Tensor  # per head
     entropies: Tensor  # per head
     values: Tensor
-    advantages: Tensor  # normalised within the minibatch
 
 
 class Loss(NamedTuple):
@@ -33,15 +32,6 @@ class Loss(NamedTuple):
     entropy_bonus: Tensor
     value: Tensor
     total: Tensor
-
-
-def normalize(advantages: Tensor) -> Tensor:
-    size = advantages.shape[2]
-    if size == 1:
-        return advantages
-    centred = advantages - advantages.sum(2, keepdim=True) / size
-    std = torch.linalg.vector_norm(centred, dim=2, keepdim=True) / (size - 1) ** 0.5
-    return centred / (std + 1e-8)
 
 
 def log_ratios(log_probs: Tensor, samples: Samples, per_head: bool = False) -> Tensor:
@@ -70,7 +60,7 @@ def value_errors(values: Tensor, samples: Samples, clip: Tensor) -> tuple[Tensor
 
 def ppo_loss(now: Current, samples: Samples, coefficients: Coefficients, per_head: bool) -> Loss:
     ratio = log_ratios(now.log_probs, samples, per_head).exp()
-    objective = torch.minimum(*surrogates(ratio, now.advantages, coefficients.clip_range))
+    objective = torch.minimum(*surrogates(ratio, samples.advantages, coefficients.clip_range))
     policy = -(objective * samples.used).sum(1, keepdim=True) if per_head else -objective
     bonus = (now.entropies * samples.entropy_weights).sum(1, keepdim=True)
     error, clipped_error = value_errors(now.values, samples, coefficients.value_clip)
@@ -91,11 +81,11 @@ def ppo_gradients(
     if samples.noise is not None:
         outputs = outputs + samples.noise
     scores = score(heads, outputs, samples.legal, samples.actions)
-    now = Current(scores.log_probs, scores.entropies, values, normalize(samples.advantages))
+    now = Current(scores.log_probs, scores.entropies, values)
     share = 1 / values.shape[2]
 
     ratio = log_ratios(now.log_probs, samples, per_head).exp()
-    plain, clipped = surrogates(ratio, now.advantages, coefficients.clip_range)
+    plain, clipped = surrogates(ratio, samples.advantages, coefficients.clip_range)
     d_log_probs = (plain * (plain <= clipped) * -share) * samples.used
     d_entropies = samples.entropy_weights * (coefficients.entropy_coef * -share)
     d_outputs = scores.backward(d_log_probs, d_entropies)

@@ -35,11 +35,26 @@ class Experience(NamedTuple):
     chunks: Tensor  # [chunks, steps]: the samples that make up each chunk
     states: Tensor  # [learners, rows, chunks]: the recurrent state at each chunk's start
 
-    def shuffled(self, order: Tensor) -> tuple[Samples, Tensor]:
-        """Samples and states with each learner's chunks in its own `order`, [learners, chunks]."""
+    def shuffled(self, order: Tensor, minibatch_chunks: int) -> tuple[Samples, Tensor]:
+        """Samples and states with each learner's chunks in its own `order`, [learners, chunks].
+
+        Advantages come normalised within each minibatch.
+        """
         columns = self.chunks[order].flatten(1)
         fields = [None if field is None else take(field, columns) for field in self.samples]
-        return Samples._make(fields), take(self.states, order)
+        samples, size = Samples._make(fields), minibatch_chunks * self.chunks.shape[1]
+        whole = columns.shape[1] // size * size
+        normalize_(samples.advantages[:, 0, :whole].unflatten(1, (whole // size, size)))
+        normalize_(samples.advantages[:, :, whole:])
+        return samples, take(self.states, order)
+
+
+def normalize_(advantages: Tensor) -> None:
+    """In place, along the last axis. A single advantage is left as it is."""
+    if (size := advantages.shape[2]) > 1:
+        advantages -= advantages.sum(2, keepdim=True) / size
+        std = torch.linalg.vector_norm(advantages, dim=2, keepdim=True) / (size - 1) ** 0.5
+        advantages /= std + 1e-8
 
 
 def take(field: Tensor, columns: Tensor) -> Tensor:

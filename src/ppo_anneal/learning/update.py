@@ -47,7 +47,7 @@ class Updater:
         }
         active = self.everyone  # False once a learner's KL stop has fired
         for order in orders:
-            samples, states = experience.shuffled(order)
+            samples, states = experience.shuffled(order, self.minibatch_chunks)
             for index, (batch, state) in enumerate(
                 minibatches(samples, states, self.minibatch_chunks)
             ):

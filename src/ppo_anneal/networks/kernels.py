@@ -28,14 +28,25 @@ def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
         return torch.mul(left, right, out=out)
     if not on_host(left):
         return left @ right if out is None else out.copy_(left @ right)
-    sides = (*left.shape[1:], right.shape[2])
-    if min(sides) >= 32 and max(sides) <= 512 and _one_dnn_is_exact():
+    if _suits_one_dnn(left.shape, right.shape[2]):
         product = _one_dnn_product(left, right)
         return product if out is None else out.copy_(product)
     if out is None:
         return torch.from_numpy(np.matmul(left.numpy(), right.numpy()))
     np.matmul(left.numpy(), right.numpy(), out=out.numpy())
     return out
+
+
+def as_operand(weights: Tensor, samples: int) -> Tensor:
+    """Copy the weights now, once, if the forward and the backward product each would."""
+    return (
+        _packed(weights) if on_host(weights) and _suits_one_dnn(weights.shape, samples) else weights
+    )
+
+
+@cache
+def _suits_one_dnn(left: torch.Size, columns: int) -> bool:
+    return all(32 <= side <= 512 for side in (*left[1:], columns)) and _one_dnn_is_exact()
 
 
 def _one_dnn_product(left: Tensor, right: Tensor) -> Tensor:
