@@ -74,7 +74,6 @@ def reference_loss(run, heads, weights, batch, state, coefficients):
         torch.stack(log_probs)[None],
         torch.stack(entropies)[None],
         values,
-        ,
     )
     return ppo_loss(now, batch, coefficients, run.ppo.ratio_clip == "per_head").total.mean()
 
