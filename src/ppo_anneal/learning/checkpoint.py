@@ -1,4 +1,4 @@
-"""The checkpoint format: one learner, as tensors and plain data. See docs/checkpoints.md."""
+"""The checkpoint format: one learner, as tensors and plain data. See docs/reliability.md."""
 
 import io
 import json

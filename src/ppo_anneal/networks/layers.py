@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ppo_anneal.networks.kernels import as_operand, matmul, tanh_
+from ppo_anneal.networks.kernels import matmul, tanh_
 from ppo_anneal.networks.parameters import Parameter, orthogonal
 
 Tape = list[Any]
@@ -23,16 +23,14 @@ class Dense:
         self.parameters = [self.weight, self.bias]
 
     def forward(self, inputs: Tensor, tape: Tape) -> Tensor:
-        weight = as_operand(self.weight.data, inputs.shape[2])
-        tape.append((weight, inputs))
-        return matmul(weight, inputs).add_(self.bias.data)
+        tape.append(inputs)
+        return matmul(self.weight.data, inputs).add_(self.bias.data)
 
     def backward(self, grad: Tensor, tape: Tape, to_inputs: bool = True) -> Tensor:
         """Overwrite the parameters' gradients. Return the inputs' only if `to_inputs`."""
-        weight, inputs = tape.pop()
-        matmul(grad, inputs.mT, out=self.weight.grad)
+        matmul(grad, tape.pop().mT, out=self.weight.grad)
         torch.sum(grad, 2, keepdim=True, out=self.bias.grad)
-        return matmul(weight.mT, grad) if to_inputs else grad
+        return matmul(self.weight.data.mT, grad) if to_inputs else grad
 
 
 class MLP:
