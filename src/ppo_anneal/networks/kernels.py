@@ -15,6 +15,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+SMALL_PRODUCT = 100**3  # multiplications, up to which OpenBLAS does not repack its operands
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -22,15 +23,31 @@ def on_host(tensor: Tensor) -> bool:
     return tensor.is_cpu
 
 
-def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    if left.shape[-1] == 1:  # an outer product, which NumPy would not hand to BLAS
+def matmul(
+    left: Tensor, right: Tensor, out: Tensor | None = None, by_column: bool = False
+) -> Tensor:
+    """`by_column` asks for a result whose columns are contiguous, or says that `out`'s are."""
+    if by_column:
+        return matmul(right.mT, left.mT, None if out is None else out.mT).mT
+    if left.shape[2] == 1:  # an outer product, which NumPy would not hand to BLAS
         return torch.mul(left, right, out=out)
     if not on_host(left):
         return left @ right if out is None else out.copy_(left @ right)
     if out is None:
-        return torch.from_numpy(np.matmul(left.numpy(), right.numpy()))
-    np.matmul(left.numpy(), right.numpy(), out=out.numpy())
+        out = torch.empty(*left.shape[:2], right.shape[2], dtype=left.dtype)
+    _blas_product(left.numpy(), right.numpy(), out.numpy())
     return out
+
+
+def _blas_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """OpenBLAS runs twice as fast on small products whose right side has contiguous rows."""
+    (learners, rows, inner), columns = left.shape, right.shape[2]
+    if min(rows, inner, columns) >= 32 and right.strides[2] != right.itemsize:
+        right = np.ascontiguousarray(right)
+    if SMALL_PRODUCT < rows * inner * columns <= 2 * SMALL_PRODUCT and rows % 2 == 0:
+        left, out = (own.reshape(learners, 2, rows // 2, -1) for own in (left, out))
+        right = right[:, None]
+    np.matmul(left, right, out=out)
 
 
 def tanh_(tensor: Tensor) -> Tensor:

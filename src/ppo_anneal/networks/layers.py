@@ -17,20 +17,30 @@ Tape = list[Any]
 
 
 class Dense:
-    def __init__(self, name: str, inputs: int, outputs: int, gain: float) -> None:
-        self.weight = Parameter(f"{name}.weight", (outputs, inputs), orthogonal(gain))
+    """In memory, a hidden layer's features are contiguous, and a head's samples are.
+
+    The first suits the matrix products, and the second the loss, which works on a few long rows.
+    """
+
+    def __init__(
+        self, name: str, inputs: int, outputs: int, gain: float, hidden: bool = False
+    ) -> None:
+        self.hidden = hidden
+        self.weight = Parameter(
+            f"{name}.weight", (outputs, inputs), orthogonal(gain), by_column=hidden
+        )
         self.bias = Parameter(f"{name}.bias", (outputs, 1))
         self.parameters = [self.weight, self.bias]
 
     def forward(self, inputs: Tensor, tape: Tape) -> Tensor:
         tape.append(inputs)
-        return matmul(self.weight.data, inputs).add_(self.bias.data)
+        return matmul(self.weight.data, inputs, by_column=self.hidden).add_(self.bias.data)
 
     def backward(self, grad: Tensor, tape: Tape, to_inputs: bool = True) -> Tensor:
         """Overwrite the parameters' gradients. Return the inputs' only if `to_inputs`."""
-        matmul(grad, tape.pop().mT, out=self.weight.grad)
+        matmul(grad, tape.pop().mT, out=self.weight.grad, by_column=self.hidden)
         torch.sum(grad, 2, keepdim=True, out=self.bias.grad)
-        return matmul(self.weight.data.mT, grad) if to_inputs else grad
+        return matmul(self.weight.data.mT, grad, by_column=True) if to_inputs else grad
 
 
 class MLP:
@@ -39,7 +49,7 @@ class MLP:
     def __init__(self, name: str, inputs: int, hidden: Sequence[int], activation: str) -> None:
         widths = [inputs, *hidden]
         self.layers = [
-            Dense(f"{name}.hidden{i}", widths[i], widths[i + 1], math.sqrt(2))
+            Dense(f"{name}.hidden{i}", widths[i], widths[i + 1], math.sqrt(2), hidden=True)
             for i in range(len(hidden))
         ]
         self.relu = activation == "relu"

@@ -25,8 +25,19 @@ class Parameter:
     data: Tensor  # [learners, rows, columns]: views into the group's buffers
     grad: Tensor
 
-    def __init__(self, name: str, shape: tuple[int, int], draw: Initialiser | None = None) -> None:
-        self.name, self.shape, self.draw = name, shape, draw
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, int],
+        draw: Initialiser | None = None,
+        by_column: bool = False,
+    ) -> None:
+        self.name, self.shape, self.draw, self.by_column = name, shape, draw, by_column
+
+    def view(self, flat: Tensor) -> Tensor:
+        if self.by_column:
+            return flat.unflatten(1, self.shape[::-1]).mT
+        return flat.unflatten(1, self.shape)
 
 
 class Group:
@@ -39,8 +50,7 @@ class Group:
         self.grad = torch.zeros_like(self.data)
         views = zip(self.data.split(sizes, 1), self.grad.split(sizes, 1), strict=True)
         for parameter, (data, grad) in zip(self.parameters, views, strict=True):
-            parameter.data = data.unflatten(1, parameter.shape)
-            parameter.grad = grad.unflatten(1, parameter.shape)
+            parameter.data, parameter.grad = parameter.view(data), parameter.view(grad)
 
     def initialise(self, seeds: Sequence[int]) -> None:
         for parameter in self.parameters:
