@@ -18,6 +18,13 @@ SETUPS = {
         "ppo.minibatch_size": 64,
         "ppo.total_steps": 1024,
     },
+    "large minibatches": {
+        "network.hidden": [64, 64],
+        "env.num_envs": 16,
+        "ppo.rollout_steps": 16,
+        "ppo.minibatch_size": 256,
+        "ppo.total_steps": 1024,
+    },
     "odd sizes": {
         "network.hidden": [37, 5],
         "env.num_envs": 3,

@@ -40,7 +40,7 @@ def matmul(
 
 
 def _blas_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """OpenBLAS runs twice as fast on small products whose right side has contiguous rows."""
+    """OpenBLAS is up to twice as fast on a small product whose right side has contiguous rows."""
     (learners, rows, inner), columns = left.shape, right.shape[2]
     if min(rows, inner, columns) >= 32 and right.strides[2] != right.itemsize:
         right = np.ascontiguousarray(right)
