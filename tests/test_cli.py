@@ -62,6 +62,7 @@ def test_check_shows_schedules_arms_steps_and_whether_seeds_suffice(cli, here):
     assert "2 seeds are too few" in output
     assert "3 arms, 6 learners, 1,152 PPO steps" in output
     assert "6 seeds are enough" in cli("check -S seeds=6")
+    assert "configured: ppo.gamma=0.99" in cli("check -S ablation.studies.tiny.base.ppo.gamma=0.5")
 
 
 @pytest.mark.parametrize(

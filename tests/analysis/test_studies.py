@@ -7,6 +7,7 @@ from results import UPDATES, arm
 
 from ppo_anneal.analysis.scores import SCORES
 from ppo_anneal.analysis.studies import analyse
+from ppo_anneal.analysis.wording import answer, explain
 
 NOISE = np.random.default_rng(0).normal(size=(10, 1))
 
@@ -122,7 +123,7 @@ DIAGNOSES = {
         {"shift": 0, "settings": {"ppo.gamma": 0.5}},
         {"settings": {"ppo.gamma": 0.5}},
     ),
-    "ceiling.*ablation.metric": (
+    "ceiling.*ppo.total_steps": (
         {"columns": {"train/episode_return": 500}},
         {"columns": {"train/episode_return": 500 + 20 * NOISE}},
     ),
@@ -140,3 +141,33 @@ def test_each_diagnosis_fires_when_it_should_and_not_otherwise(pattern):
     assert name == "b"
     assert re.search(pattern, message)
     assert well == []
+
+
+def test_a_score_at_its_ceiling_names_one_that_is_not():
+    warnings = study(arm(), arm("b", 1), metric="evaluation_return").warnings
+    assert ["ablation.metric to return_auc" in message for _, message in warnings] == [True, True]
+
+
+def test_a_stuck_score_is_never_sent_to_another_that_is_stuck():
+    flat = {"train/episode_return": -200}
+    arms = (
+        arm(columns=flat, threshold=0),
+        arm("b", columns=flat | {"train/entropy": 0.5}, threshold=0),
+    )
+    result = study(*arms)
+    assert {message.rpartition(": ")[2] for _, message in result.warnings} == {
+        "change ppo.total_steps."
+    }
+    sentence = explain(result, result.comparisons[0])
+    assert "cannot tell them apart" in sentence
+    assert "ruled out" not in sentence
+
+
+@pytest.mark.parametrize("base", [{}, {"ppo.policy_lr": 0.01}])
+def test_a_schedule_is_not_blamed_for_what_the_studys_base_changed(base):
+    configured = arm("configured", -5, {"schedule.value_clip_final": 0.2})
+    report = analyse({"s": [arm(settings=base), configured]}, "return_auc", 0.05)
+    assert ("also differs in ppo.policy_lr" in answer(report)[0]) == bool(base)
+    assert ["in ppo.policy_lr" in text for _, text in report.studies[0].warnings] == [True] * len(
+        base
+    )

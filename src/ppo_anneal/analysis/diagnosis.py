@@ -1,11 +1,15 @@
 """Signs that a run or a comparison is not what the user thinks. Each names what to change."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
 from ppo_anneal.analysis.results import ArmResult, last_share, mean
-from ppo_anneal.analysis.scores import final_return
+from ppo_anneal.analysis.scores import SCORES, final_return
+from ppo_anneal.settings.project import CONFIGURED
+
+Scores = dict[str, dict[str, np.ndarray]]  # by arm and score, one value per seed
 
 
 def _solved(arm: ArmResult) -> bool:
@@ -122,37 +126,59 @@ CHECKS = (
 )
 
 
-def diagnose(
-    arms: Sequence[ArmResult], scores: Sequence[np.ndarray], metric: str, higher_is_better: bool
-) -> Iterator[tuple[str, str]]:
-    """(arm, message) for one study. `scores` holds each arm's declared score."""
-    pooled = np.concatenate(scores)
-    best = pooled.max() if higher_is_better else pooled.min()
+def unscheduled_changes(arm: ArmResult, baseline: ArmResult) -> str:
+    changes = arm.run.changes_from(baseline.run)
+    return ", ".join(key for key in changes if not key.startswith("schedule."))
+
+
+def confounded(arm: ArmResult, baseline: ArmResult) -> Iterator[str]:
+    """A study's own arms say what they change. The configured run does not get their `base`."""
+    if arm.name == CONFIGURED and (keys := unscheduled_changes(arm, baseline)):
+        yield (
+            f"It differs from {baseline.name} in {keys}, so its verdict is not about a schedule"
+            " alone. Move those settings from the first study to the top of params.yaml."
+        )
+
+
+def identical(arm: ArmResult, earlier: Sequence[ArmResult]) -> Iterator[str]:
+    twin = next((other for other in earlier if arm.same_results(other)), None)
+    if twin and (keys := ", ".join(arm.run.changes_from(twin.run))):
+        yield (
+            f"Its results are identical to those of {twin.name}, so the change in {keys}"
+            " had no effect: make it larger."
+        )
+    elif twin:
+        yield (
+            f"Its settings and results are identical to those of {twin.name}: change a"
+            " key under schedule to test something else."
+        )
+
+
+def stuck_score(arm: str, scores: Scores, metric: str) -> Iterator[str]:
+    def stuck(name: str) -> bool:
+        pooled = np.concatenate([own[name] for own in scores.values()])
+        best = pooled.max() if SCORES[name].higher_is_better else pooled.min()
+        return bool(np.isclose(scores[arm][name], best, rtol=1e-3, atol=0).mean() > 0.5)
+
+    if len(own := scores[arm][metric]) > 2 and stuck(metric):
+        remedies = [
+            f"set ablation.metric to {name}, or "
+            for name in ("return_auc", "steps_to_threshold", "evaluation_return")
+            if np.isfinite(scores[arm][name]).all() and not stuck(name)
+        ]
+        yield (
+            f"Most seeds are stuck at one value of {metric} ({np.median(own):.4g}). Such a ceiling"
+            f" or floor hides differences: {''.join(remedies[:1])}change ppo.total_steps."
+        )
+
+
+def diagnose(arms: Sequence[ArmResult], scores: Scores, metric: str) -> Iterator[tuple[str, str]]:
+    """(arm, message) for one study."""
     for index, arm in enumerate(arms):
-        yield from ((arm.name, message) for check in CHECKS for message in check(arm))
-        twin = next((other for other in arms[:index] if arm.same_results(other)), None)
-        if twin:
-            ours, theirs = arm.run.dotted(), twin.run.dotted()
-            keys = ", ".join(key for key in ours if ours[key] != theirs.get(key))
-            if keys:
-                yield (
-                    arm.name,
-                    f"Its results are identical to those of {twin.name}, so the change in {keys}"
-                    " had no effect: make it larger.",
-                )
-            else:
-                yield (
-                    arm.name,
-                    f"Its settings and results are identical to those of {twin.name}: change a"
-                    " key under schedule to test something else.",
-                )
-        if len(arm.seeds) > 2 and np.isclose(scores[index], best, rtol=1e-3, atol=0).mean() > 0.5:
-            other = "steps_to_threshold" if metric == "return_auc" else "return_auc"
-            yield (
-                arm.name,
-                (
-                    f"Most seeds are stuck at the ceiling of {metric} ({best:.4g}), which hides"
-                    " differences:"
-                    f" set ablation.metric to {other}, or change ppo.total_steps."
-                ),
-            )
+        messages = chain(
+            *(check(arm) for check in CHECKS),
+            confounded(arm, arms[0]),
+            identical(arm, arms[:index]),
+            stuck_score(arm.name, scores, metric),
+        )
+        yield from ((arm.name, message) for message in messages)

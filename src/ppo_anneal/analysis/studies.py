@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
-from ppo_anneal.analysis.diagnosis import diagnose
+from ppo_anneal.analysis.diagnosis import Scores, diagnose
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.scores import SCORES, score_study
 from ppo_anneal.analysis.verdicts import Comparison, compare
@@ -20,7 +18,7 @@ class Study:
     arms: Sequence[ArmResult]
     metric: str
     alpha: float
-    scores: dict[str, dict[str, np.ndarray]]  # by arm and score, one value per seed
+    scores: Scores
     comparisons: list[Comparison]
     warnings: list[tuple[str, str]]
 
@@ -95,14 +93,11 @@ def analyse(studies: Mapping[str, Sequence[ArmResult]], metric: str, alpha: floa
 
 def _analyse(name: str, arms: Sequence[ArmResult], metric: str, alpha: float) -> Study:
     scores = {arm.name: own for arm, own in zip(arms, score_study(arms), strict=True)}
-    declared, higher = (
-        {arm: own[metric] for arm, own in scores.items()},
-        SCORES[metric].higher_is_better,
-    )
     baseline, *others = arms
-    differences = {arm.name: declared[arm.name] - declared[baseline.name] for arm in others}
+    differences = {
+        arm.name: scores[arm.name][metric] - scores[baseline.name][metric] for arm in others
+    }
     identical = {arm.name for arm in others if arm.same_results(baseline)}
-    warnings = list(diagnose(arms, list(declared.values()), metric, higher))
-    return Study(
-        name, arms, metric, alpha, scores, compare(differences, identical, higher, alpha), warnings
-    )
+    comparisons = compare(differences, identical, SCORES[metric].higher_is_better, alpha)
+    warnings = list(diagnose(arms, scores, metric))
+    return Study(name, arms, metric, alpha, scores, comparisons, warnings)

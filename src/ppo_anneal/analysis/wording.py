@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from ppo_anneal.analysis.diagnosis import unscheduled_changes
 from ppo_anneal.analysis.results import mean
 from ppo_anneal.analysis.scores import SCORES, reached_threshold
 from ppo_anneal.analysis.statistics import interquartile_mean
@@ -58,6 +59,11 @@ def explain(study: Study, own: Comparison) -> str:
             f"cannot be judged against {baseline}, because {score.title} is undefined for some"
             " seeds."
         )
+    if own.ci_low == own.ci_high == own.difference == 0:
+        return (
+            f"is inconclusive against {baseline}: the arms tie on {score.title} in every seed, so"
+            " this score cannot tell them apart."
+        )
     bounds = (
         f"Effects below {number(own.ci_low, '+')} or above {number(own.ci_high, '+')} are ruled out"
     )
@@ -80,7 +86,10 @@ def answer(report: Report) -> list[str]:
     sentences = []
     if report.configured:
         study, arm = report.configured
-        subject = f"Your configured run ({arm.run.describe_schedules() or 'no schedule'})"
+        traits = arm.run.describe_schedules() or "no schedule"
+        if keys := unscheduled_changes(arm, study.baseline):
+            traits += f"; it also differs in {keys}"
+        subject = f"Your configured run ({traits})"
         own = next((own for own in study.comparisons if own.arm == arm.name), None)
         evaluation = number(mean(study.scores[arm.name]["evaluation_return"]))
         alone = (

@@ -29,7 +29,6 @@ class Loss(NamedTuple):
     """Per sample. A learner minimises the mean of `total` over a minibatch."""
 
     policy: Tensor
-    entropy_bonus: Tensor
     value: Tensor
     total: Tensor
 
@@ -66,7 +65,7 @@ def ppo_loss(now: Current, samples: Samples, coefficients: Coefficients, per_hea
     error, clipped_error = value_errors(now.values, samples, coefficients.value_clip)
     value = torch.maximum(error.square(), clipped_error.square())
     total = policy - coefficients.entropy_coef * bonus + coefficients.value_coef * value
-    return Loss(policy, bonus, value, total)
+    return Loss(policy, value, total)
 
 
 def ppo_gradients(

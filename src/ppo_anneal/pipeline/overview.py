@@ -23,17 +23,14 @@ def overview(project: Project) -> Iterator[str]:
     for index, (name, arms) in enumerate(project.studies.items()):
         yield ""
         yield f"study {name}"
-        baseline = arms[0].run.dotted()
-        for arm in arms:
-            changes = [
-                f"{key}={value}"
-                for key, value in arm.run.dotted().items()
-                if value != baseline.get(key)
-            ]
+        baseline = arms[0].run
+        guests = [project.configured] if index == 0 and run != baseline else []
+        for arm in (*arms, *guests):
+            changes = [f"{key}={value}" for key, value in arm.run.changes_from(baseline).items()]
             same = "the baseline" if arm is arms[0] else "the same as the baseline"
             yield f"  {arm.name}: {', '.join(changes) or same}"
             yield from _schedules(arm, "    ", constant_too=False)
-        comparisons = len(arms) - 1 + (index == 0 and run != arms[0].run)
+        comparisons = len(arms) - 1 + len(guests)
         needed = fewest_seeds(comparisons, params.ablation.alpha)
         if comparisons:
             outcome = "enough" if seeds >= needed else "too few"

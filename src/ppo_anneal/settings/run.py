@@ -203,6 +203,11 @@ class Run(Section):
 
         return flatten("", self.model_dump(mode="json"))
 
+    def changes_from(self, other: "Run") -> dict[str, Any]:
+        """Our value of each setting that differs. None if only `other` has it."""
+        ours, theirs = self.dotted(), other.dotted()
+        return {key: ours.get(key) for key in ours | theirs if ours.get(key) != theirs.get(key)}
+
     def contradictions(self) -> list[str]:
         found = []
         for name, schedule in self.schedules().items():
