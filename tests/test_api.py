@@ -20,6 +20,18 @@ def test_a_factory_defined_on_the_spot_reaches_real_workers(here):
     assert not list(here.iterdir())
 
 
+def test_a_factory_must_make_a_new_environment_each_time(here, in_process):
+    env = gymnasium.make("CartPole-v1")
+    with pytest.raises(ppo_anneal.InputError, match="same instance"):
+        ppo_anneal.train(lambda: env, TINY)
+
+
+def test_a_factorys_environment_keeps_its_reward_threshold(here, in_process):
+    settings = TINY | {"ablation.metric": "steps_to_threshold"}
+    result = ppo_anneal.compare(lambda: gymnasium.make("CartPole-v1"), {"a": None}, settings)
+    assert result.scores.steps_to_threshold.gt(192).tolist() == [True, True]
+
+
 def test_compare_finds_that_learning_beats_not_learning(here, in_process):
     settings = TINY | {
         "seeds": 7,

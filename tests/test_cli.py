@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from projects import PAUSING_SETTINGS, ROOT, STUDY, add_pausing_env, write_params
+from projects import PAUSING_SETTINGS, ROOT, STUDY, add_pausing_env, runs, write_params
 
 import ppo_anneal
 from ppo_anneal.pipeline.runs.outputs import write_json
@@ -155,3 +155,33 @@ def test_a_preset_replaces_earlier_settings_and_keeps_every_key(name, cli, here)
     assert "# discount" in Path("params.yaml").read_text()
     if name != "warm_start" and (name != "hopper" or importlib.util.find_spec("mujoco")):
         assert "are enough" in cli("check")
+
+
+def test_resume_keeps_the_tracking_settings_and_says_when_it_starts_over(cli, here):
+    write_params(here, {"env.id": "toy_envs:Counter-v0", "env.kwargs": {"fault": "exception"}})
+    cli("train --out a -S tracking.experiment=mine -S pretrain.episodes=0", code=1)
+    Path("src/user_envs").mkdir(parents=True)
+    Path("src/user_envs/new.py").write_text("# an edit")
+    assert "starting from the beginning" in cli("train --resume latest", code=1)
+    client, found = runs(here, "mine")
+    assert len(found) == 2
+    assert client.get_experiment_by_name("ppo-anneal") is None
+
+
+def test_an_environment_of_ones_own_needs_no_init_file(cli, here):
+    Path("src/user_envs").mkdir(parents=True)
+    Path("src/user_envs/bare.py").write_text(
+        "import gymnasium\ngymnasium.register('Bare-v0', 'toy_envs:Counter')"
+    )
+    write_params(here)
+    assert "user_envs.bare:Bare-v0" in cli("train --env bare:Bare-v0", code=2)
+    assert "return 3.0" in cli("train --env user_envs.bare:Bare-v0")
+
+
+def test_a_preset_fills_a_section_that_was_emptied(cli):
+    Path("params.yaml").write_text("schedule:\n  # value_clip_final: 1\nppo:\n  weight_decay:\n")
+    cli("preset pendulum --force")
+    written, preset = (
+        parse(read_params(own)) for own in (Path("params.yaml"), preset_path("pendulum"))
+    )
+    assert written == preset

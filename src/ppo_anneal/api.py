@@ -77,7 +77,7 @@ def train(
 
 def compare(
     env: Environment,
-    arms: Mapping[str, Settings],
+    arms: Mapping[str, Settings | None],
     settings: Settings | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -89,7 +89,7 @@ def compare(
     data = nest(settings or {})
     study = {
         "base": {"schedule": data.pop("schedule", {})},
-        "arms": {name: nest(own) for name, own in arms.items()},
+        "arms": {name: nest(own or {}) for name, own in arms.items()},
     }
     data["ablation"] = {**data.get("ablation", {}), "studies": {STUDY: study}}
     with _run(env, data, out) as (project, folder):
@@ -128,9 +128,7 @@ def _run(
             "tracking belongs to the pipeline and `ppo-anneal train`, not to Python calls"
         )
     here = Path()
-    tasks = Tasks(
-        {} if isinstance(env, str) else {FACTORY: EnvSpec(FACTORY, lambda **kwargs: env(**kwargs))}
-    )
+    tasks = Tasks({} if isinstance(env, str) else {FACTORY: _factory_spec(env)})
     project = load_project(
         merge(data, {"env": {"id": env if isinstance(env, str) else FACTORY}}), here, tasks
     )
@@ -139,3 +137,15 @@ def _run(
         workspace = Workspace(here, Path(out or scratch), home=Path(scratch))
         execute(Job(project.params, arms, STEPS, tasks, workspace), tracking=None)
         yield project, workspace.outputs
+
+
+def _factory_spec(factory: Callable[..., gymnasium.Env]) -> EnvSpec:
+    """It learns the reward threshold from the first environment, which the checks make."""
+
+    def make(**kwargs: Any) -> gymnasium.Env:
+        env = factory(**kwargs)
+        spec.reward_threshold = getattr(getattr(env, "spec", None), "reward_threshold", None)
+        return env
+
+    spec = EnvSpec(FACTORY, make)
+    return spec

@@ -73,14 +73,15 @@ def _settings(
     overrides: list[str] | None = None,
     flags: dict[str, Any] | None = None,
     base: dict[str, Any] | None = None,
+    params: Path = PARAMS,
 ) -> dict[str, Any]:
     """params.yaml if there is one, then `base` or a preset in its place, then flags, then -S."""
     from ppo_anneal.settings.files import nest, parse_overrides, preset_path, read_params
     from ppo_anneal.settings.parsing import merge
 
-    data = read_params(PARAMS) if PARAMS.exists() else {}
+    data = read_params(params) if params.exists() else {}
     if base := read_params(preset_path(preset)) if preset else base:
-        data = {key: data[key] for key in ("tracking", "compute") if key in data} | base
+        data = merge({key: data[key] for key in ("tracking", "compute") if key in data}, base)
     given = {
         FLAGS[name]: value
         for name, value in (flags or {}).items()
@@ -226,9 +227,13 @@ def sync(
     overrides: Overrides = None,
 ) -> None:
     """Fill MLflow from the outputs on disk. Running it twice adds nothing."""
+    from ppo_anneal.pipeline.standalone import stored_settings
     from ppo_anneal.pipeline.tracking.commands import sync_project
 
-    print(sync_project(_settings(overrides=overrides), folder))
+    stored = {} if (folder / PARAMS).exists() else stored_settings(folder)
+    home = Path() if stored else folder  # `train` keeps its store where it was run
+    data = _settings(overrides=overrides, base=stored, params=home / PARAMS)
+    print(sync_project(data, folder, home))
 
 
 @app.command(hidden=True)

@@ -93,6 +93,20 @@ def test_a_checkpoint_is_recorded_in_the_environment_it_was_made_for(cli, here):
     assert "does not match" in cli("record a/models/ppo/seed_0.pt --env Acrobot-v1 --out e", code=2)
 
 
+@pytest.mark.parametrize(
+    ("override", "code", "message"),
+    [
+        ("evn.id=Pendulum-v1", 2, "did you mean env"),
+        ("env.kwargs.fault=reward", 1, "episode 2: its reward at step 1 is not finite"),
+        ("env.kwargs.fault=observation", 1, "episode 2: its observation at step 1 is not finite"),
+        ("env.kwargs.fault=exception", 1, "episode 2: raised ZeroDivisionError: the gearbox"),
+    ],
+)
+def test_a_mistake_or_a_fault_is_not_recorded(override, code, message, cli, here):
+    assert message in cli(f"record --env toy_envs:Counter-v0 -S {override} --out d", code=code)
+    assert not list(here.iterdir())
+
+
 def poison(field, value):
     def damage(data):
         with h5py.File(data / "main_data.hdf5", "r+") as file:

@@ -1,3 +1,4 @@
+import shutil
 import socket
 import urllib.request
 from pathlib import Path
@@ -117,8 +118,22 @@ def test_a_job_leaves_alone_an_arm_that_another_is_publishing(cli, here):
     subject, _ = stored_subject(arm, Places.of(Path("a"), arm))
     with publisher.Publisher(Store.of(Tracking(), here), here) as other:
         other.begin(subject, "train")
+        assert "; 0 points" in cli("sync a -S tracking.experiment=ppo-anneal")
+    assert "; 0 points" not in cli("sync a -S tracking.experiment=ppo-anneal")
+
+
+def test_sync_fills_the_store_that_the_folder_names(cli, here, monkeypatch):
+    Path("project").mkdir()
+    with monkeypatch.context() as inside:
+        inside.chdir("project")
+        write_params(Path(), {"tracking.experiment": "theirs"})
+        cli("train --out a -S tracking.experiment=mine")
         assert "; 0 points" in cli("sync a")
-    assert "; 0 points" not in cli("sync a")
+    shutil.copytree("project/a/data", "project/data")
+    assert "; 0 points" not in cli("sync project")
+    assert len(runs(here / "project", "theirs")[1]) == 1
+    assert "no outputs" in cli("sync missing", code=2)
+    assert [own.name for own in here.iterdir()] == ["project"]
 
 
 def test_a_rerun_with_other_results_gets_a_new_run(cli, here):

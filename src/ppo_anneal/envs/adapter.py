@@ -37,6 +37,11 @@ class GymnasiumBatch:
     ) -> None:
         self.interface = interface
         self.copies = [Copy(make()) for _ in range(copies)]
+        if len({id(copy.env.unwrapped) for copy in self.copies}) < copies:
+            raise InputError(
+                "the function that makes the environment returns the same instance again:"
+                " it must make a new one at every call"
+            )
         self.observations = np.zeros((copies, interface.features), np.float32)
         self.masks: np.ndarray | None = None
         self._attributes: Mapping[str, float] = {}
@@ -156,6 +161,9 @@ class GymnasiumBatch:
         except InputError as error:
             raise CopyFault(self._current, str(error)) from None
         except (Exception, SystemExit) as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            what = f"raised {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
-            raise CopyFault(self._current, what) from error
+            raise CopyFault(self._current, describe(error)) from error
+
+
+def describe(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"raised {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"

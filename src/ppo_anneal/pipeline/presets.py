@@ -27,16 +27,19 @@ def with_preset(params: Path, name: str) -> str:
     document["seeds"] = preset.get("seeds", len(Params().seeds))
     for section, defaults in Params():
         if section not in ("seeds", "tracking", "compute"):
-            _overwrite(document.setdefault(section, {}), defaults, preset.get(section, {}))
+            _overwrite(document, section, defaults, preset.get(section, {}))
     text = io.StringIO()
     yaml.dump(document, text)
     return text.getvalue()
 
 
-def _overwrite(section: Any, defaults: BaseModel, preset: dict[str, Any]) -> None:
+def _overwrite(parent: Any, name: str, defaults: BaseModel, preset: dict[str, Any]) -> None:
+    if not isinstance(parent.get(name), dict):  # missing, or every key is commented out
+        parent[name] = {}
+    section = parent[name]
     for key, default in defaults.model_dump(mode="json").items():
         if isinstance(inner := getattr(defaults, key), BaseModel):
-            _overwrite(section.setdefault(key, {}), inner, preset.get(key, {}))
+            _overwrite(section, key, inner, preset.get(key, {}))
         elif section.get(key, default) != preset.get(key, default):
             section[key] = preset.get(key, default)
 

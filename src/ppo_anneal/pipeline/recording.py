@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from ppo_anneal.envs.adapter import describe
 from ppo_anneal.envs.interface import Interface, attribute
 from ppo_anneal.envs.making import make_env
 from ppo_anneal.learning.acting import draw_choices
@@ -19,7 +20,8 @@ from ppo_anneal.learning.policy import Policy, decide, load_policy
 from ppo_anneal.pipeline.preflight import load_project
 from ppo_anneal.pipeline.runs.datasets import import_minari
 from ppo_anneal.pipeline.runs.tasks import Tasks
-from ppo_anneal.settings.errors import InputError
+from ppo_anneal.settings.errors import InputError, RunError, refuse
+from ppo_anneal.settings.parsing import parse
 from ppo_anneal.settings.streams import environment_keys, episode_seeds, stream
 
 
@@ -56,6 +58,7 @@ def record(
     minari = import_minari()
     if out.exists():
         raise InputError(f"{out} exists, and record overwrites nothing")
+    refuse(parse(data)[1])
     # The environment never comes from the checkpoint: a file must not choose code to run.
     run = load_project(
         {key: data[key] for key in ("env", "evaluate") if key in data}, Path(), Tasks()
@@ -63,7 +66,8 @@ def record(
     with closing(make_env(run.env)) as env:
         for name, value in run.env.attributes_at(1.0).items():
             env.set_wrapper_attr(name, value)
-        random = RandomPolicy(Interface.of(env), seed)
+        interface = Interface.of(env)
+        random = RandomPolicy(interface, seed)
         players = [load_policy(checkpoint, env) if checkpoint else random] * episodes + [
             random
         ] * random_episodes
@@ -86,9 +90,15 @@ def record(
             name = re.sub(r"[^\w-]", "_", out.name)
             name = name if re.search(r"-v\d+$", name) else f"{name}-v0"
             storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
-            returns = []
+            returns: list[float] = []
             for player, own in zip(players, seeds, strict=True):
-                episode = _play(env, player, own, sample, run.evaluate.max_episode_steps)
+                where = f"the environment {run.env.id} failed in episode {len(returns)}"
+                try:
+                    episode = _play(env, player, own, sample, run.evaluate.max_episode_steps)
+                except Exception as error:
+                    raise RunError(f"{where}: {describe(error)}") from error
+                _require_finite(episode, interface, where)
+                episode |= {key: _stack(episode[key]) for key in ("observations", "actions")}
                 storage.update_episodes([minari.data_collector.EpisodeBuffer(**episode)])
                 returns.append(sum(episode["rewards"]))
             folder.rename(out)
@@ -116,12 +126,22 @@ def _play(
     earlier = [False] * (len(rewards) - 1)
     return {
         "seed": seed,
-        "observations": _stack(observations),
-        "actions": _stack(actions),
+        "observations": observations,
+        "actions": actions,
         "rewards": rewards,
         "terminations": [*earlier, bool(terminated)],
         "truncations": [*earlier, bool(truncated or not terminated)],
     }
+
+
+def _require_finite(episode: dict[str, Any], interface: Interface, where: str) -> None:
+    observations = [interface.flatten(own) for own in episode["observations"]]
+    for field, first, values in (
+        ("observation", 0, observations),
+        ("reward", 1, episode["rewards"]),
+    ):
+        if len(bad := np.argwhere(~np.isfinite(values))):
+            raise RunError(f"{where}: its {field} at step {bad[0, 0] + first} is not finite")
 
 
 def _stack(items: list[Any]) -> Any:

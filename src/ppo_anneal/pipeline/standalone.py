@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ppo_anneal.pipeline.execution import execute
+from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.pipeline.preflight import load_project
 from ppo_anneal.pipeline.runs.job import Job, Workspace
+from ppo_anneal.pipeline.runs.ledger import has_state
 from ppo_anneal.pipeline.runs.locks import STATE
 from ppo_anneal.pipeline.runs.outputs import OUTPUT_FOLDERS, atomic, write_json
 from ppo_anneal.pipeline.runs.tasks import Tasks
-from ppo_anneal.settings.errors import InputError
+from ppo_anneal.settings.errors import InputError, without_credentials
 from ppo_anneal.settings.files import read_params
 from ppo_anneal.settings.parsing import parse
 from ppo_anneal.settings.project import Params
@@ -30,11 +32,13 @@ def train(data: dict[str, Any], out: Path | None, keep_finished: bool = False) -
     name = re.sub(r"[^\w.-]", "_", project.configured.run.env.id)
     out = out or Path("runs", f"{name}-{job.key[:8]}")
     job.workspace = Workspace(here, out, here)
-    settings, places = _results_settings(project.params), job.places(project.configured)
+    places = job.places(project.configured)
     if not (out / SETTINGS).exists():
         if taken := [folder for folder in OUTPUT_FOLDERS if (out / folder).exists()]:
             raise InputError(f"{out} already has {', '.join(taken)}: choose another --out")
-    elif _stored_settings(out) != settings:
+    elif _results_settings(parse(stored_settings(out))[0].params) != _results_settings(
+        project.params
+    ):
         raise InputError(f"{out} holds a run with other settings: {ELSEWHERE}")
     elif places.manifest("train").exists():
         if places.read_manifest("train")["fingerprint"] != job.subjects[0].fingerprint:
@@ -42,7 +46,11 @@ def train(data: dict[str, Any], out: Path | None, keep_finished: bool = False) -
         if keep_finished and places.manifest("evaluate").exists():
             print(f"The run in {out} has already finished.")
             return out
-    write_json(out / SETTINGS, settings)
+    elif not has_state(job.workspace.state, job.key):
+        warn(
+            f"{out} has no resume state for this code, data and device: starting from the beginning"
+        )
+    write_json(out / SETTINGS, _storable(project.params))
     with atomic(LATEST) as file:
         file.write(str(out))
     execute(job, project.params.tracking)
@@ -60,13 +68,20 @@ def earlier_run(resume: str, out: Path | None) -> tuple[Path, dict[str, Any]]:
             f"--resume {resume}: no run of `ppo-anneal train` was started"
             f" {f'in {out}' if out else 'here'}"
         )
-    return out, _stored_settings(out)
+    return out, stored_settings(out)
 
 
-def _stored_settings(out: Path) -> dict[str, Any]:
-    """With defaults for any setting that is newer than the run."""
-    params = parse(read_params(out / SETTINGS))[0].params
-    return _results_settings(params)
+def stored_settings(out: Path) -> dict[str, Any]:
+    """Empty for a folder that `train` did not make."""
+    return read_params(out / SETTINGS) if (out / SETTINGS).exists() else {}
+
+
+def _storable(params: Params) -> dict[str, Any]:
+    """A URI that holds credentials is left for the next command to give again."""
+    stored, uri = params.model_dump(mode="json", exclude={"ablation"}), params.tracking.uri
+    if uri is None or uri != without_credentials(uri):
+        del stored["tracking"]["uri"]
+    return stored
 
 
 def _results_settings(params: Params) -> dict[str, Any]:

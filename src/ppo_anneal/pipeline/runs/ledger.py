@@ -60,6 +60,10 @@ class Ledger:
         return self._database.execute("select 1 from learners limit 1").fetchone() is None
 
 
+def has_state(state: Path, key: str) -> bool:
+    return (state / "resume" / key).exists()
+
+
 @contextmanager
 def open_ledger(state: Path, key: str, say: Callable[[str], None]) -> Iterator[Ledger]:
     """The state is kept only if the block fails after a save. A twin job waits."""

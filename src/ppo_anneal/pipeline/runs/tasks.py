@@ -59,6 +59,12 @@ def _reason(settings: Env, error: BaseException) -> str:
         for extra in ("box2d", "mujoco"):
             if extra in str(error).lower():
                 return install_hint(extra)
+    module, _, name = settings.id.rpartition(":")
+    if isinstance(error, ModuleNotFoundError) and error.name == module and "." not in module:
+        return (
+            f"there is no module {module!r}. Put a file of your own in src/user_envs/, and name it"
+            f" user_envs.{module}:{name}"
+        )
     given = [f"env.kwargs = {settings.kwargs}"] if settings.kwargs else []
     given += (
         [f"env.wrappers = {[own.name for own in settings.wrappers]}"] if settings.wrappers else []

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import zipfile
 from functools import lru_cache
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 
 from ppo_anneal.pipeline.runs.fingerprints import files_in
@@ -19,15 +20,17 @@ def folder_in(root: Path) -> Path:
 
 def install(folder: Path) -> None:
     """Make `user_envs` mean this folder, whatever else is on the path or was imported before."""
-    entry = folder / "__init__.py"
-    if not entry.exists() or getattr(sys.modules.get(NAME), "__file__", None) == str(entry):
+    if not folder.is_dir() or getattr(sys.modules.get(NAME), "__path__", None) == [str(folder)]:
         return
     for name in [name for name in sys.modules if name.partition(".")[0] == NAME]:
         del sys.modules[name]
-    spec = importlib.util.spec_from_file_location(NAME, entry)
-    assert spec and spec.loader
+    entry = folder / "__init__.py"
+    loader = SourceFileLoader(NAME, str(entry)) if entry.exists() else None
+    spec = ModuleSpec(NAME, loader, origin=str(entry))
+    spec.submodule_search_locations, spec.has_location = [str(folder)], loader is not None
     sys.modules[NAME] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[NAME])
+    if loader:
+        loader.exec_module(sys.modules[NAME])
 
 
 def pack(folder: Path) -> bytes:
