@@ -1,11 +1,12 @@
 import base64
 import re
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import numpy as np
 from results import UPDATES, arm
 
-from ppo_anneal.analysis import pages, wording
+from ppo_anneal.analysis import figures, pages, wording
 from ppo_anneal.analysis.studies import analyse
 from ppo_anneal.pipeline.runs.outputs import write_csv
 
@@ -62,3 +63,18 @@ def test_users_text_stays_text(tmp_path):
 
 def test_a_run_with_no_study_and_one_seed_still_gets_a_page():
     assert "evaluation return of 100" in pages.html(report_of(arm("configured", seeds=1)))
+
+
+def test_long_names_do_not_run_into_the_next_panel():
+    names = [f"a_rather_long_name_for_the_clip_at_0.{i}" for i in range(4)]
+    (study,) = report_of(arm(), *(arm(name, 1) for name in names)).studies
+
+    def draw(own):
+        figure = figures.learning_curves(own)
+        titles = [axes._left_title for axes in figure.axes]
+        boxes = [title.get_window_extent() for title in titles]
+        assert not any(left.overlaps(right) for left, right in pairwise(boxes))
+        assert len({title.get_text() for title in titles}) == 4
+        return figure
+
+    assert figures.render(draw, study)

@@ -103,7 +103,9 @@ def learning_curves(study: Study) -> Figure:
                 steps, centre - error, centre + error, color=style["color"], alpha=0.2, linewidth=0
             )
             axes.plot(steps, centre, **style | {"linestyle": "--" if own is not arm else "-"})
-        axes.set_title(arm.name, color=_style(index)["color"], fontweight="bold")
+        axes.set_title(
+            _shortened(arm.name, 96 // columns), color=_style(index)["color"], fontweight="bold"
+        )
     for axes in panels[::columns]:
         axes.set_ylabel("episode return")
     for axes in panels[len(shown) :]:
@@ -137,12 +139,18 @@ def schedules(study: Study) -> Figure | None:
             axes.set_title(label)
         right.legend(
             right.lines,
-            [study.arms[i].name[:28] for i in indices],
+            [_shortened(study.arms[i].name, 24) for i in indices],
             loc="upper left",
             bbox_to_anchor=(1.01, 1.15),
             labelspacing=0.15,
         )
     return figure
+
+
+def _shortened(name: str, most: int) -> str:
+    """Cut in the middle, because arms' names tend to differ at the end."""
+    half = (most - 1) // 2
+    return name if len(name) <= most else f"{name[:half]}…{name[-half:]}"
 
 
 def _style(index: int) -> dict[str, Any]:
