@@ -17,7 +17,7 @@ import ppo_anneal
 from ppo_anneal.analysis import figures, wording
 from ppo_anneal.analysis.studies import analyse
 from ppo_anneal.pipeline.reporting import read_result
-from ppo_anneal.settings.files import read_params
+from ppo_anneal.settings.files import preset_path, read_params
 from ppo_anneal.settings.parsing import parse
 
 HOME = Path("runs/findings")
@@ -118,7 +118,34 @@ def warm_start():
         .T.to_string()
     )
     show({"iql against imitation": [arms["imitation"], arms["iql"]]}, "return_auc")
-    show({"warm-up": [arms["iql"], arms["iql_warmup"]]}, "return_auc", "max_drawdown")
+    show({"warm-up": [arms["iql"], arms["iql_warmup"]]}, "return_auc")
+
+
+def warm_up():
+    """A verdict holds for its dataset, so this asks again with three other teachers."""
+    settings = read_params(preset_path("warm_start")) | {"seeds": list(fresh(16))}
+    arms = {"iql": {}, "warm-up": {"schedule.policy_lr_warmup": 0.3}}
+    for teacher in (1, 2, 3):
+        folder = HOME / f"warm_up_{teacher}"
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            shell(folder, f"ppo-anneal train --preset pendulum --seeds [{teacher}] --out teacher")
+            shell(
+                folder,
+                f"ppo-anneal record teacher/models/ppo/seed_{teacher}.pt --preset pendulum"
+                f" --episodes 5 --random-episodes 45 --seed {teacher} --out mixed",
+            )
+        own = settings | {"pretrain.dataset": str(folder / "mixed")}
+        result = ppo_anneal.compare("Pendulum-v1", arms, own)
+        print(result.answer)
+        print(result.verdicts[["difference", "ci_low", "ci_high", "p_value"]].to_string())
+        returns = result.telemetry.groupby(["arm", "update"])["train/episode_return"].mean()
+        for arm, curve in returns.unstack().iterrows():
+            print(
+                f"{arm}: before PPO {curve[0]:.0f}, updates 1 to 4 {curve[1:5].mean():.0f},"
+                f" second half {curve[10:].mean():.0f}",
+                flush=True,
+            )
 
 
 def imitation():
@@ -141,7 +168,9 @@ def imitation():
     )
 
 
-STUDIES = {own.__name__: own for own in (defaults, curriculum, imitation, warm_start, slots)}
+STUDIES = {
+    own.__name__: own for own in (defaults, curriculum, imitation, warm_start, warm_up, slots)
+}
 for chosen in sys.argv[1:] or STUDIES:
     print(f"\n# {chosen}", flush=True)
     STUDIES[chosen]()
