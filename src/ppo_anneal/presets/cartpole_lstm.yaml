@@ -1,5 +1,9 @@
 # CartPole with its velocities hidden, in 100k steps. It takes memory to solve.
-env: {id: ppo_anneal/HiddenVelocityCartPole-v1, num_envs: 8, normalize_observations: true}
+env:
+  id: ppo_anneal/HiddenVelocityCartPole-v1
+  num_envs: 8
+  normalize_observations: true
+  normalize_rewards: true
 network: {lstm: 32, hidden: [64]}
 pretrain: {episodes: 0}
 ppo:
@@ -8,8 +12,10 @@ ppo:
   minibatch_size: 256
   policy_lr: 2.0e-3
   value_lr: 4.0e-3
-  entropy_coef: 0.05
-  target_kl: 0.02
+  gamma: 0.995
+  entropy_coef: 0.1
+  target_kl: 0.05
+  normalize_values: false
   value_clip: null
 schedule: {policy_lr_final: 0.0, value_lr_final: 1.0e-3}
 evaluate: {episodes: 100}
