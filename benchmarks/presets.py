@@ -5,7 +5,7 @@ import sys
 import ppo_anneal
 from ppo_anneal.settings.files import preset_path, read_params
 
-FIRST_SEED = 1000  # the presets were tuned on seeds 500 to 507
+FIRST_SEED = 1000  # the presets were tuned on seeds 500 to 547
 # name: (preset, seeds, changes, RL Zoo's return)
 ROWS = {
     "cartpole": ("cartpole", 5, {}, 500),
