@@ -21,6 +21,7 @@ from ppo_anneal.settings.files import preset_path, read_params
 from ppo_anneal.settings.parsing import parse
 
 HOME = Path("runs/findings")
+MIXED = "data/datasets/pendulum-mixed"  # where the preset warm_start looks
 FIRST_SEED = 2000  # no setting was tuned on these
 
 
@@ -102,13 +103,17 @@ def curriculum():
     )
 
 
-def warm_start():
-    data = (
-        "ppo-anneal train --preset pendulum --seeds 1 --out runs/teacher",
-        "ppo-anneal record runs/teacher/models/ppo/seed_0.pt --preset pendulum --episodes 5"
-        " --random-episodes 45 --out data/datasets/pendulum-mixed",
+def mixed_dataset(teacher):
+    """The commands that train a Pendulum teacher from that seed, and record it."""
+    return (
+        f"ppo-anneal train --preset pendulum --seeds [{teacher}] --out runs/teacher",
+        f"ppo-anneal record runs/teacher/models/ppo/seed_{teacher}.pt --preset pendulum"
+        f" --episodes 5 --random-episodes 45 --seed {teacher} --out {MIXED}",
     )
-    studies = reproduce("warm_start", "warm_start", fresh(10), data)
+
+
+def warm_start():
+    studies = reproduce("warm_start", "warm_start", fresh(10), mixed_dataset(0))
     show(studies, "return_auc", "evaluation_return")
     arms = {arm.name: arm for arm in studies["warm_start"]}
     print("\nreturn by update; 0 is before any PPO step")
@@ -129,13 +134,9 @@ def warm_up():
         folder = HOME / f"warm_up_{teacher}"
         if not folder.exists():
             folder.mkdir(parents=True)
-            shell(folder, f"ppo-anneal train --preset pendulum --seeds [{teacher}] --out teacher")
-            shell(
-                folder,
-                f"ppo-anneal record teacher/models/ppo/seed_{teacher}.pt --preset pendulum"
-                f" --episodes 5 --random-episodes 45 --seed {teacher} --out mixed",
-            )
-        own = settings | {"pretrain.dataset": str(folder / "mixed")}
+            for line in mixed_dataset(teacher):
+                shell(folder, line)
+        own = settings | {"pretrain.dataset": str(folder / MIXED)}
         result = ppo_anneal.compare("Pendulum-v1", arms, own)
         print(result.answer)
         print(result.verdicts[["difference", "ci_low", "ci_high", "p_value"]].to_string())

@@ -161,14 +161,14 @@ def stuck_score(arm: str, scores: Scores, metric: str) -> Iterator[str]:
         return bool(np.isclose(scores[arm][name], best, rtol=1e-3, atol=0).mean() > 0.5)
 
     if len(own := scores[arm][metric]) > 2 and stuck(metric):
-        remedies = [
+        other_scores = (
             f"set ablation.metric to {name}, or "
             for name in ("return_auc", "steps_to_threshold", "evaluation_return")
             if np.isfinite(scores[arm][name]).all() and not stuck(name)
-        ]
+        )
         yield (
             f"Most seeds are stuck at one value of {metric} ({np.median(own):.4g}). Such a ceiling"
-            f" or floor hides differences: {''.join(remedies[:1])}change ppo.total_steps."
+            f" or floor hides differences: {next(other_scores, '')}change ppo.total_steps."
         )
 
 

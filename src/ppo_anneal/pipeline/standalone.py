@@ -16,7 +16,7 @@ from ppo_anneal.pipeline.runs.tasks import Tasks
 from ppo_anneal.settings.errors import InputError, without_credentials
 from ppo_anneal.settings.files import read_params
 from ppo_anneal.settings.parsing import parse
-from ppo_anneal.settings.project import Params
+from ppo_anneal.settings.project import Params, Project
 from ppo_anneal.settings.run import STEPS, Run
 
 SETTINGS = "settings.json"
@@ -36,9 +36,7 @@ def train(data: dict[str, Any], out: Path | None, keep_finished: bool = False) -
     if not (out / SETTINGS).exists():
         if taken := [folder for folder in OUTPUT_FOLDERS if (out / folder).exists()]:
             raise InputError(f"{out} already has {', '.join(taken)}: choose another --out")
-    elif _results_settings(parse(stored_settings(out))[0].params) != _results_settings(
-        project.params
-    ):
+    elif not _holds_settings(out, project):
         raise InputError(f"{out} holds a run with other settings: {ELSEWHERE}")
     elif places.manifest("train").exists():
         if places.read_manifest("train")["fingerprint"] != job.subjects[0].fingerprint:
@@ -84,8 +82,13 @@ def _storable(params: Params) -> dict[str, Any]:
     return stored
 
 
-def _results_settings(params: Params) -> dict[str, Any]:
-    return params.model_dump(mode="json", include={"seeds", *Run.model_fields})
+def _holds_settings(out: Path, project: Project) -> bool:
+    """Those that results depend on, with defaults for any that is newer than the stored run."""
+    stored, given = (
+        own.params.model_dump(mode="json", include={"seeds", *Run.model_fields})
+        for own in (parse(stored_settings(out))[0], project)
+    )
+    return stored == given
 
 
 def evaluation_return(out: Path) -> float:
