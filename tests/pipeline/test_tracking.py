@@ -1,5 +1,8 @@
 import shutil
+import signal
 import socket
+import subprocess
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -82,6 +85,41 @@ def test_a_server_that_never_answers_costs_one_warning(silent, cli, here, monkey
         assert Path("a/data/evaluate/metrics.json").exists()
         if not silent:
             assert "hunter2" not in cli("sync a", code=1)
+
+
+KILLED_WHILE_CREATING = """
+import os, pathlib, signal, sqlalchemy
+from ppo_anneal.pipeline.tracking.store import Store
+from ppo_anneal.settings.project import Tracking
+
+@sqlalchemy.event.listens_for(sqlalchemy.Engine, "after_cursor_execute")
+def kill(connection, cursor, statement, *_):
+    if "CREATE TABLE experiment_tags" in statement:  # in the middle of a migration
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Store.of(Tracking(), pathlib.Path()).connect(pathlib.Path())
+"""
+
+
+def test_a_kill_while_the_database_is_created_leaves_it_usable(here, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(here))
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_WHILE_CREATING]).returncode == -signal.SIGKILL
+    )
+    client, arms, _ = Store.of(Tracking(), here).connect(here)
+    made = client.create_run(arms)
+    Store.of(Tracking(), here).connect(here)
+    assert [run.info.run_id for run in runs(here)[1]] == [made.info.run_id]
+
+
+@pytest.mark.parametrize("uri", [None, "sqlite:///mlflow.db?timeout=30"])
+def test_the_database_is_in_the_project_whatever_its_folder_is_called(uri, tmp_path):
+    home = tmp_path / "why? 50%25"
+    home.mkdir()
+    store = Store.of(Tracking(uri=uri), home)
+    store.connect(home)
+    assert store.database == home / "mlflow.db"
+    assert set(outputs(tmp_path, ["."])) <= {f"{home.name}/mlflow.db{end}" for end in ("", ".lock")}
 
 
 def test_a_deleted_experiment_long_runs_and_odd_names_do_not_stop_tracking(cli, here, monkeypatch):

@@ -2,11 +2,15 @@
 
 import logging
 import os
+import sqlite3
+import tempfile
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from sqlalchemy import URL, make_url
 
 from ppo_anneal.pipeline.runs.locks import STATE
 from ppo_anneal.settings.errors import without_credentials
@@ -35,12 +39,12 @@ class Store:
     def of(cls, settings: Tracking, home: Path) -> "Store":
         uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}mlflow.db"
         if uri.startswith(SQLITE):  # a relative path must not follow a queued run into its copy
-            uri = SQLITE + (home.resolve() / uri.removeprefix(SQLITE)).as_posix()
+            uri = str(make_url(uri).set(database=str(home.resolve() / _file(uri))))
         return cls(uri, settings.experiment)
 
     @property
     def database(self) -> Path | None:
-        return Path(self.uri.removeprefix(SQLITE)) if self.uri.startswith(SQLITE) else None
+        return _file(self.uri) if self.uri.startswith(SQLITE) else None
 
     @property
     def is_server(self) -> bool:
@@ -59,6 +63,8 @@ class Store:
         lock = Path(f"{self.database or home / STATE / 'mlflow'}.lock")
         lock.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(lock):  # two processes that create the database at once crash
+            if self.database:
+                _create_if_empty(self.database)
             client = client_type(self.uri)
             arms, seeds = (
                 self._experiment(client, name, home)
@@ -78,6 +84,25 @@ class Store:
         return client.create_experiment(
             name, None if self.is_server else (beside / "mlartifacts").as_uri()
         )
+
+
+def _file(uri: str) -> Path:
+    return Path(make_url(uri).database or "")
+
+
+def _create_if_empty(database: Path) -> None:
+    """Build the tables elsewhere, and copy them in with one transaction.
+
+    MLflow builds them in many, and can never open a database in which that was interrupted.
+    """
+    with closing(sqlite3.connect(database, timeout=60)) as target:
+        if target.execute("select count(*) from sqlite_master").fetchone()[0]:
+            return
+        with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as folder:
+            draft = str(Path(folder, "mlflow.db"))
+            import_client()(str(URL.create("sqlite", database=draft)))
+            with closing(sqlite3.connect(draft)) as source:
+                source.backup(target)
 
 
 def import_client() -> Any:
