@@ -104,7 +104,7 @@ def test_the_examples_run(page, cli, monkeypatch):
         return parse(merge(data, SHRUNK))
 
     monkeypatch.setattr(preflight, "parse", shrunk)
-    monkeypatch.setattr(stages, "when_orphaned", lambda *_: None)
+    monkeypatch.setattr(stages, "stop_with_dvc", lambda: None)
     reader = Reader(cli, monkeypatch)
     if page.name == "telemetry.md":  # it reads the outputs of an earlier run
         reader.dvc("repro")

@@ -100,7 +100,7 @@ def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(
     resumed = outputs(here)
     assert "models/ablation/tiny/clip/ppo/seed_1.pt" in resumed
     monkeypatch.setenv("DVC_STAGE", "ablate@tiny")
-    monkeypatch.setattr(stages, "when_orphaned", lambda *_: None)
+    monkeypatch.setattr(stages, "stop_with_dvc", lambda: None)
     stages.ablate()
     assert outputs(here) == resumed
     assert len(runs(here)[1]) == 2

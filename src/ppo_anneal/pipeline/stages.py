@@ -1,13 +1,11 @@
 """The bodies of the DVC stages. They read and write relative to the working directory."""
 
 import os
-import signal
 from pathlib import Path
 
 from ppo_anneal.pipeline.execution import execute, tracker_for
-from ppo_anneal.pipeline.exits import plain_errors
+from ppo_anneal.pipeline.exits import plain_errors, stop_with_dvc
 from ppo_anneal.pipeline.preflight import load_project
-from ppo_anneal.pipeline.runs.executors import when_orphaned
 from ppo_anneal.pipeline.runs.job import Job, Workspace
 from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
 from ppo_anneal.pipeline.runs.tasks import Tasks
@@ -20,8 +18,7 @@ from ppo_anneal.settings.run import STEPS, Step
 
 def _open(tasks: Tasks) -> tuple[Project, Workspace]:
     collect_garbage_rarely()
-    if "DVC_STAGE" in os.environ:  # DVC does not pass on a SIGTERM, and cannot pass on a SIGKILL
-        when_orphaned(os.getppid(), lambda: os.kill(os.getpid(), signal.SIGTERM))
+    stop_with_dvc()
     here = Path()
     project = load_project(read_params(here / "params.yaml"), here, tasks, under_dvc=True)
     return project, Workspace(here, here, home=Path(os.environ.get("DVC_ROOT", here)))

@@ -3,14 +3,15 @@
 import logging
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 
 import loky
+import psutil
 
+from ppo_anneal.pipeline.runs.orphans import when_orphaned
 from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
 from ppo_anneal.settings.errors import RunError, install_hint, without_credentials
 
@@ -26,21 +27,10 @@ WORKER_ENVIRONMENT = {
 }
 
 
-def when_orphaned(parent: int, action: Callable[[], None]) -> None:
-    """Call `action` once the parent process is gone. It cannot tell us if it got `kill -9`."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        action()
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def _start_worker(stage: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the stage decides what Ctrl-C means
     collect_garbage_rarely()
-    when_orphaned(stage, lambda: os._exit(1))
+    when_orphaned(psutil.Process(), stage, lambda: os._exit(1))
 
 
 class Workers:
