@@ -1,11 +1,15 @@
 import contextlib
+import gc
 import os
 import shlex
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import hypothesis
 import pytest
 from typer.testing import CliRunner
+
+from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["DVC_NO_ANALYTICS"] = "true"
@@ -16,6 +20,11 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50
 )
 hypothesis.settings.load_profile("seeded")
+collect_garbage_rarely()
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest would scan torch's and MLflow's objects again and again, for ten seconds
 
 
 @pytest.fixture
@@ -25,11 +34,21 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture(scope="session")
+def blank_database(tmp_path_factory):
+    from ppo_anneal.pipeline.tracking import store
+
+    path = tmp_path_factory.mktemp("blank") / "mlflow.db"
+    store._create_if_empty(path)
+    return path
+
+
 @pytest.fixture
-def in_process(monkeypatch):
-    """Workers as threads, which spares a test the seconds that importing torch takes."""
+def in_process(monkeypatch, blank_database):
+    """Workers as threads, and MLflow's tables built once. Each spares a test some seconds."""
     from ppo_anneal.pipeline.runs import job
     from ppo_anneal.pipeline.runs.executors import Workers
+    from ppo_anneal.pipeline.tracking import store
 
     @contextlib.contextmanager
     def threads(count):
@@ -37,6 +56,9 @@ def in_process(monkeypatch):
             yield Workers([executor] * count)
 
     monkeypatch.setattr(job, "local_workers", threads)
+    monkeypatch.setattr(
+        store, "_create_if_empty", lambda path: path.exists() or shutil.copy(blank_database, path)
+    )
 
 
 @pytest.fixture

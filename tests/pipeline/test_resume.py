@@ -88,6 +88,7 @@ def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(
     command = ["dvc", "exp", "run", "--temp", "ablate@tiny", "-n", "again"]
     interrupt(here, command, lambda own: own.kill())
     assert "resuming" in sh(here, *command)
+    assert [run.info.status for run in runs(here)[1]] == ["FINISHED"] * 2
     lock = sh(
         here,
         "git",
