@@ -44,6 +44,12 @@ def blank_database(tmp_path_factory):
 
 
 @pytest.fixture
+def database(here, blank_database):
+    """Spares a subprocess the seconds that building MLflow's tables takes."""
+    shutil.copy(blank_database, here)
+
+
+@pytest.fixture
 def in_process(monkeypatch, blank_database):
     """Workers as threads, and MLflow's tables built once. Each spares a test some seconds."""
     from ppo_anneal.pipeline.runs import job

@@ -33,6 +33,7 @@ TINY = {
 STUDY = {"tiny": {"arms": {"constant": {}, "clip": {"schedule": {"value_clip_final": 0.2}}}}}
 ENVIRONMENT = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "PYTHONDONTWRITEBYTECODE": "",  # users have __pycache__ among the stages' dependencies
     "SHELL": "/bin/sh",  # what DVC runs stages with, whoever runs the tests
     **{f"GIT_{role}_NAME": "test" for role in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{role}_EMAIL": "test@localhost" for role in ("AUTHOR", "COMMITTER")},

@@ -2,6 +2,7 @@ import os
 import signal
 from contextlib import ExitStack
 
+import pytest
 from projects import (
     PAUSING_SETTINGS,
     add_pausing_env,
@@ -16,6 +17,7 @@ from projects import (
 LOCAL_ONLY = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
+@pytest.mark.usefixtures("database")
 def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cli, here):
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS | {"seeds": 3})

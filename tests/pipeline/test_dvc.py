@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -149,7 +150,7 @@ def test_queued_runs_use_their_own_code_and_the_one_store(tmp_path):
     assert not (project / "data/train").exists()
 
 
-def test_the_wheel_makes_a_project_that_reruns_after_an_upgrade(tmp_path):
+def test_the_wheel_makes_a_project_that_reruns_after_an_upgrade(tmp_path, blank_database):
     sh(ROOT, sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     sh(tmp_path, sys.executable, "-m", "venv", "--without-pip", "venv")
     python = tmp_path / "venv/bin/python"
@@ -175,6 +176,7 @@ def test_the_wheel_makes_a_project_that_reruns_after_an_upgrade(tmp_path):
     assert (project / "dvc.yaml").read_bytes() == (ROOT / "dvc.yaml").read_bytes()
     assert not sh(project, "git", "status", "--porcelain")
     write_params(project)
+    shutil.copy(blank_database, project)
     sh(project, "dvc", "repro", PATH=path)
     assert (project / "data/report/index.html").exists()
     append(packages / "ppo_anneal/analysis/figures.py", "# a newer version\n")

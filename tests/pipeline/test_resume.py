@@ -79,6 +79,7 @@ def test_a_signal_loses_nothing(send, cli, here):
     assert not list(here.glob(".ppo-anneal/resume/*"))
 
 
+@pytest.mark.usefixtures("database")
 def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(
     here, in_process, monkeypatch
 ):

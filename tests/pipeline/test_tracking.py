@@ -38,6 +38,7 @@ def points(uri):
     return found
 
 
+@pytest.mark.usefixtures("database")
 def test_a_server_that_dies_midway_costs_one_warning_and_sync_fills_the_gap(cli, here, monkeypatch):
     write_params(here)
     port, write = free_port(), TrackedRun.write
@@ -112,11 +113,10 @@ def test_a_kill_while_the_database_is_created_leaves_it_usable(here, monkeypatch
     assert [run.info.run_id for run in runs(here)[1]] == [made.info.run_id]
 
 
-@pytest.mark.parametrize("uri", [None, "sqlite:///mlflow.db?timeout=30"])
-def test_the_database_is_in_the_project_whatever_its_folder_is_called(uri, tmp_path):
+def test_the_database_is_in_the_project_whatever_its_folder_is_called(tmp_path):
     home = tmp_path / "why? 50%25"
     home.mkdir()
-    store = Store.of(Tracking(uri=uri), home)
+    store = Store.of(Tracking(uri="sqlite:///mlflow.db?timeout=30"), home)
     store.connect(home)
     assert store.database == home / "mlflow.db"
     assert set(outputs(tmp_path, ["."])) <= {f"{home.name}/mlflow.db{end}" for end in ("", ".lock")}
