@@ -116,9 +116,10 @@ def test_repro_then_the_headline_experiment(tmp_path):
     assert not list((project / ".ppo-anneal/resume").iterdir())
 
 
-def test_queued_runs_use_their_own_code_and_the_one_store(tmp_path):
+def test_temporary_and_queued_runs_use_their_own_code_and_the_one_store(tmp_path, blank_database):
     project = checkout(tmp_path, {"seeds": 1})
     commit(project)
+    shutil.copy(blank_database, project)
     training = project / "src/ppo_anneal/learning/training.py"
     original = training.read_text()
     anchor = '"step": self.rollout.envs.steps,'
@@ -128,25 +129,25 @@ def test_queued_runs_use_their_own_code_and_the_one_store(tmp_path):
         training.write_text(original.replace(anchor, f'{anchor} "train/mark": {number},'))
 
     mark(1)
-    sh(project, "dvc", "exp", "run", "--queue", "-S", "schedule.value_clip_final=0.1")
+    sh(project, "dvc", "exp", "run", "--temp", "-S", "schedule.value_clip_final=1")
     mark(2)
-    sh(project, "dvc", "exp", "run", "--queue", "-S", "schedule.value_clip_final=0.2", "train")
+    sh(project, "dvc", "exp", "run", "--queue", "-S", "schedule.value_clip_final=0.1,0.2")
     mark(3)
     sh(project, "dvc", "queue", "start", "-j", "2")
     try:
-        wait_for(lambda: list(project.glob("mlartifacts/*/artifacts/report")), 240)
-        wait_for(lambda: sh(project, "dvc", "queue", "status").count("Success") == 2)
+        wait_for(lambda: len(list(project.glob("mlartifacts/*/artifacts/report"))) == 3, 240)
+        wait_for(lambda: "Running" not in sh(project, "dvc", "queue", "status"))
     finally:
         sh(project, "dvc", "queue", "stop", "--kill")
     client, found = runs(project)
-    assert {
-        run.data.params["schedule.value_clip_final"]: (
-            run.data.metrics["train/mark"],
-            run.info.status,
-            len(client.list_artifacts(run.info.run_id, "report")),
-        )
+    marks = {
+        run.data.params["schedule.value_clip_final"]: run.data.metrics["train/mark"]
         for run in found
-    } == {"0.1": (1, "FINISHED", 4), "0.2": (2, "FINISHED", 0)}
+    }
+    assert marks == {"1.0": 1, "0.1": 2, "0.2": 2}
+    for run in found:
+        assert run.info.status == "FINISHED"
+        assert len(client.list_artifacts(run.info.run_id, "report")) == 4
     assert not (project / "data/train").exists()
 
 
