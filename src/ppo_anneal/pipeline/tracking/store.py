@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, make_url
 
 from ppo_anneal.pipeline.runs.locks import STATE
 from ppo_anneal.settings.errors import without_credentials
@@ -39,7 +38,7 @@ class Store:
     def of(cls, settings: Tracking, home: Path) -> "Store":
         uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}mlflow.db"
         if uri.startswith(SQLITE):  # a relative path must not follow a queued run into its copy
-            uri = str(make_url(uri).set(database=str(home.resolve() / _file(uri))))
+            uri = _with_file(uri, home.resolve() / _file(uri))
         return cls(uri, settings.experiment)
 
     @property
@@ -87,7 +86,15 @@ class Store:
 
 
 def _file(uri: str) -> Path:
+    from sqlalchemy import make_url  # a quarter of a second, which a refusal should not wait for
+
     return Path(make_url(uri).database or "")
+
+
+def _with_file(uri: str, file: Path) -> str:
+    from sqlalchemy import make_url
+
+    return str(make_url(uri).set(database=str(file)))
 
 
 def _create_if_empty(database: Path) -> None:
@@ -99,8 +106,8 @@ def _create_if_empty(database: Path) -> None:
         if target.execute("select count(*) from sqlite_master").fetchone()[0]:
             return
         with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as folder:
-            draft = str(Path(folder, "mlflow.db"))
-            import_client()(str(URL.create("sqlite", database=draft)))
+            draft = Path(folder, "mlflow.db")
+            import_client()(_with_file(SQLITE, draft))
             with closing(sqlite3.connect(draft)) as source:
                 source.backup(target)
 
