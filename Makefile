@@ -1,4 +1,5 @@
 PYTHON ?= python3
+INSTALL = .venv/bin/pip install --quiet --constraint constraints.txt --editable
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: repro setup test lint
@@ -10,21 +11,29 @@ repro: setup .git
 	@echo "Report: $(CURDIR)/data/report/index.html"
 	@echo "MLflow: .venv/bin/ppo-anneal ui"
 
-setup: .venv/installed
+setup: .venv/installed $(if $(filter $(PRESET),lunar_lander hopper minigrid warm_start),.venv/$(PRESET))
 
-test: setup
+test: .venv/dev
 	.venv/bin/pytest -q -n 2 --dist worksteal
 
-lint: setup
+lint: .venv/dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/bin/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed")'
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+
+# Each installs the package with the extra that it needs, and no other.
+.venv/dev: EXTRA = [dev]
+.venv/lunar_lander: EXTRA = [box2d]
+.venv/hopper: EXTRA = [mujoco]
+.venv/minigrid: EXTRA = [minigrid]
+.venv/warm_start: EXTRA = [minari]
+$(addprefix .venv/,installed dev lunar_lander hopper minigrid warm_start): pyproject.toml constraints.txt | .venv/bin/pip
+	$(INSTALL) '.$(EXTRA)'
 	touch $@
 
 # A downloaded archive has no repository. DVC needs one, and its experiments need a commit.

@@ -1,14 +1,17 @@
-# Each stage lists the code and settings that its results depend on, and no more.
+# Each stage lists what its results depend on, and no more.
 stages:
+  inputs:
+    desc: Digests of the code and files that the other stages depend on, wherever they live
+    cmd: python stages/inputs.py
+    always_changed: true
+    outs:
+      - data/inputs
+
   pretrain:
     cmd: python stages/pretrain.py
     deps:
       - stages/pretrain.py
-      - src/ppo_anneal/settings
-      - src/ppo_anneal/envs
-      - src/ppo_anneal/networks
-      - src/ppo_anneal/learning
-      - src/ppo_anneal/pipeline/runs
+      - data/inputs/pretrain.json
       - src/user_envs
       - data/datasets
     params:
@@ -34,11 +37,7 @@ stages:
     cmd: python stages/train.py
     deps:
       - stages/train.py
-      - src/ppo_anneal/settings
-      - src/ppo_anneal/envs
-      - src/ppo_anneal/networks
-      - src/ppo_anneal/learning
-      - src/ppo_anneal/pipeline/runs
+      - data/inputs/train.json
       - src/user_envs
       - models/pretrained
       - data/pretrain
@@ -51,11 +50,7 @@ stages:
     cmd: python stages/evaluate.py
     deps:
       - stages/evaluate.py
-      - src/ppo_anneal/settings
-      - src/ppo_anneal/envs
-      - src/ppo_anneal/networks
-      - src/ppo_anneal/learning
-      - src/ppo_anneal/pipeline/runs
+      - data/inputs/evaluate.json
       - src/user_envs
       - models/ppo
       - data/train
@@ -72,11 +67,7 @@ stages:
       cmd: python stages/ablate.py
       deps:
         - stages/ablate.py
-        - src/ppo_anneal/settings
-        - src/ppo_anneal/envs
-        - src/ppo_anneal/networks
-        - src/ppo_anneal/learning
-        - src/ppo_anneal/pipeline/runs
+        - data/inputs/studies/${key}.json
         - src/user_envs
         - data/datasets
       params:
@@ -92,21 +83,35 @@ stages:
         - models/ablation/${key}
         - data/ablation/${key}
 
+  controls:
+    desc: The configured run's controls and added seeds, which no study may depend on
+    cmd: python stages/controls.py
+    deps:
+      - stages/controls.py
+      - data/inputs/controls.json
+      - data/train
+      - data/evaluate
+      - data/ablation
+    params: [ablation.studies]
+    outs:
+      - models/controls
+      - data/controls
+
   report:
     cmd: python stages/report.py
     deps:
       - stages/report.py
-      - src/ppo_anneal/settings
-      - src/ppo_anneal/analysis
-      - src/ppo_anneal/pipeline/reporting.py
-      - src/ppo_anneal/pipeline/runs/outputs.py
+      - data/inputs/report.json
       - data/pretrain
       - data/train
       - data/evaluate
       - data/ablation
+      - data/controls
     params: [ablation]
     outs:
       - data/report
+    metrics:
+      - data/verdict.json
 
 artifacts:
   pretrained:

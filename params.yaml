@@ -5,7 +5,14 @@ env:
   id: CartPole-v1  # any Gymnasium id, or module:Id for one in src/user_envs
   kwargs: {}  # passed to gymnasium.make
   wrappers: []  # "module:Class", or {name: "module:Class", kwargs: {...}}
+  train_wrappers: []  # like wrappers, but they shape only what is learned, never a score
+  files: []  # files and folders that it reads, beyond those named in kwargs
+  metrics: {}  # a key of info to log and score: sum, mean or last
   num_envs: 8  # copies of the environment per seed
+  vector: false  # true: use its own vector_entry_point
+  max_instances: null  # how many may exist at once, over all workers
+  timeout: null  # seconds that one reset or step may take
+  scale_actions: auto  # true: -1 and 1 stand for a Box's bounds; auto: only if they are far off
   normalize_observations: false  # by running mean and deviation, per seed
   normalize_rewards: false  # by the running deviation of the discounted return
   curriculum: {}  # attribute: {start: ..., final: ...} ramps it over the run
@@ -13,29 +20,34 @@ env:
 network:
   shared: false  # true: one trunk under both heads
   hidden: [64, 64]  # widths of the hidden layers
-  activation: relu  # or tanh
+  value_hidden: null  # the critic's widths, if they differ
+  activation: relu  # relu, tanh or elu
+  encoder: null  # cnn or "module:Class", below the LSTM and the hidden layers
   lstm: null  # size of an LSTM below the hidden layers
   lstm_chunk: 16  # steps that the LSTM's gradient reaches back
   log_std_init: 0.0  # initial log standard deviation of Box actions
 
 pretrain:
-  method: value  # value, or with a dataset also imitation or iql
+  method: value  # value, checkpoint, or with a dataset also imitation or iql
   episodes: 150  # episodes of the initial policy to fit the critic to; 0 is off
   max_steps: 200000  # ends pretraining if those episodes take longer
   dataset: null  # a Minari dataset's folder under data/datasets
+  checkpoint: null  # a file for all seeds, or a folder of seed_<n>.pt
   gradient_steps: 3000  # with a dataset: minibatch steps
   batch_size: 256  # with a dataset: recorded steps per minibatch
   lr: 1.0e-3  # with a dataset: learning rate
-  expectile: 0.7  # iql: how far V leans to the better recorded actions
-  advantage_weight: 3.0  # iql: how strongly the policy prefers them; 0 is imitation
+  expectile: 0.7  # iql: the expectile of Q that V is fitted to
+  advantage_weight: 3.0  # iql: how strongly the policy prefers good actions; 0 is imitation
 
 ppo:
   total_steps: 61440  # per seed; rounded up to whole updates
+  extra_steps: 0  # steps after those, with every schedule held at its end
+  evaluate_every: null  # steps between evaluations during training
   rollout_steps: 256  # per environment and update
   minibatch_size: 64  # steps per gradient step
   epochs: 10  # passes over each rollout
   gamma: 0.99  # discount
-  gae_lambda: 0.95  # bias against variance in the advantages
+  gae_lambda: 0.95  # of generalised advantage estimation
   clip_range: 0.2  # how far the probability ratio may leave 1
   policy_lr: 3.0e-4  # learning rate of the policy, and of a shared trunk
   value_lr: 1.0e-3  # learning rate of the critic
@@ -65,7 +77,9 @@ schedule:
   policy_lr_final: null  # value at the last update
   policy_lr_shape: linear  # linear, cosine or geometric
   policy_lr_decay: 0.0  # instead of final: share of the start lost by the end
-  policy_lr_floor: 1.0e-5  # decay stops here
+  policy_lr_target_kl: null  # instead of final: adapt the rate to this KL per update
+  policy_lr_floor: 1.0e-5  # decay and adaptation stop here
+  policy_lr_ceiling: 1.0e-2  # adaptation stops here
   value_lr_final: null  # value at the last update
   value_lr_shape: linear  # linear, cosine or geometric
   value_lr_decay: 0.0  # instead of final: share of the start lost by the end
@@ -76,6 +90,8 @@ schedule:
   entropy_coef_floor: 0.005  # decay stops here
   clip_range_final: null  # value at the last update
   clip_range_shape: linear  # linear, cosine or geometric
+  gamma_final: null  # value at the last update
+  gae_lambda_final: null  # value at the last update
 
 evaluate:
   episodes: 20  # per seed, on held-out environment seeds
@@ -84,43 +100,50 @@ evaluate:
 
 ablation:
   metric: return_auc  # the score that decides the verdicts
-  alpha: 0.05  # the risk of any false verdict within a study
+  alpha: 0.05  # the risk of each kind of false verdict within a study
   studies:  # an arm is this file without its schedule, then base, then its own keys
     schedules:  # the usual schedules on the default architecture
+      controls: true  # also hold each schedule constant at its first, mean and last value
+      margin: 10  # the smallest difference in the score that matters
+      max_seeds: null  # add seeds until the verdicts are in, up to this many
       base: {}  # overrides for every arm
       arms:  # the first arm is the baseline
         constant: {}  # no schedule
         lr_decay:  # both learning rates fall
           schedule: {policy_lr_final: 1.0e-5, value_lr_final: 1.0e-4}  # in straight lines
-        entropy_decay:  # exploration fades
+        entropy_decay:  # the entropy bonus falls
           schedule: {entropy_coef_final: 0.005}  # to a tenth
-        value_clip:  # the critic's trust region tightens
+        value_clip:  # the value clip tightens
           schedule: {value_clip_final: 0.2}  # geometrically, from 10
         no_pretraining:  # PPO starts from an untrained critic
           pretrain: {episodes: 0}  # off
-    shared_trunk:  # a critic that drowns the policy
+    shared_trunk:  # one trunk, on which the critic's gradient outweighs the policy's
+      controls: true  # also hold each schedule constant at its first, mean and last value
+      margin: 10  # the smallest difference in the score that matters
+      max_seeds: null  # add seeds until the verdicts are in, up to this many
       base:  # overrides for every arm
         network: {shared: true}  # one trunk
         pretrain: {episodes: 0}  # off
         ppo: {normalize_values: false, entropy_coef: 0.01}  # raw value targets
       arms:  # the first arm is the baseline
         constant: {}  # no schedule
-        value_coef_decay:  # the critic gives way
+        value_coef_decay:  # the value loss's weight falls
           schedule: {value_coef_final: 0.01}  # from 0.5
-        value_coef_rising:  # the critic comes in late
+        value_coef_rising:  # the value loss's weight rises
           ppo: {value_coef: 0.01}  # the start
           schedule: {value_coef_final: 0.5}  # the end
-        value_clip:  # the critic's trust region tightens
+        value_clip:  # the value clip tightens
           schedule: {value_clip_final: 0.2}  # geometrically, from 10
-        separate_networks:  # no trunk to fight over
+        separate_networks:  # the policy and the critic share nothing
           network: {shared: false}  # two networks
 
 tracking:  # changing these reruns nothing
   uri: null  # an MLflow URI; null is MLFLOW_TRACKING_URI, or else mlflow.db here
   experiment: ppo-anneal  # one run per arm; <experiment>-seeds has one per seed
 
-compute:  # changing these reruns nothing, except for the device
+compute:  # changing these reruns nothing, except for the device and the backend
   workers: auto  # processes; auto is one per core
   device: cpu  # cpu, cuda or auto
-  scheduler: null  # tcp://host:port of a Dask scheduler
-  compile: false  # torch.compile on the loss gradient
+  scheduler: null  # tcp:// or tls://host:port of a Dask scheduler
+  backend: auto  # compiled or torch; auto is compiled on a CPU, unless there is an encoder
+  store_gb: 10  # size limit of the store of learners

@@ -6,30 +6,32 @@ import torch
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
-
-from ppo_anneal.envs.making import find_spec
-from ppo_anneal.learning.population import Population
-from ppo_anneal.learning.training import Training
-from ppo_anneal.networks.kernels import reproducible
-from ppo_anneal.settings.parsing import parse
+from stable_baselines3.common.vec_env import VecNormalize
 
 WORKLOADS = {
     "A": {"rollout_steps": 256, "minibatch_size": 64, "epochs": 10},
     "B": {"rollout_steps": 128, "minibatch_size": 256, "epochs": 4},
+    "C": {"rollout_steps": 1024, "minibatch_size": 256, "epochs": 2, "gamma": 0.9},
 }
+ENVS = {"A": ("CartPole-v1", 8), "B": ("CartPole-v1", 8), "C": ("Pendulum-v1", 4)}
 
 
-def sb3_model(workload, env="CartPole-v1", lstm=None, seed=0):
+def sb3_model(workload, env=None, lstm=None, activation="relu", seed=0):
     """Our default settings, as far as Stable-Baselines3 has them."""
     torch.set_num_threads(1)
-    sizes = WORKLOADS[workload]
-    network = {"activation_fn": torch.nn.ReLU, "net_arch": {"pi": [64, 64], "vf": [64, 64]}}
+    sizes, (env_id, num_envs) = WORKLOADS[workload], ENVS[workload]
+    envs = make_vec_env(env or env_id, num_envs, seed=num_envs * seed)
+    network = {
+        "activation_fn": {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[activation],
+        "net_arch": {"pi": [64, 64], "vf": [64, 64]},
+    }
     return (RecurrentPPO if lstm else PPO)(
         "MlpLstmPolicy" if lstm else "MlpPolicy",
-        make_vec_env(env, 8, seed=8 * seed),
+        VecNormalize(envs, norm_reward=False) if workload == "C" else envs,
         n_steps=sizes["rollout_steps"],
         batch_size=sizes["minibatch_size"],
         n_epochs=sizes["epochs"],
+        gamma=sizes.get("gamma", 0.99),
         ent_coef=0.05,
         policy_kwargs=network | ({"lstm_hidden_size": lstm} if lstm else {}),
         seed=seed,
@@ -40,25 +42,44 @@ def sb3_model(workload, env="CartPole-v1", lstm=None, seed=0):
 class Sb3:
     def __init__(self, workload, **options):
         self.model = sb3_model(workload, **options)
-        self.steps = 8 * self.model.n_steps
+        self.steps = self.model.n_envs * self.model.n_steps
 
     def update(self):
         self.model.learn(self.steps, reset_num_timesteps=False)
 
 
+def our_trainer(settings, backend="compiled"):
+    from ppo_anneal.envs.making import Environment, find_spec
+    from ppo_anneal.envs.trial import try_environment
+    from ppo_anneal.settings.config import RunConfig
+    from ppo_anneal.training.on_policy import PPOTrainer
+    from ppo_anneal.training.recipe import Recipe
+
+    config = RunConfig().with_settings(settings | {"ppo.total_steps": 10**9})
+    spec = find_spec(config.env.id)
+    environment = Environment(config.env, spec, try_environment(config.env, spec))
+    return PPOTrainer(Recipe("train", config, 0, environment, backend), {}, {})
+
+
 class Ours:
-    def __init__(self, workload, learners, env="CartPole-v1", lstm=None, compile=False):
-        ppo = WORKLOADS[workload] | {"total_steps": 10**7}
-        run = parse({"env": {"id": env}, "network": {"lstm": lstm}, "ppo": ppo})[0].configured.run
-        self.course = Training(
-            Population([run] * learners, range(learners), find_spec(env), compile=compile)
-        )
-        self.course.start([])
-        self.steps = learners * run.steps_per_update
+    """One learner, with all its telemetry."""
+
+    def __init__(
+        self, workload, env=None, lstm=None, activation="relu", backend="compiled", **more
+    ):
+        env_id, num_envs = ENVS[workload]
+        settings = {
+            "env": {"id": env or env_id, "num_envs": num_envs, **more},
+            "env.normalize_observations": workload == "C",
+            "network": {"lstm": lstm, "activation": activation},
+            "ppo": WORKLOADS[workload],
+        }
+        self.trainer = our_trainer(settings, backend)
+        self.steps = self.trainer.config.steps_per_update
 
     def update(self):
-        with reproducible():
-            self.course.advance()
+        (row,) = self.trainer.step()
+        assert not row["diverged"]
 
     def time_inside_environments(self):
         """Starts counting the seconds spent in the environments' own `step` and `reset`."""
@@ -73,8 +94,9 @@ class Ours:
 
             return call
 
-        for copy in self.course.rollout.envs.batch.copies:
-            copy.env.step, copy.env.reset = timed(copy.env.step), timed(copy.env.reset)
+        for sub_env in self.trainer.envs.sub_envs:
+            env = sub_env.scorekeeper.env  # what gymnasium.make returned
+            env.step, env.reset = timed(env.step), timed(env.reset)
 
 
 if __name__ == "__main__":  # one ordinary run of the default length, start-up included

@@ -11,12 +11,12 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
+from ppo_anneal.pipeline.reporting import read_result
 from ruamel.yaml import YAML
 
 import ppo_anneal
 from ppo_anneal.analysis import figures, wording
 from ppo_anneal.analysis.studies import analyse
-from ppo_anneal.pipeline.reporting import read_result
 from ppo_anneal.settings.files import preset_path, read_params
 from ppo_anneal.settings.parsing import parse
 

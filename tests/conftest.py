@@ -1,19 +1,28 @@
-import contextlib
 import gc
 import os
 import shlex
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import hypothesis
 import pytest
 from typer.testing import CliRunner
 
-from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
+from ppo_anneal.commands.exits import collect_garbage_rarely
+from ppo_anneal.execution.workers import Workers, run_packed
 
+os.environ["OMP_NUM_THREADS"] = "1"  # two test processes share two cores
+os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["DVC_NO_ANALYTICS"] = "true"
-for inherited in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_STAGE", "DVC_EXP_NAME"):
+for inherited in (
+    "MLFLOW_TRACKING_URI",
+    "DVC_ROOT",
+    "DVC_STAGE",
+    "DVC_EXP_NAME",
+    "PPO_ANNEAL_STORE",
+):
     os.environ.pop(inherited, None)
 
 hypothesis.settings.register_profile(
@@ -34,12 +43,20 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture(scope="session", autouse=True)
+def kernels():
+    """Once, so that no test's own patience has to cover it."""
+    from ppo_anneal.training.starting import compile_kernels
+
+    compile_kernels()
+
+
 @pytest.fixture(scope="session")
 def blank_database(tmp_path_factory):
-    from ppo_anneal.pipeline.tracking import store
+    from ppo_anneal.tracking import connection
 
     path = tmp_path_factory.mktemp("blank") / "mlflow.db"
-    store._create_if_empty(path)
+    connection._bring_up_to_date(path)
     return path
 
 
@@ -49,22 +66,56 @@ def database(here, blank_database):
     shutil.copy(blank_database, here)
 
 
+class ThreadWorkers(Workers):
+    def __init__(self, user_envs, say):
+        self.user_envs, self._thread = user_envs, ThreadPoolExecutor(1)
+
+    def send(self, worker, env, packed):
+        return self._thread.submit(run_packed, *packed)
+
+    def close(self):
+        self._thread.submit(int).result()
+
+
 @pytest.fixture
-def in_process(monkeypatch, blank_database):
-    """Workers as threads, and MLflow's tables built once. Each spares a test some seconds."""
-    from ppo_anneal.pipeline.runs import job
-    from ppo_anneal.pipeline.runs.executors import Workers
-    from ppo_anneal.pipeline.tracking import store
+def in_process(here, monkeypatch, blank_database):
+    """Workers as a thread, and MLflow's tables built once. Each spares a test some seconds."""
+    from ppo_anneal.commands import running
+    from ppo_anneal.tracking import connection
 
-    @contextlib.contextmanager
-    def threads(count):
-        with ThreadPoolExecutor(1) as executor:
-            yield Workers([executor] * count)
+    bring_up_to_date = connection._bring_up_to_date
 
-    monkeypatch.setattr(job, "local_workers", threads)
-    monkeypatch.setattr(
-        store, "_create_if_empty", lambda path: path.exists() or shutil.copy(blank_database, path)
-    )
+    def copy_blank(path):
+        if not path.exists():
+            shutil.copy(blank_database, path)
+        bring_up_to_date(path)
+
+    monkeypatch.setattr(running, "LocalWorkers", ThreadWorkers)
+    monkeypatch.setattr(connection, "_bring_up_to_date", copy_blank)
+
+
+@pytest.fixture
+def work(monkeypatch, in_process):
+    """A function that gives the environment steps taken since its last call, by phase."""
+    from ppo_anneal.envs.sync import SyncVecEnv
+    from ppo_anneal.training.recipe import Recipe
+
+    steps, make_envs = Counter(), Recipe.make_envs
+
+    def counting(recipe, interface, num_envs, purpose):
+        envs = make_envs(recipe, interface, num_envs, purpose)
+        assert isinstance(envs, SyncVecEnv)  # a compiled rollout would never call `step`
+        step = envs.step
+        envs.step = lambda *given: steps.update({purpose: num_envs}) or step(*given)
+        return envs
+
+    def since_last_call():
+        counted = dict(steps)
+        steps.clear()
+        return counted
+
+    monkeypatch.setattr(Recipe, "make_envs", counting)
+    return since_last_call
 
 
 @pytest.fixture

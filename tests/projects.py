@@ -1,7 +1,9 @@
 """Real projects in temporary folders, and real commands in them."""
 
 import contextlib
+import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -13,8 +15,8 @@ from pathlib import Path
 import psutil
 from ruamel.yaml import YAML
 
-from ppo_anneal.settings.files import nest, read_params
-from ppo_anneal.settings.parsing import merge
+from ppo_anneal.settings.dotted import merge, nest
+from ppo_anneal.settings.files import read_params
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -41,9 +43,7 @@ ENVIRONMENT = os.environ | {
 
 
 def write_params(folder, settings=None, studies=None):
-    data = merge(
-        merge(read_params(ROOT / "tests/fixtures/params-v1.yaml"), nest(TINY)), nest(settings or {})
-    )
+    data = merge(merge(read_params(ROOT / "params.yaml"), nest(TINY)), nest(settings or {}))
     data["ablation"]["studies"] = studies or {}
     YAML().dump(data, Path(folder, "params.yaml"))
 
@@ -60,6 +60,16 @@ def sh(folder, *command, **variables):
     )
     assert done.returncode == 0, done.stdout
     return done.stdout
+
+
+def stages_run(output):
+    return re.findall(r"Running stage '([^']+)'", output)
+
+
+def stale(folder, first="inputs", **variables):
+    """The stages that DVC would rerun, once the first has noted what they depend on."""
+    sh(folder, "dvc", "repro", first, **variables)
+    return set(json.loads(sh(folder, "dvc", "status", "--json", **variables))) - {first}
 
 
 def checkout(folder, settings=None, studies=None):
@@ -166,12 +176,12 @@ def background(folder, *command, **variables):
 
 
 # CartPole, stepped in Python. If $PAUSE names a file, the first process to train on it outlasts
-# one slice of work in its first update, then writes its id to the file and hangs in its second.
+# one slice of work in its second update, then writes its id to the file and hangs in its third.
 PAUSING = """
 import os, pathlib, time
 import gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
-from ppo_anneal.pipeline.runs.dispatch import SLICE_SECONDS
+from ppo_anneal.execution.dispatch import SLICE_SECONDS
 
 slept = False
 
@@ -183,14 +193,15 @@ class Pausing(CartPoleEnv):
         self.steps += 1
         flag = os.environ.get("PAUSE")
         if flag and not os.path.exists(flag):
-            if self.steps == 20 and not slept:
+            if self.steps == 60 and not slept:
                 slept = True
                 time.sleep(SLICE_SECONDS)
-            if self.steps == 40:
+            if self.steps == 80:
                 pathlib.Path(flag).write_text(str(os.getpid()))
                 time.sleep(200)
         return super().step(action)
 
+gymnasium.registry.pop("Pausing-v0", None)  # an earlier test's
 gymnasium.register("Pausing-v0", f"{__name__}:Pausing", max_episode_steps=50)
 """
 PAUSING_SETTINGS = {

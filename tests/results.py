@@ -2,9 +2,13 @@
 
 import numpy as np
 import pandas as pd
-from learners import run_of
+from learners import config_of
 
 from ppo_anneal.analysis.results import ArmResult
+from ppo_anneal.analysis.studies import StudyResult
+from ppo_anneal.report.report import Report
+from ppo_anneal.settings.overrides import train_command
+from ppo_anneal.settings.project import Arm, Study, StudySection
 
 SEEDS, UPDATES = 10, 10
 HEALTHY = {
@@ -29,6 +33,7 @@ def arm(
     diverged=(),
     threshold=None,
     continuous=0,
+    task=None,
 ):
     """Seed s earns 10 × update + s + shift. An update is 32 steps."""
     seed, update = np.indices((seeds, UPDATES))
@@ -43,7 +48,18 @@ def arm(
     table = table[~(table.seed.isin(diverged) & (table["update"] > 8))]
     pretraining = pd.DataFrame({"seed": range(seeds), "step": pretraining_steps})
     episodes = pd.DataFrame({"seed": np.arange(seeds).repeat(100), "return": 100.0})
-    run = run_of({"ppo.total_steps": 32 * UPDATES}, settings or {})
-    return ArmResult(
-        name, run, tuple(range(seeds)), pretraining, table, episodes, threshold, continuous
-    )
+    config = config_of({"ppo.total_steps": 32 * UPDATES}, settings or {})
+    control_of = name.partition("@")[0] if "@" in name else None
+    made = Arm("s", name, config, tuple(range(seeds)), task, control_of)
+    return ArmResult(made, pretraining, table, episodes, threshold, continuous)
+
+
+def study(*arms, metric="return_auc", **options):
+    """An arm named `a@b` is a control of `a`."""
+    declared = tuple(each.arm for each in arms if not each.arm.control_of)
+    return StudyResult(Study("s", declared, StudySection(**options), metric, 0.05), arms)
+
+
+def report_of(*studies):
+    yours = arm().config
+    return Report(studies, 0.05, yours, lambda each, _: train_command(each))

@@ -6,15 +6,15 @@ import shlex
 from pathlib import Path
 
 import pytest
-from dvc.cli import parse_args
-from dvc.utils.hydra import apply_overrides, get_hydra_sweeps
-from projects import ROOT
+from projects import ROOT, commit, sh, wait_for
 from ruamel.yaml import YAML
 
-from ppo_anneal.pipeline import preflight, stages
-from ppo_anneal.settings.files import nest, read_params
-from ppo_anneal.settings.parsing import merge, parse
-from ppo_anneal.settings.run import STEPS
+from ppo_anneal.commands import running
+from ppo_anneal.pipeline import stages
+from ppo_anneal.settings.config import PHASES
+from ppo_anneal.settings.dotted import merge, nest
+from ppo_anneal.settings.files import read_params
+from ppo_anneal.settings.parsing import parse
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHRUNK = nest(
@@ -27,8 +27,23 @@ SHRUNK = nest(
         "evaluate.episodes": 1,
         "pretrain.episodes": 1,
         "pretrain.gradient_steps": 2,
+        "compute.workers": 1,
     }
 )
+
+
+RUN_SECTIONS = ("env", "pretrain", "ppo", "evaluate")
+
+
+def shrunk(data):
+    assert not parse(data)[1]
+    data = merge(data, SHRUNK)
+    for study in (data.get("ablation") or {}).get("studies", {}).values():
+        study["max_seeds"] = study.get("max_seeds") and 2
+        study["base"] = merge(study.get("base") or {}, {k: SHRUNK[k] for k in RUN_SECTIONS})
+        if study.get("search"):
+            study["search"]["budget"] = 4
+    return data
 
 
 def examples(page):
@@ -40,6 +55,7 @@ def examples(page):
 class Reader:
     def __init__(self, cli, monkeypatch):
         self.cli, self.monkeypatch, self.names = cli, monkeypatch, {}
+        self.has_shrunk = False
         cli("init")
         self.yaml("ablation: {studies: {only: {arms: {constant: {}}}}}")
 
@@ -66,18 +82,29 @@ class Reader:
         self.cli(shlex.join([*arguments, "--help"] if arguments[0] == "ui" else arguments))
 
     def dvc(self, *arguments):
-        """test_dvc.py runs DVC itself. Here its parser reads the line, and the stages run bare."""
-        overrides = getattr(parse_args(arguments), "set_param", [])
-        for sweep in get_hydra_sweeps({"params.yaml": overrides}) if overrides else ():
-            apply_overrides("params.yaml", sweep["params.yaml"])
-            self.cli("check")
+        """test_dvc.py has `dvc repro` itself, so here its stages run bare. All else is real."""
         if arguments == ("repro",):
-            for step in STEPS:
-                stages.run_step(step)
+            stages.inputs()
+            for phase in PHASES:
+                stages.run_step(phase)
             for study in read_params(Path("params.yaml"))["ablation"]["studies"]:
-                self.monkeypatch.setenv("DVC_STAGE", f"ablate@{study}")
-                stages.ablate()
+                with self.monkeypatch.context() as patch:
+                    patch.setenv("DVC_STAGE", f"ablate@{study}")
+                    stages.ablate()
+            stages.controls()
             stages.report()
+            return
+        if arguments[:2] == ("exp", "run") and not self.has_shrunk:
+            YAML().dump(shrunk(read_params(Path("params.yaml"))), Path("params.yaml"))
+            commit(Path())
+            self.has_shrunk = True
+        sh(Path(), "dvc", *arguments)
+        if arguments[:2] == ("queue", "start"):
+            wait_for(lambda: not re.search("Queued|Running", sh(Path(), "dvc", "queue", "status")))
+            assert "Failed" not in sh(Path(), "dvc", "queue", "status")
+
+    def git(self, *arguments):
+        sh(Path(), "git", *arguments)
 
     def cd(self, folder):
         os.chdir(folder)
@@ -91,23 +118,17 @@ class Reader:
         assert script == ".venv/bin/activate"
 
     def pip(self, verb, target):
-        extras = re.findall(r"\w+", target)
+        extras = re.findall(r"\w+", target.partition("[")[2])
         assert all(f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text() for extra in extras)
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
-def test_the_examples_run(page, cli, monkeypatch):
-    def shrunk(data):
-        assert not parse(data)[1]
-        return parse(merge(data, SHRUNK))
-
-    monkeypatch.setattr(preflight, "parse", shrunk)
+def test_the_examples_run(page, cli, database, monkeypatch):
+    monkeypatch.setattr(running, "parse", lambda data: parse(shrunk(data)))
     monkeypatch.setattr(stages, "stop_with_dvc", lambda: None)
     reader = Reader(cli, monkeypatch)
-    if page.name == "telemetry.md":  # it reads the outputs of an earlier run
-        reader.dvc("repro")
     for language, code in examples(page):
         getattr(reader, language)(code)
 
@@ -121,7 +142,5 @@ def test_links_and_named_files_exist(page):
         assert not anchor or re.search(
             rf"^#+ {anchor.replace('-', '.')}$", linked.read_text(), re.I | re.M
         )
-    for name in re.findall(
-        r"\b((?:benchmarks|settings|learning|analysis|pipeline|networks|envs)/[\w/]+\.py)", text
-    ):
+    for name in re.findall(r"`((?!src/user_envs)\w+/[\w/]+\.py)`", text):
         assert (ROOT / name).exists() or (ROOT / "src/ppo_anneal" / name).exists()

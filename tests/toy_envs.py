@@ -2,7 +2,9 @@
 
 import copy
 import os
+import random
 import signal
+import time
 
 import gymnasium
 import numpy as np
@@ -56,6 +58,29 @@ class Spaces(gymnasium.Env):
         return self.observation_space.sample(), reward, False, self.steps == 5, {}
 
 
+class Sized(gymnasium.Env):
+    """Any number of features and heads, with masks. Episodes end in both ways."""
+
+    def __init__(self, features, choices, dimensions):
+        self.observation_space = spaces.Box(-1, 1, (features,))
+        self.action_space = spaces.Tuple(
+            [spaces.Box(-1, 1, (dimensions,)), *map(spaces.Discrete, choices)]
+        )
+
+    def action_masks(self):
+        sizes = [space.n for space in self.action_space[1:]]
+        return (None, *(np.append(self.np_random.random(n - 1) < 0.7, True) for n in sizes))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(self.action_space.sample())[0], {}
+
+    def step(self, action):
+        seen = self.np_random.uniform(-1, 1, self.observation_space.shape).astype(np.float32)
+        terminated, truncated = self.np_random.random(2) < 0.1
+        return seen, float(action[0][0] + sum(action[1:])), terminated, truncated, {}
+
+
 class Counter(gymnasium.Env):
     """Pays `reward` a step and shows the step count, in one array that it keeps overwriting."""
 
@@ -81,6 +106,8 @@ class Counter(gymnasium.Env):
             raise ZeroDivisionError("the gearbox jammed")
         if fault == "exit":
             raise SystemExit(0)
+        if fault == "hang":
+            time.sleep(200)
         if fault == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "observation":
@@ -156,5 +183,69 @@ class Unrepeatable(Counter):
         return observation + np.float32(np.random.default_rng().random()), *rest
 
 
-for _env in (Spaces, Counter, Masked, TwoHeads, Recall, Unrepeatable):
+class GlobalRandom(Counter):
+    """Draws from both global generators, and may seed them in `reset`."""
+
+    def __init__(self, seeds_them=False):
+        super().__init__(lengths=[5])
+        self.seeds_them = seeds_them
+
+    def reset(self, *, seed=None, options=None):
+        if self.seeds_them:
+            np.random.seed(seed)
+            random.seed(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation + np.float32(random.random()), np.random.normal(action), *rest
+
+
+class ObservedMask(Counter):
+    action_space = spaces.Discrete(4)
+    observation_space = spaces.Dict(x=Counter.observation_space, action_mask=spaces.MultiBinary(4))
+
+    def reset(self, **kwargs):
+        return {"x": super().reset(**kwargs)[0], "action_mask": np.int8([1, 0, 1, 0])}, {}
+
+    def step(self, action):
+        assert action in (0, 2), "illegal action"
+        x, *rest = super().step(action)
+        return {"x": x, "action_mask": np.int8([1, 0, 1, 0])}, *rest
+
+
+class Pictures(gymnasium.Env):
+    """One step, which pays for saying whether the top or the bottom of a picture is bright."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape, in_dict=False):
+        self.shape, self.in_dict = shape, in_dict
+        self.observation_space = picture = spaces.Box(0, 255, shape, np.uint8)
+        if in_dict:
+            self.observation_space = spaces.Dict(picture=picture, mode=spaces.Discrete(3))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, picture = self.np_random.integers(2), np.zeros(self.shape, np.uint8)
+        np.array_split(picture, 2, axis=1)[self.side][...] = self.np_random.integers(128, 256)
+        self.shown = {"picture": picture, "mode": 1} if self.in_dict else picture
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, float(action == self.side), True, False, {}
+
+
+for _env in (
+    ObservedMask,
+    Pictures,
+    GlobalRandom,
+    Spaces,
+    Sized,
+    Counter,
+    Masked,
+    TwoHeads,
+    Recall,
+    Unrepeatable,
+):
     gymnasium.register(f"{_env.__name__}-v0", f"{__name__}:{_env.__name__}")

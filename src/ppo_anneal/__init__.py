@@ -1,14 +1,15 @@
-"""Find out whether a PPO schedule helps. The names in `__all__` are the whole public surface."""
+"""Find out which PPO schedule to ship. The names in `__all__` are the whole public surface."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ppo_anneal.api import Comparison, Training, compare, train
-    from ppo_anneal.learning.policy import Policy, load_policy
+    from ppo_anneal.analysis.judging import judge
+    from ppo_anneal.api import Comparison, Training, compare, search, train
+    from ppo_anneal.policy.policy import Policy, load_policy
     from ppo_anneal.settings.errors import InputError, RunError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "InputError",
@@ -16,13 +17,16 @@ __all__ = [
     "RunError",
     "Training",
     "compare",
+    "judge",
     "load_policy",
+    "search",
     "train",
 ]
 
 _HOMES = {
-    "api": ("Comparison", "Training", "compare", "train"),
-    "learning.policy": ("Policy", "load_policy"),
+    "api": ("Comparison", "Training", "compare", "search", "train"),
+    "analysis.judging": ("judge",),
+    "policy.policy": ("Policy", "load_policy"),
     "settings.errors": ("InputError", "RunError"),
 }
 

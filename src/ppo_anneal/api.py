@@ -1,36 +1,40 @@
-"""Train and compare from Python, through the same code as the pipeline."""
+"""Train, compare and search from Python, through the same code as the pipeline."""
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import gymnasium
 import pandas as pd
-from gymnasium.envs.registration import EnvSpec
 
-from ppo_anneal.analysis import pages, wording
-from ppo_anneal.analysis.studies import analyse
-from ppo_anneal.learning.policy import Policy, load_policy
-from ppo_anneal.pipeline.execution import execute
-from ppo_anneal.pipeline.preflight import load_project
-from ppo_anneal.pipeline.reporting import read_result
-from ppo_anneal.pipeline.runs.job import Job, Workspace
-from ppo_anneal.pipeline.runs.outputs import Places
-from ppo_anneal.pipeline.runs.tasks import Tasks
+from ppo_anneal.agent.checkpoint import read_checkpoint
+from ppo_anneal.commands.arguments import with_only_study
+from ppo_anneal.commands.running import Caller, run
+from ppo_anneal.commands.standalone import OutputFolder
+from ppo_anneal.envs.making import FACTORY
+from ppo_anneal.outputs.layout import REPORT, ArmFolders
+from ppo_anneal.report import advice
+from ppo_anneal.report.report import Report
+from ppo_anneal.settings.config import PHASES, RunConfig
+from ppo_anneal.settings.dotted import merge, nest
 from ppo_anneal.settings.errors import InputError
-from ppo_anneal.settings.files import nest
-from ppo_anneal.settings.parsing import merge
-from ppo_anneal.settings.project import Project
-from ppo_anneal.settings.run import STEPS
+from ppo_anneal.settings.overrides import settings_to_reach, train_command
+from ppo_anneal.settings.project import Arm
+from ppo_anneal.settings.validation import require_bounded
+from ppo_anneal.studies.catalog import encoder_class
 
-Environment = str | Callable[..., gymnasium.Env]
+if TYPE_CHECKING:
+    from ppo_anneal.policy.policy import Policy
+
+Environment = str | Callable[..., Any]
 Settings = Mapping[str, Any]
-STUDY, FACTORY = "comparison", "Factory-v0"
+Folder = str | os.PathLike[str] | None
+STUDY = "comparison"
+CONTROL_COLUMNS = ["study", "arm", "constant", "difference", "ci_low", "ci_high", "verdict"]
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,13 @@ class Training:
     pretraining: pd.DataFrame = field(repr=False)
     telemetry: pd.DataFrame = field(repr=False)
     episodes: pd.DataFrame = field(repr=False)
-    policies: dict[int, Policy] = field(repr=False)  # by seed
+    policies: "dict[int, Policy]" = field(repr=False)  # by seed
+    warnings: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """What `compare` returns. A notebook shows it as the full report."""
+    """What `compare` and `search` return. A notebook shows it as the full report."""
 
     answer: str
     verdicts: pd.DataFrame = field(repr=False)
@@ -53,26 +58,35 @@ class Comparison:
     warnings: pd.DataFrame = field(repr=False)
     telemetry: pd.DataFrame = field(repr=False)
     html: str = field(repr=False)
+    controls: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
+    recommendations: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
+    candidates: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)  # of a search
 
     def _repr_html_(self) -> str:
         return f'<iframe srcdoc="{escape(self.html)}" width="100%" height="640"></iframe>'
 
 
-def train(
-    env: Environment, settings: Settings | None = None, *, out: str | os.PathLike[str] | None = None
-) -> Training:
-    """Pretrain, train and evaluate every seed.
+def train(env: Environment, settings: Settings | None = None, *, out: Folder = None) -> Training:
+    """Pretrain, train and evaluate every seed. Learners that the store holds are not trained again.
 
-    `env` is a Gymnasium id or a function that makes an environment. `settings` holds keys of
-    params.yaml, nested or dotted. `out` is a new or empty folder in which to keep the files.
+    `env` is a Gymnasium id, or a function that makes an environment or a vector environment.
+    `settings` holds keys of params.yaml, nested or dotted; with `tracking`, it logs to MLflow.
+    `out` is a folder in which to keep the files and the report.
     """
-    with _run(env, nest(settings or {}) | {"ablation": {}}, out) as (project, folder):
-        result, places = (
-            read_result(folder, project.configured),
-            Places.of(folder, project.configured),
-        )
-        policies = {seed: load_policy(places.checkpoint("train", seed)) for seed in result.seeds}
-    return Training(result.pretraining, result.telemetry, result.episodes, policies)
+    from ppo_anneal.policy.policy import Policy
+
+    with _run(env, _nested(settings) | {"ablation": {}}, [*PHASES, "report"], out) as (
+        report,
+        folder,
+    ):
+        (result,) = report.studies[0].members
+        folders, encoder = ArmFolders.of(folder, result.arm), encoder_class(result.config)
+        paths = {seed: folders.checkpoints("train", seed)["checkpoint"] for seed in result.seeds}
+        policies = {seed: Policy(read_checkpoint(path), encoder) for seed, path in paths.items()}
+    for _, warning in report.warnings:
+        print(f"diagnosis: {warning.message}")
+    warnings = _frame(report.summary()["warnings"], ["study", "arm", "message"])
+    return Training(result.pretraining, result.telemetry, result.episodes, policies, warnings)
 
 
 def compare(
@@ -80,72 +94,111 @@ def compare(
     arms: Mapping[str, Settings | None],
     settings: Settings | None = None,
     *,
-    out: str | os.PathLike[str] | None = None,
+    controls: bool = False,
+    margin: float | Mapping[str, float] | None = None,
+    max_seeds: int | None = None,
+    tasks: Mapping[str, Settings | None] | None = None,
+    out: Folder = None,
 ) -> Comparison:
     """Train every arm on the same seeds, and judge each against the first.
 
-    An arm is `settings` with the arm's own keys on top. The rest is as for `train`.
+    An arm is `settings` with the arm's own keys on top. `controls`, `margin`, `max_seeds` and
+    `tasks` are a study's options, as in params.yaml. The rest is as for `train`.
     """
-    data = nest(settings or {})
-    study = {
-        "base": {"schedule": data.pop("schedule", {})},
-        "arms": {name: nest(own or {}) for name, own in arms.items()},
-    }
-    data["ablation"] = {**data.get("ablation", {}), "studies": {STUDY: study}}
-    with _run(env, data, out) as (project, folder):
-        results = [read_result(folder, arm) for arm in project.studies[STUDY]]
-    report = analyse(
-        {STUDY: results}, project.params.ablation.metric, project.params.ablation.alpha
-    )
-    summary = report.summary()
+    study = {"arms": {name: _nested(arm) for name, arm in arms.items()}}
+    options = {"controls": controls, "margin": margin, "max_seeds": max_seeds}
+    return _study(env, _nested(settings), study | options, tasks, out)
+
+
+def search(
+    env: Environment,
+    ranges: Mapping[str, Sequence[float]],
+    settings: Settings | None = None,
+    budget: int = 128,
+    *,
+    controls: bool = False,
+    margin: float | Mapping[str, float] | None = None,
+    max_seeds: int | None = None,
+    tasks: Mapping[str, Settings | None] | None = None,
+    out: Folder = None,
+) -> Comparison:
+    """Tune constants and schedules on `budget` learners each, and judge the best of both.
+
+    `ranges` maps schedulable settings to (low, high). The arms are `constant`, which is `settings`,
+    `best_constant` and `best_schedule`. The rest is as for `compare`.
+    """
+    study = {"search": {"ranges": ranges, "budget": budget}}
+    options = {"controls": controls, "margin": margin, "max_seeds": max_seeds}
+    return _study(env, _nested(settings), study | options, tasks, out)
+
+
+def _study(
+    env: Environment,
+    data: dict[str, Any],
+    study: dict[str, Any],
+    tasks: Mapping[str, Settings | None] | None,
+    out: Folder,
+) -> Comparison:
+    if tasks:  # a preset replaces params.yaml, but not what the caller has asked for
+        study["tasks"] = {name: _nested(task) for name, task in tasks.items()}
+        study["base"] = {key: data[key] for key in RunConfig.model_fields if key in data}
+        study["base"]["env"] = {k: v for k, v in (data.get("env") or {}).items() if k != "id"}
+    with _run(env, with_only_study(data, STUDY, study), ["ablate", "report"], out) as (
+        report,
+        folder,
+    ):
+        html = (folder / REPORT / "index.html").read_text(encoding="utf-8")
+    (result,), summary = report.studies, report.summary()
+    names = ["task", "arm"] if tasks else ["arm"]
+    tables = {key if tasks else key[1]: each.telemetry for key, each in result.results.items()}
     return Comparison(
-        answer=" ".join(
-            f"{own.arm} {wording.explain(report.studies[0], own)}"
-            for own in report.studies[0].comparisons
-        ),
+        answer=advice.in_full(report, result),
         verdicts=pd.DataFrame(summary["comparisons"]),
         scores=pd.DataFrame(report.score_rows()),
-        warnings=pd.DataFrame(summary["warnings"], columns=["study", "arm", "message"]),
-        telemetry=pd.concat({own.name: own.telemetry for own in results}, names=["arm"])
-        .reset_index(0)
-        .reset_index(drop=True),
-        html=pages.html(report),
+        warnings=_frame(summary["warnings"], ["study", "arm", "message"]),
+        telemetry=pd.concat(tables, names=names).reset_index(names).reset_index(drop=True),
+        html=html,
+        controls=_frame(summary["controls"], CONTROL_COLUMNS),
+        recommendations=pd.DataFrame(summary["recommendations"]),
+        candidates=pd.DataFrame(result.candidates),
     )
 
 
 @contextmanager
 def _run(
-    env: Environment, data: dict[str, Any], out: str | os.PathLike[str] | None
-) -> Iterator[tuple[Project, Path]]:
-    if out is not None and Path(out).exists() and any(Path(out).iterdir()):
-        raise InputError(f"out = {str(out)!r} is not empty, and nothing is overwritten")
+    env: Environment, data: dict[str, Any], stages: Sequence[str], out: Folder
+) -> Iterator[tuple[Report, Path]]:
     if not isinstance(env, str) and not callable(env):
         raise InputError(
             f"env must be a Gymnasium id or a function that makes an environment, not {env!r}"
         )
-    if "tracking" in data:
-        raise InputError(
-            "tracking belongs to the pipeline and `ppo-anneal train`, not to Python calls"
+    with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as scratch:
+        folder = OutputFolder(Path(out or scratch), from_python=True)
+        caller = Caller(
+            claim_outputs=folder.claim,
+            command=_command,
+            factory=None if isinstance(env, str) else env,
+            judges_configured="train" in stages,
+            tracks="tracking" in data,
         )
-    here = Path()
-    tasks = Tasks({} if isinstance(env, str) else {FACTORY: _factory_spec(env)})
-    project = load_project(
-        merge(data, {"env": {"id": env if isinstance(env, str) else FACTORY}}), here, tasks
-    )
-    arms = project.studies.get(STUDY, (project.configured,))
-    with tempfile.TemporaryDirectory() as scratch:
-        workspace = Workspace(here, Path(out or scratch), home=Path(scratch))
-        execute(Job(project.params, arms, STEPS, tasks, workspace), tracking=None)
-        yield project, workspace.outputs
+        env_id = env if isinstance(env, str) else FACTORY
+        report = run(merge(data, {"env": {"id": env_id}}), stages, caller)
+        assert report
+        yield report, folder.path
 
 
-def _factory_spec(factory: Callable[..., gymnasium.Env]) -> EnvSpec:
-    """It learns the reward threshold from the first environment, which the checks make."""
+def _command(arm: Arm, changes: Settings) -> str:
+    if arm.config.env.id != FACTORY:
+        return train_command(arm)
+    settings = {"seeds": list(arm.seeds), **settings_to_reach(arm.config, RunConfig())}
+    del settings["env.id"]
+    return f"ppo_anneal.train(env, {settings!r})"
 
-    def make(**kwargs: Any) -> gymnasium.Env:
-        env = factory(**kwargs)
-        spec.reward_threshold = getattr(getattr(env, "spec", None), "reward_threshold", None)
-        return env
 
-    spec = EnvSpec(FACTORY, make)
-    return spec
+def _nested(settings: Settings | None) -> dict[str, Any]:
+    require_bounded(settings)
+    return nest(settings or {})
+
+
+def _frame(rows: list[dict[str, Any]], columns_if_empty: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=None if rows else columns_if_empty)

@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from ppo_anneal import __version__
-from ppo_anneal.pipeline.exits import plain_errors
-from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
+from ppo_anneal.commands.exits import collect_garbage_rarely, plain_errors
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,13 +17,7 @@ app = typer.Typer(
 )
 
 PARAMS = Path("params.yaml")
-Overrides = Annotated[
-    list[str] | None,
-    Option("-S", "--set-param", metavar="KEY=VALUE", help="Override a setting, as in DVC."),
-]
-Preset = Annotated[str | None, Option(help="Start from this preset's settings.")]
-
-# The flags of `train` and `record` that are short for a setting.
+# The flags that are short for a setting.
 FLAGS = {
     "env": "env.id",
     "total_steps": "ppo.total_steps",
@@ -47,6 +40,19 @@ def _flag(name: str) -> Any:
     return Option(metavar="VALUE", help=f"Sets {FLAGS[name]}.")
 
 
+Overrides = Annotated[
+    list[str] | None,
+    Option("-S", "--set-param", metavar="KEY=VALUE", help="Override a setting, as in DVC."),
+]
+Preset = Annotated[str | None, Option(help="Start from this preset's settings.")]
+Env = Annotated[str | None, _flag("env")]
+TotalSteps = Annotated[str | None, _flag("total_steps")]
+Seeds = Annotated[str | None, Option(help="A count, or a list such as 3,4,5.")]
+Out = Annotated[Path | None, Option(help="Folder for the results. Default: one under runs/.")]
+Checkpoint = Annotated[Path, Argument(help="A checkpoint, or a folder whose best seed to take.")]
+Sample = Annotated[bool, Option("--sample", help="Sample actions rather than take the best.")]
+
+
 def _version(asked: bool) -> None:
     if asked:
         print(f"ppo-anneal {__version__}")
@@ -55,12 +61,12 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def main(
-    context: typer.Context,
+    context: Context,
     version: Annotated[
         bool, Option("--version", callback=_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find out whether a PPO schedule helps.
+    """Find out which PPO schedule to ship, or that a constant does as well.
 
     Exit codes: 0 for success, 1 if work failed, 2 for bad input, 130 if interrupted.
     """
@@ -69,44 +75,30 @@ def main(
 
 
 def _settings(
-    preset: str | None = None,
-    overrides: list[str] | None = None,
-    flags: dict[str, Any] | None = None,
-    base: dict[str, Any] | None = None,
-    params: Path = PARAMS,
+    context: Context, base: dict[str, Any] | None = None, root: Path = Path()
 ) -> dict[str, Any]:
-    """params.yaml if there is one, then `base` or a preset in its place, then flags, then -S."""
-    from ppo_anneal.settings.files import nest, parse_overrides, preset_path, read_params
-    from ppo_anneal.settings.parsing import merge
+    from ppo_anneal.commands.arguments import settings_from
 
-    data = read_params(params) if params.exists() else {}
-    if base := read_params(preset_path(preset)) if preset else base:
-        data = merge({key: data[key] for key in ("tracking", "compute") if key in data}, base)
-    given = {
-        FLAGS[name]: value
-        for name, value in (flags or {}).items()
-        if name in FLAGS and value is not None
-    }
-    if "," in given.get("seeds", "") and not given["seeds"].startswith("["):
-        given["seeds"] = f"[{given['seeds']}]"
-    data = merge(data, nest({"env.id": given.pop("env.id")}) if "env.id" in given else {})
-    return merge(
-        data,
-        parse_overrides([*(f"{key}={value}" for key, value in given.items()), *(overrides or [])]),
-    )
+    given = context.params
+    flags = {key: given[name] for name, key in FLAGS.items() if given.get(name) is not None}
+    return settings_from(root / PARAMS, given.get("overrides"), flags, given.get("preset"), base)
 
 
 @app.command()
 def init(
     folder: Annotated[Path, Argument(help="Where to make the project.")] = Path(),
     preset: Preset = None,
+    env: Annotated[
+        str | None, Option(help="Look at this environment, and write settings for it.")
+    ] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Make a git and DVC project, ready for `dvc repro`."""
     import shlex
 
-    from ppo_anneal.pipeline.scaffold import init_project
+    from ppo_anneal.commands import initialising
 
-    init_project(folder, preset, print)
+    initialising.init(folder, preset, env, overrides or [], print)
     print(f"Made a project. Next: cd {shlex.quote(str(folder))} && dvc repro")
 
 
@@ -116,7 +108,7 @@ def preset(
     force: Annotated[bool, Option("--force", help="Replace uncommitted settings too.")] = False,
 ) -> None:
     """Write a preset's settings into params.yaml."""
-    from ppo_anneal.pipeline.presets import apply_preset
+    from ppo_anneal.commands.editing import apply_preset
     from ppo_anneal.settings.files import preset_names, preset_path
 
     if name:
@@ -131,29 +123,24 @@ def check(
     params: Annotated[Path, Argument(help="The file to check.")] = PARAMS,
     overrides: Overrides = None,
 ) -> None:
-    """Validate params.yaml, and show its schedules, arms and cost."""
-    from ppo_anneal.pipeline.overview import overview, stale_report
-    from ppo_anneal.pipeline.preflight import check_datasets, load_project
-    from ppo_anneal.pipeline.runs.tasks import Tasks
-    from ppo_anneal.settings.files import parse_overrides, read_params
-    from ppo_anneal.settings.parsing import merge
+    """Validate params.yaml, try its environments, and show its schedules, arms and cost."""
+    from ppo_anneal.commands import training
 
-    tasks, root = Tasks(), params.parent
-    data = merge(read_params(params), parse_overrides(overrides) if overrides else {})
-    project = load_project(data, root, tasks, under_dvc=(root / "dvc.yaml").exists())
-    check_datasets(project, root, tasks)
-    print(*overview(project), *stale_report(project, root / "data/report/summary.json"), sep="\n")
+    print(*training.check(params, overrides or []), sep="\n")
 
 
 @app.command()
 def train(
-    context: typer.Context,
+    context: Context,
     overrides: Overrides = None,
     preset: Preset = None,
-    env: Annotated[str | None, _flag("env")] = None,
-    total_steps: Annotated[str | None, _flag("total_steps")] = None,
+    defaults: Annotated[
+        bool, Option("--defaults", help="Start from the defaults, not params.yaml.")
+    ] = False,
+    env: Env = None,
+    total_steps: TotalSteps = None,
     num_envs: Annotated[str | None, _flag("num_envs")] = None,
-    seeds: Annotated[str | None, Option(help="A count, or a list such as 3,4,5.")] = None,
+    seeds: Seeds = None,
     lr: Annotated[str | None, _flag("lr")] = None,
     lr_decay: Annotated[str | None, _flag("lr_decay")] = None,
     lr_min: Annotated[str | None, _flag("lr_min")] = None,
@@ -164,81 +151,189 @@ def train(
     value_coef_final: Annotated[str | None, _flag("value_coef_final")] = None,
     value_clip: Annotated[str | None, _flag("value_clip")] = None,
     value_clip_final: Annotated[str | None, _flag("value_clip_final")] = None,
-    out: Annotated[
-        Path | None, Option(help="Folder for the results. Default: one under runs/.")
-    ] = None,
+    out: Out = None,
     resume: Annotated[
-        str | None, Option(metavar="latest|FOLDER", help="Go on with an earlier run.")
+        str | None,
+        Option(
+            metavar="latest|FOLDER",
+            help="Go on with an earlier run, or with --total-steps extend it.",
+        ),
     ] = None,
 ) -> None:
-    """Pretrain, train and evaluate, without DVC. Reads params.yaml if there is one."""
-    from ppo_anneal.pipeline import standalone
+    """Pretrain, train, evaluate and diagnose, without DVC. Reads params.yaml if there is one."""
+    from ppo_anneal.commands import standalone, training
 
-    earlier = None
     if resume:
         out, earlier = standalone.earlier_run(resume, out)
-    out = standalone.train(
-        _settings(preset, overrides, context.params, earlier), out, keep_finished=bool(resume)
-    )
-    print(f"Evaluation return {standalone.evaluation_return(out):.1f}. Results are in {out}")
+        training.resume(_settings(context, earlier), earlier, out)
+    else:
+        training.train(_settings(context, {} if defaults else None), out)
+
+
+@app.command()
+def compare(
+    context: Context,
+    overrides: Overrides = None,
+    preset: Preset = None,
+    env: Env = None,
+    total_steps: TotalSteps = None,
+    seeds: Seeds = None,
+    out: Out = None,
+) -> None:
+    """Run every study of params.yaml and write the report, without DVC."""
+    from ppo_anneal.commands import training
+
+    training.compare(_settings(context), out)
+
+
+@app.command()
+def search(
+    context: Context,
+    settings: Annotated[
+        list[str], Argument(metavar="SETTING[=LOW:HIGH]...", help="Such as policy_lr.")
+    ],
+    budget: Annotated[
+        int, Option(help="Learners for the constants, and as many for the schedules.")
+    ] = 128,
+    margin: Annotated[float | None, Option(help="The smallest difference that matters.")] = None,
+    max_seeds: Annotated[int | None, Option(help="Add judging seeds up to this many.")] = None,
+    overrides: Overrides = None,
+    preset: Preset = None,
+    env: Env = None,
+    total_steps: TotalSteps = None,
+    seeds: Seeds = None,
+    out: Out = None,
+) -> None:
+    """Find the best constant and the best schedule, and say whether the schedule is needed."""
+    from ppo_anneal.commands import training
+
+    training.search(_settings(context), settings, budget, margin, max_seeds, out)
 
 
 @app.command()
 def record(
-    context: typer.Context,
-    out: Annotated[Path, Option(help="The dataset's folder, such as data/datasets/expert.")],
+    context: Context,
+    out: Annotated[Path, Option(help="The dataset's folder, such as data/datasets/expert-v0.")],
     checkpoint: Annotated[Path | None, Argument(help="Leave it out for a random policy.")] = None,
     episodes: Annotated[int, Option(min=1, max=10**6)] = 20,
     random_episodes: Annotated[int, Option(min=0, max=10**6, help="Random episodes to add.")] = 0,
-    sample: Annotated[
-        bool, Option("--sample", help="Sample actions rather than take the best.")
-    ] = False,
+    sample: Sample = False,
     seed: Annotated[int, Option(min=0)] = 0,
-    env: Annotated[str | None, _flag("env")] = None,
+    env: Env = None,
     overrides: Overrides = None,
     preset: Preset = None,
 ) -> None:
     """Record episodes as a Minari dataset, in the environment that params.yaml names."""
-    from ppo_anneal.pipeline import recording
+    from ppo_anneal.commands import recording
+    from ppo_anneal.studies.progress import short
 
     returns = recording.record(
-        _settings(preset, overrides, context.params),
-        out,
-        checkpoint,
-        episodes,
-        random_episodes,
-        sample,
-        seed,
+        _settings(context), out, checkpoint, episodes, random_episodes, sample, seed
     )
-    print(f"Wrote {len(returns)} episodes, mean return {sum(returns) / len(returns):.1f}, to {out}")
+    print(
+        f"Wrote {len(returns)} episodes, mean return {short(sum(returns) / len(returns))}, to {out}"
+    )
 
 
 @app.command()
-def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000, overrides: Overrides = None) -> None:
-    """Serve MLflow's comparison pages on 127.0.0.1."""
-    from ppo_anneal.pipeline.tracking.commands import serve_project
+def play(
+    context: Context,
+    checkpoint: Checkpoint,
+    out: Annotated[Path | None, Option(help="A GIF to write, in place of a window.")] = None,
+    episodes: Annotated[int, Option(min=1, max=10**6)] = 3,
+    sample: Sample = False,
+    seed: Annotated[int, Option(min=0)] = 0,
+    env: Env = None,
+    overrides: Overrides = None,
+    preset: Preset = None,
+) -> None:
+    """Watch a policy, in the environment and wrappers that params.yaml names."""
+    from ppo_anneal.commands import shipping
 
-    serve_project(_settings(overrides=overrides), port)
+    shipping.play(_settings(context), checkpoint, out, episodes, sample, seed, print)
+
+
+@app.command()
+def export(
+    context: Context,
+    checkpoint: Checkpoint,
+    out: Annotated[Path, Option(help="The ONNX file to write.")] = Path("policy.onnx"),
+    masks: Annotated[
+        bool | None, Option(help="Whether it takes an action_mask. Default: if training had one.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a policy as ONNX, with normalisation, action scaling, masks and LSTM state inside."""
+    from ppo_anneal.commands import shipping
+
+    shipping.export(_settings(context), checkpoint, out, masks, print)
+
+
+@app.command()
+def ui(
+    context: Context,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="Default: 5000, or any free one.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Serve MLflow's comparison pages on 127.0.0.1."""
+    from ppo_anneal.commands import housekeeping
+    from ppo_anneal.studies.workspace import project_root
+
+    home = project_root(Path())
+    housekeeping.serve_project(_settings(context, root=home), home, port)
 
 
 @app.command()
 def sync(
-    folder: Annotated[Path, Argument(help="A project, or the --out of `train`.")] = Path(),
+    context: Context,
+    folder: Annotated[Path, Argument(help="A project, or the --out of a command.")] = Path(),
     overrides: Overrides = None,
 ) -> None:
     """Fill MLflow from the outputs on disk. Running it twice adds nothing."""
-    from ppo_anneal.pipeline.standalone import stored_settings
-    from ppo_anneal.pipeline.tracking.commands import sync_project
+    from ppo_anneal.commands import housekeeping, standalone
+    from ppo_anneal.studies.workspace import project_root
 
-    stored = {} if (folder / PARAMS).exists() else stored_settings(folder)
-    home = Path() if stored else folder  # `train` keeps its store where it was run
-    data = _settings(overrides=overrides, base=stored, params=home / PARAMS)
-    print(sync_project(data, folder, home))
+    stored = None if (folder / PARAMS).exists() else standalone.stored_settings(folder) or None
+    # A run outside DVC keeps its store where it was started.
+    home = project_root(Path() if stored else folder)
+    outputs = folder if stored or folder != Path() else home
+    print(housekeeping.sync_project(_settings(context, stored, home), outputs, home))
+
+
+@app.command()
+def gc(
+    context: Context,
+    max_gb: Annotated[
+        float | None, Option(min=0, help="Keep this much; 0 empties it. Default: compute.store_gb.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Shrink the store of learners. Those unused for longest go first."""
+    from ppo_anneal.commands import housekeeping
+    from ppo_anneal.studies.workspace import project_root
+
+    home = project_root(Path())
+    print(housekeeping.collect_garbage(_settings(context, root=home), home, max_gb))
+
+
+@app.command()
+def upgrade(folder: Annotated[Path, Argument(help="The project.")] = Path()) -> None:
+    """Bring a project's pipeline files up to date, keeping your edits."""
+    from ppo_anneal.commands import upgrade
+
+    changed = upgrade.upgrade(folder)
+    print(
+        f"Changed {', '.join(changed)}. Look them over with `git diff`, and commit them."
+        if changed
+        else "It is up to date."
+    )
 
 
 @app.command(hidden=True)
 def mirror() -> None:
-    """Copy the installed package here: the first stage of a project made by `init`."""
-    from ppo_anneal.pipeline.scaffold import mirror_package
+    """The first stage of a project that the first release made."""
+    from ppo_anneal.commands import released
 
-    mirror_package(Path())
+    released.mirror()

@@ -8,14 +8,20 @@ from ppo_anneal.analysis.statistics import (
     fewest_seeds,
     holm,
     interquartile_mean,
+    probability_of_improvement,
     seeds_to_settle,
     sign_flip_test,
 )
-from ppo_anneal.analysis.verdicts import compare
+from ppo_anneal.analysis.table import ScoreTable
+from ppo_anneal.analysis.verdicts import compare_arms
 
 
 def verdicts(differences, identical=(), higher=True):
-    return compare(dict(enumerate(np.asarray(differences, float))), set(identical), higher, 0.05)
+    rows = np.asarray(differences, float)
+    scores = {(None, arm): row for arm, row in [("base", 0 * rows[0]), *enumerate(rows)]}
+    same_as = {(None, arm): "base" for arm in identical}
+    table = ScoreTable(scores, [arm for _, arm in scores], higher, same_as=same_as)
+    return list(compare_arms(table).values())
 
 
 def test_ten_positive_differences():
@@ -45,6 +51,19 @@ def test_many_seeds_are_sampled_repeatably_and_agree_with_the_t_test():
     test = sign_flip_test(values, 0.05)
     assert test == sign_flip_test(values, 0.05)
     assert test.p_value == pytest.approx(scipy.stats.ttest_1samp(values, 0).pvalue, rel=0.3)
+
+
+@given(st.lists(st.integers(-20, 20), min_size=6, max_size=9), st.integers(1, 20))
+def test_equivalence_is_shown_exactly_when_the_interval_is_inside_the_margin(values, margin):
+    test = sign_flip_test(np.array(values, float), 0.05, margin)
+    inside = -margin < test.ci_low and test.ci_high < margin
+    assert (max(test.p_above, test.p_below) <= 0.05) == inside
+
+
+def test_the_probability_of_improvement_is_mann_and_whitneys():
+    ours, theirs = np.random.default_rng(0).integers(5, size=(2, 12))
+    statistic = scipy.stats.mannwhitneyu(ours, theirs).statistic
+    assert probability_of_improvement(ours, theirs) == pytest.approx(statistic / 144)
 
 
 def test_holm():

@@ -1,19 +1,21 @@
 import json
-import re
 
 import numpy as np
 import pytest
-from results import UPDATES, arm
+from results import arm, report_of, study
 
 from ppo_anneal.analysis.scores import SCORES
-from ppo_anneal.analysis.studies import analyse
-from ppo_anneal.analysis.wording import answer, explain
 
-NOISE = np.random.default_rng(0).normal(size=(10, 1))
+NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
+DECAY = {"schedule.value_coef_final": 0.01, "network.shared": True}
 
 
-def study(*arms, metric="return_auc"):
-    return analyse({"s": arms}, metric, 0.05).studies[0]
+def scores_of(result, name):
+    return {metric: each[None, name] for metric, each in result.all_scores.items()}
+
+
+def comparison(result, name="b"):
+    return result.comparisons[None, name]
 
 
 def test_scores_of_a_known_curve():
@@ -22,7 +24,7 @@ def test_scores_of_a_known_curve():
         "train/value_loss": [99] * 7 + [1, 1, 4],
         "train/kl_stopped": [1, 1, 1] + [0] * 7,
     }
-    scores = study(arm(columns=columns, pretraining_steps=100, threshold=55)).scores["constant"]
+    scores = scores_of(study(arm(columns=columns, pretraining_steps=100, threshold=55)), "constant")
     expected = {
         "return_auc": 50,
         "final_return": 80,
@@ -41,18 +43,20 @@ def test_scores_of_a_known_curve():
 
 
 def test_never_reaching_the_threshold_is_worse_than_reaching_it_last():
-    steps = study(arm(threshold=95)).scores["constant"]["steps_to_threshold"]
+    steps = scores_of(study(arm(threshold=95)), "constant")["steps_to_threshold"]
     assert steps.tolist() == [352] * 5 + [320] * 5
 
 
 def test_a_smaller_budget_does_not_win_when_nobody_reaches_the_threshold():
     arms = arm(threshold=999, pretraining_steps=64), arm("cheap", -5, threshold=999)
-    (own,) = study(*arms, metric="steps_to_threshold").comparisons
+    (own,) = study(*arms, metric="steps_to_threshold").comparisons.values()
     assert (own.difference, own.verdict) == (0, "inconclusive")
 
 
 def test_n_is_seeds_not_episodes():
-    (own,) = study(arm(seeds=3), arm("b", 1, seeds=3), metric="evaluation_return").comparisons
+    (own,) = study(
+        arm(seeds=3), arm("b", 1, seeds=3), metric="evaluation_return"
+    ).comparisons.values()
     assert (own.seeds, own.verdict) == (3, "too_few_seeds")
 
 
@@ -62,112 +66,98 @@ def test_n_is_seeds_not_episodes():
 )
 def test_any_score_can_decide(metric, verdict):
     assert (
-        study(arm(threshold=50), arm("b", 20, threshold=50), metric=metric).comparisons[0].verdict
+        study(arm(threshold=50), arm("b", 20, threshold=50), metric=metric)
+        .comparisons[None, "b"]
+        .verdict
         == verdict
     )
 
 
 def test_a_diverged_seed_counts_against_its_arm_in_every_score():
     result = study(arm(threshold=50), arm("b", 500, diverged=[2], threshold=50))
-    assert result.comparisons[0].seeds == 10
-    assert result.scores["b"]["return_auc"][2] == 0
+    assert comparison(result).seeds == 10
+    assert scores_of(result, "b")["return_auc"][2] == 0
     for name, score in SCORES.items():
-        change = result.scores["b"][name][2] - result.scores["constant"][name]
+        change = scores_of(result, "b")[name][2] - scores_of(result, "constant")[name]
         assert (change <= 0 if score.higher_is_better else change >= 0).all()
 
 
 def test_no_episodes_give_no_verdict_and_valid_json():
     never = {"train/episode_return": np.nan}
-    report = analyse(
-        {"s": [arm(columns=never), arm("b", columns=never | {"train/entropy": 0.5})]},
-        "return_auc",
-        0.05,
-    )
-    (own,) = json.loads(json.dumps(report.summary(), allow_nan=False))["comparisons"]
-    assert (own["difference"], own["verdict"]) == (None, "inconclusive")
+    arms = arm(columns=never), arm("b", columns=never | {"train/entropy": 0.5})
+    (row,) = json.loads(json.dumps(report_of(study(*arms)).summary(), allow_nan=False))[
+        "comparisons"
+    ]
+    assert (row["difference"], row["verdict"]) == (None, "inconclusive")
 
 
-SHARED, FALLING = {"network.shared": True}, np.geomspace(0.7, 0.001, UPDATES)
-KL, VALUE_COEF = {"ppo.target_kl": 0.01}, {"schedule.value_coef_final": 0.1}
-DIAGNOSES = {
-    "dominates.*ppo.value_coef": (
-        {"settings": SHARED, "columns": {"train/value_grad_share": 0.99}},
-        {"settings": SHARED, "columns": {"train/value_grad_share": 0.5}},
-    ),
-    "Entropy collapsed.*ppo.entropy_coef": (
-        {"columns": {"train/entropy": FALLING}},
-        {"columns": {"train/entropy": FALLING}, "threshold": 50},
-    ),
-    "Entropy collapsed.*to -3": (
-        {"columns": {"train/entropy": np.linspace(1.4, -3, UPDATES)}, "continuous": 1},
-        {"columns": {"train/entropy": np.linspace(1.4, 0.01, UPDATES)}, "continuous": 1},
-    ),
-    "explains nothing.*ppo.value_lr": (
-        {"columns": {"train/explained_variance": 0.01}},
-        {"columns": {"train/explained_variance": [0.8] * 3 + [-1] * 7}},
-    ),
-    "always.*ppo.target_kl": (
-        {"settings": KL, "columns": {"train/kl_stopped": 1}},
-        {"settings": KL, "columns": {"train/kl_stopped": [0, 1] * 5}},
-    ),
-    "never fired.*ppo.target_kl": ({"settings": KL, "columns": {"train/kl_stopped": 0}}, {}),
-    "never engaged.*ppo.value_clip": (
-        {"columns": {"train/value_clip_fraction": 0}},
-        {"columns": {"train/value_clip_fraction": np.nan}},
-    ),
-    "next to nothing.*network.shared": (
-        {"settings": VALUE_COEF},
-        {"settings": VALUE_COEF | SHARED},
-    ),
-    "identical.*ppo.gamma": (
-        {"shift": 0, "settings": {"ppo.gamma": 0.5}},
-        {"settings": {"ppo.gamma": 0.5}},
-    ),
-    "ceiling.*ppo.total_steps": (
-        {"columns": {"train/episode_return": 500}},
-        {"columns": {"train/episode_return": 500 + 20 * NOISE}},
-    ),
-    "diverged.*ppo.policy_lr": ({"diverged": [1]}, {}),
-    "no episode.*ppo.total_steps": ({"columns": {"train/episode_return": np.nan}}, {}),
-}
+def test_an_arm_that_duplicates_another_counts_once_in_holm():
+    arms = [arm(), *(arm(name, shift) for name, shift in zip("bcde", (1, 2, 3, 4), strict=True))]
+    result = study(*arms, arm("twin", 1))
+    assert comparison(result).p_adjusted == pytest.approx(0.0078, abs=1e-4)
+    assert comparison(result, "twin") == comparison(result)
 
 
-@pytest.mark.parametrize("pattern", DIAGNOSES)
-def test_each_diagnosis_fires_when_it_should_and_not_otherwise(pattern):
-    ill, well = (
-        study(arm(), arm("b", **{"shift": 1} | own)).warnings for own in DIAGNOSES[pattern]
-    )
-    ((name, message),) = ill
-    assert name == "b"
-    assert re.search(pattern, message)
-    assert well == []
+@pytest.mark.parametrize(
+    ("shift", "margin", "verdict"),
+    [
+        (NOISE, None, "inconclusive"),
+        (NOISE, 1, "inconclusive"),
+        (NOISE, 5, "equivalent"),
+        (1, 5, "better"),
+    ],
+)
+def test_only_a_margin_can_show_that_an_effect_is_too_small(shift, margin, verdict):
+    assert comparison(study(arm(), arm("b", shift), margin=margin)).verdict == verdict
 
 
-def test_a_score_at_its_ceiling_names_one_that_is_not():
-    warnings = study(arm(), arm("b", 1), metric="evaluation_return").warnings
-    assert ["ablation.metric to return_auc" in message for _, message in warnings] == [True, True]
+def test_an_arm_on_another_environment_cannot_be_compared():
+    result = study(arm(), arm("b", 500, {"env.id": "Acrobot-v1"}), arm("c", 1, DECAY))
+    assert (comparison(result).verdict, result.recommended(None)) == ("not_comparable", "c")
+    assert np.isnan(comparison(result).difference)
+    assert comparison(result, "c").p_adjusted == 2 / 1024
 
 
-def test_a_stuck_score_is_never_sent_to_another_that_is_stuck():
-    flat = {"train/episode_return": -200}
-    arms = (
-        arm(columns=flat, threshold=0),
-        arm("b", columns=flat | {"train/entropy": 0.5}, threshold=0),
-    )
-    result = study(*arms)
-    assert {message.rpartition(": ")[2] for _, message in result.warnings} == {
-        "change ppo.total_steps."
+@pytest.mark.parametrize(
+    ("constants", "verdict", "recommended"),
+    [
+        ((5, 10), "schedule_better", "decay"),
+        ((5, 90), "constant_better", "decay@last"),
+        ((5, 40 + NOISE), "equivalent", "decay@last"),
+        ((5, 40 + 9 * NOISE), "inconclusive", "decay"),
+    ],
+)
+def test_a_schedule_is_credited_only_if_it_beats_every_constant(constants, verdict, recommended):
+    controls = [
+        arm(f"decay@{level}", shift, {"ppo.value_coef": value})
+        for level, shift, value in zip(("mean", "last"), constants, (0.255, 0.01), strict=True)
+    ]
+    result = study(arm(), arm("decay", 40, DECAY), *controls, controls=True, margin=5)
+    summary = report_of(result).summary()
+    (row,), (advice,) = summary["controls"], summary["recommendations"]
+    assert [each["verdict"] for each in summary["comparisons"]] == ["better"]
+    assert (row["arm"], row["verdict"], advice["arm"]) == ("decay", verdict, recommended)
+    assert row["constant"] == {"ppo.value_coef": 0.01}
+    assert row["difference"] == pytest.approx(40 - np.mean(constants[1]))
+
+
+def test_over_all_tasks_each_counts_alike_whatever_its_scale():
+    def on(task, scale, gain):
+        curve = 10.0 * np.arange(10) + np.arange(10)[:, None]
+        return [
+            arm(name, task=task, columns={"train/episode_return": scale * (curve + shift)})
+            for name, shift in (("constant", 0), ("b", gain))
+        ]
+
+    tasks = dict.fromkeys(("large", "small", "tiny"))
+    result = study(*on("large", 1000, -2), *on("small", 1, 9), *on("tiny", 0.01, 9), tasks=tasks)
+    rows = {row["task"]: row for row in report_of(result).summary()["comparisons"]}
+    assert {task: row["verdict"] for task, row in rows.items()} == {
+        "large": "worse",
+        "small": "better",
+        "tiny": "better",
+        None: "better",
     }
-    sentence = explain(result, result.comparisons[0])
-    assert "cannot tell them apart" in sentence
-    assert "ruled out" not in sentence
-
-
-@pytest.mark.parametrize("base", [{}, {"ppo.policy_lr": 0.01}])
-def test_a_schedule_is_not_blamed_for_what_the_studys_base_changed(base):
-    configured = arm("configured", -5, {"schedule.value_clip_final": 0.2})
-    report = analyse({"s": [arm(settings=base), configured]}, "return_auc", 0.05)
-    assert ("also differs in ppo.policy_lr" in answer(report)[0]) == bool(base)
-    assert ["in ppo.policy_lr" in text for _, text in report.studies[0].warnings] == [True] * len(
-        base
-    )
+    assert rows[None]["p_adjusted"] == 4 * 2 / 1024  # α is held across all four
+    assert rows[None]["difference"] == pytest.approx((-2 / 56 + 2 * 9 / 63) / 3)
+    assert rows[None]["probability_of_improvement"] == pytest.approx((0.32 + 2 * 0.995) / 3)

@@ -41,7 +41,9 @@ def test_an_operation_is_affected_by_the_heads_in_its_row_and_no_others(op):
     assert matter == TABLE[op]
     heads = Interface.of(gymnasium.make("ppo_anneal/SyntheticSlots-v0")).heads
     assert [head.size for head in heads.all] == [6, 3, 13, 4, 3, 3, 4, 5]
-    assert {head.name for head, used in zip(heads.all, heads.table[op], strict=True) if used} == {
+    assert {
+        head.name for head, used in zip(heads.all, heads.used_by_operation[op], strict=True) if used
+    } == {
         "op",
         *TABLE[op],
     }

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import toy_envs
 from gymnasium import spaces
-from learners import evaluate, run_of, toy, train
+from learners import config_of, evaluate, toy, train
 
 from ppo_anneal import InputError, load_policy
 from ppo_anneal.envs.actions import ActionCodec
@@ -18,7 +18,7 @@ CASES += [("discrete", seen) for seen in ("image", "nested", "text", "one_of")]
 @pytest.mark.parametrize(("action", "observation"), CASES)
 def test_every_space_trains_evaluates_and_loads(action, observation, lstm, tmp_path):
     settings = {"network.lstm": lstm, "ppo.total_steps": 64, "env.normalize_observations": True}
-    run = run_of(toy("Spaces", action=action, observation=observation), settings)
+    run = config_of(toy("Spaces", action=action, observation=observation), settings)
     rows, checkpoint = train(run)  # the environment rejects any action outside its space
     assert [row["diverged"] for row in rows] == [None, None]
     assert [episode["length"] for episode in evaluate(run, checkpoint)] == [5, 5, 5]
@@ -35,6 +35,30 @@ def test_an_offset_is_applied_and_undone():
 
 
 @pytest.mark.parametrize(
+    ("low", "high", "log_std_init", "scaled"),
+    [
+        (-2, 2, 0, False),
+        (0, 4, 0, False),
+        (-10, 10, 0, False),
+        (-0.1, 0.1, 0, False),
+        (0, 4.1, 0, True),
+        (-11, 11, 0, True),
+        (-0.05, 0.05, 0, True),
+        (50, 900, 1, False),
+        (50, np.inf, 0, False),
+    ],
+)
+def test_auto_scales_only_what_could_not_train_before(low, high, log_std_init, scaled):
+    space = spaces.Box(np.float32([-1, low]), np.float32([1, high]))
+    columns = ActionCodec(space).columns_to_scale("auto", log_std_init)
+    assert columns == [1] * scaled
+    codec, ends = ActionCodec(space, scaled=columns), np.float32([[0, -1], [0, 1]])
+    if scaled:
+        np.testing.assert_allclose(codec.decode(ends), [[0, low], [0, high]], atol=1e-6)
+        np.testing.assert_allclose(codec.encode(np.array(codec.decode(ends))), ends, atol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("kwargs", "name"), [({"action": "text"}, "Text"), ({"observation": "sequence"}, "Sequence")]
 )
 def test_other_spaces_are_refused_by_name(kwargs, name):
@@ -47,7 +71,7 @@ def test_wrappers_apply_in_order():
         {"name": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 2}},
         "gymnasium.wrappers:FlattenObservation",
     ]
-    assert train(run_of({"env.wrappers": wrappers}))[0][0]["train/episode_length"] == 2
+    assert train(config_of({"env.wrappers": wrappers}))[0][0]["train/episode_length"] == 2
 
 
 TABLE = ("op", {1: [], 2: ["pair"]})
@@ -95,7 +119,7 @@ def test_a_bad_table_is_refused(head, table, message):
 
 
 def test_taxi_takes_only_legal_actions():
-    run = run_of({"env.id": "Taxi-v4", "ppo.total_steps": 512, "ppo.rollout_steps": 256})
+    run = config_of({"env.id": "Taxi-v4", "ppo.total_steps": 512, "ppo.rollout_steps": 256})
     rows, checkpoint = train(run)
     assert gymnasium.spec("Taxi-v4").max_episode_steps == 200
     assert rows[0]["train/episode_return"] >= -200  # an illegal pickup would cost 10

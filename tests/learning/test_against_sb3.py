@@ -1,114 +1,111 @@
-"""Stable-Baselines3, given our weights and batch, gets our advantages, losses and gradients."""
+"""Stable-Baselines3, given our weights, rollout and minibatches, makes our update."""
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from learners import advance, run_of, start
+from learners import BACKENDS, config_of, iterate, start
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from ppo_anneal.learning import training
+from ppo_anneal.agent.batch import shuffle
 
-STEPS, COPIES = 64, 4
+STEPS, COPIES, MINIBATCH, EPOCHS, RATE = 64, 4, 96, 3, 0.003  # the last minibatch is short
 NAMES = {
     "mlp_extractor.policy_net.0": "policy.hidden0",
     "mlp_extractor.policy_net.2": "policy.hidden1",
     "mlp_extractor.value_net.0": "value.hidden0",
     "mlp_extractor.value_net.2": "value.hidden1",
+    "features_extractor.layers.0": "shared.hidden0",
+    "features_extractor.layers.2": "shared.hidden1",
     "action_net": "policy.head",
     "value_net": "value.head",
 }
 
 
+class SharedTrunk(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 64)
+        linear, relu = torch.nn.Linear, torch.nn.ReLU()
+        self.layers = torch.nn.Sequential(linear(space.shape[0], 64), relu, linear(64, 64), relu)
+
+    def forward(self, observations):
+        return self.layers(observations)
+
+
 def counterpart(name, ours, like):
     if name == "log_std":
-        return ours["policy.head.bias"][0, -len(like) :, 0]
+        return torch.tensor(ours["policy.head.bias"][-len(like) :, 0])
     layer, _, kind = name.rpartition(".")
-    return ours[f"{NAMES[layer]}.{kind}"][0, : len(like)].reshape(like.shape)
+    return torch.tensor(ours[f"{NAMES[layer]}.{kind}"][: len(like)]).reshape(like.shape)
 
 
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("shared", [False, True], ids=["separate", "shared, clipped"])
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
-def test_one_update_is_the_same(env_id, monkeypatch):
-    epochs, rate = 4, 0.01
-    plain = {
-        "value_clip": None,
-        "normalize_values": False,
-        "max_grad_norm": None,
-        "policy_lr": rate,
-        "value_lr": rate,
-    }
-    sizes = {
-        "rollout_steps": STEPS,
-        "minibatch_size": STEPS * COPIES,
-        "epochs": epochs,
-        "total_steps": 9999,
-    }
+def test_one_update_is_the_same(env_id, shared, backend, monkeypatch):
+    # It has one gradient clip for everything, as we do only on a shared trunk.
+    ppo = {"value_clip": None, "normalize_values": False, "max_grad_norm": 0.5 if shared else None}
+    ppo |= {"policy_lr": RATE, "value_lr": RATE, "clip_range": 0.05}
+    ppo |= {"rollout_steps": STEPS, "minibatch_size": MINIBATCH, "epochs": EPOCHS}
     env = {"id": env_id, "num_envs": COPIES, "kwargs": {"max_episode_steps": 20}}
-    course = start(run_of({"ppo": plain | sizes, "env": env}, base={}))
-    network, rollout = course.agents.network, course.rollout
+    config = config_of({"ppo": ppo, "env": env, "network.shared": shared}, base={})
+    trainer = start(config, backend=backend)
+    envs, ours = trainer.envs, trainer.agent.named_weights
+    trunk = {"features_extractor_class": SharedTrunk, "net_arch": []} if shared else {}
     model = PPO(
         "MlpPolicy",
         DummyVecEnv([lambda: gymnasium.make(env_id)] * COPIES),
-        rate,
-        STEPS,
-        STEPS * COPIES,
-        epochs,
+        *(RATE, STEPS, MINIBATCH, EPOCHS),
+        clip_range=0.05,
         ent_coef=0.05,
-        max_grad_norm=np.inf,
-        policy_kwargs={"activation_fn": torch.nn.ReLU},
+        max_grad_norm=0.5 if shared else np.inf,
+        policy_kwargs={"activation_fn": torch.nn.ReLU} | trunk,
         device="cpu",
     )
     model.set_logger(Logger(None, []))
-    for name, parameter in model.policy.named_parameters():
-        parameter.data.copy_(counterpart(name, network.weights(), parameter))
-
-    prepared, transitions, prepare, play = [], [], training.prepare, rollout.envs.play
-    monkeypatch.setattr(training, "prepare", lambda *a: prepared.append(prepare(*a)) or prepared[0])
-    monkeypatch.setattr(
-        rollout.envs, "play", lambda *a: transitions.append(play(*a)) or transitions[-1]
-    )
-    ((row,),) = advance(course, 1)
-
     buffer, policy = model.rollout_buffer, model.policy
-    assert (rollout.ended & ~rollout.terminated).any()
-    with torch.no_grad():
-        for t, (actions, _, step) in enumerate(transitions):
-            taken = torch.tensor(actions if env_id == "Pendulum-v1" else actions[:, 0])
-            values, log_probs, _ = policy.evaluate_actions(
-                torch.tensor(rollout.observations[t]), taken
-            )
-            # What its own collect_rollouts adds at a time limit.
-            beyond = policy.predict_values(torch.tensor(step.reached))[:, 0].numpy()
-            rewards = step.rewards + 0.99 * beyond * (step.truncated & ~step.terminated)
-            buffer.add(
-                rollout.observations[t], actions, rewards, rollout.resets[t], values, log_probs
-            )
-        last = policy.predict_values(torch.tensor(rollout.envs.observations[0]))
-    buffer.compute_returns_and_advantage(last, rollout.ended[-1])
-    np.testing.assert_allclose(
-        prepared[0].samples.advantages.ravel(), buffer.advantages.ravel(), rtol=1e-4, atol=1e-4
-    )
-
-    model.train()
-    logged = model.logger.name_to_value
-    assert logged["train/clip_fraction"] > 0
-    assert row["train/clip_fraction"] == pytest.approx(logged["train/clip_fraction"], abs=0.002)
-    assert row["train/policy_loss"] == pytest.approx(logged["train/policy_gradient_loss"], abs=1e-5)
-    assert row["train/value_loss"] == pytest.approx(logged["train/value_loss"], rel=1e-4)
-    assert row["train/entropy"] == pytest.approx(-logged["train/entropy_loss"], rel=1e-4)
-    assert row["train/explained_variance"] == pytest.approx(
-        logged["train/explained_variance"], abs=1e-4
-    )
-    gradients = {
-        own.name: own.grad for group in network.groups.values() for own in group.parameters
-    }
     for name, parameter in policy.named_parameters():
-        scale = parameter.grad.abs().max().item()
+        parameter.data.copy_(counterpart(name, ours, parameter))
+
+    finals, step = [], envs.step
+    monkeypatch.setattr(envs, "step", lambda *a: step(*a) or finals.append(envs.final_obs.copy()))
+    rollout, batch, measured = iterate(trainer)
+
+    cut_off = rollout.done & ~rollout.terminated
+    assert cut_off.any()
+    with torch.no_grad():
+        for t, (seen, actions) in enumerate(
+            zip(rollout.observations, rollout.actions, strict=True)
+        ):
+            taken = torch.tensor(actions if env_id == "Pendulum-v1" else actions[:, 0])
+            values, log_probs, _ = policy.evaluate_actions(torch.tensor(seen), taken)
+            # What its own collect_rollouts adds at a time limit.
+            beyond = policy.predict_values(torch.tensor(finals[t]))[:, 0].numpy()
+            rewards = rollout.rewards[t] + 0.99 * beyond * cut_off[t]
+            buffer.add(seen, actions, rewards, rollout.done[t - 1] * bool(t), values, log_probs)
+        last = policy.predict_values(torch.tensor(envs.observations))
+    buffer.compute_returns_and_advantage(last, rollout.done[-1])
+    np.testing.assert_allclose(batch.advantages, buffer.advantages.ravel(), rtol=1e-4, atol=1e-4)
+
+    # Our rows go step by step, and its rows environment by environment.
+    steps, copies = np.divmod(shuffle(trainer.learner, 0).permutations, COPIES)
+    epochs = iter(copies * STEPS + steps)
+    monkeypatch.setattr(np.random, "permutation", lambda _: next(epochs))
+    model.train()
+    assert next(epochs, None) is None
+
+    # It weighs minibatches equally in its logs, and we weigh samples equally.
+    logged, metrics = model.logger.name_to_value, measured.metrics
+    assert logged["train/clip_fraction"] > 0
+    assert metrics["clip_fraction"] == pytest.approx(logged["train/clip_fraction"], abs=0.02)
+    assert metrics["value_loss"] == pytest.approx(logged["train/value_loss"], rel=0.03)
+    assert metrics["entropy"] == pytest.approx(-logged["train/entropy_loss"], rel=1e-3)
+    assert metrics["value_grad_norm"] > 0.5
+    for name, parameter in policy.named_parameters():
         torch.testing.assert_close(
-            counterpart(name, gradients, parameter), parameter.grad, rtol=0, atol=1e-3 * scale
-        )
-        torch.testing.assert_close(
-            counterpart(name, network.weights(), parameter), parameter.data, rtol=0, atol=1e-3
+            counterpart(name, ours, parameter), parameter.data, rtol=0, atol=RATE / 20
         )

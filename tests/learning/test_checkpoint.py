@@ -10,16 +10,17 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from learners import advance, run_of, start, toy, train
+from learners import advance, checkpoint_of, config_of, evaluate, start, toy, train
 
 from ppo_anneal import InputError, load_policy
+from ppo_anneal.agent.checkpoint import decode
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(scope="module")
 def saved():
-    return train(run_of({"schedule.value_clip_final": 0.2}))[1]
+    return train(config_of({"schedule.value_clip_final": 0.2}))[1]
 
 
 def resaved(content):
@@ -30,7 +31,7 @@ def resaved(content):
 
 def test_it_holds_everything_and_loads_with_weights_only(saved):
     content = torch.load(io.BytesIO(saved), weights_only=True)
-    assert content["version"] == 1
+    assert content["version"] == 2
     assert json.loads(content["settings"])["schedule"]["value_clip_final"] == 0.2
     assert content["position"] == {
         "stage": "train",
@@ -51,13 +52,13 @@ def test_it_holds_everything_and_loads_with_weights_only(saved):
     st.sampled_from(["box", "nested", "discrete"]),
 )
 def test_a_round_trip_keeps_every_byte(hidden, shared, lstm, action):
-    run = run_of(
+    run = config_of(
         toy("Spaces", action=action),
         {"network": {"hidden": hidden, "shared": shared, "lstm": lstm}},
     )
-    course = start(run)
-    advance(course, 1)
-    assert start(run, starts=[course.snapshot(0)]).snapshot(0) == course.snapshot(0)
+    trainer = start(run)
+    advance(trainer, 1)
+    assert checkpoint_of(start(run, saved=trainer.blobs())) == checkpoint_of(trainer)
 
 
 class Trap:
@@ -79,7 +80,7 @@ class Trap:
             lambda data: resaved({"format": "ppo-anneal", "version": 1, "trap": Trap()}),
             "not a ppo-anneal checkpoint",
         ),
-        (lambda data: resaved({"format": "ppo-anneal", "version": 2}), "format 2.*upgrade"),
+        (lambda data: resaved({"format": "ppo-anneal", "version": 3}), "format 3.*upgrade"),
         (lambda data: resaved({"format": "ppo-anneal", "version": 1}), "lacks settings"),
     ],
 )
@@ -101,14 +102,22 @@ def test_the_first_format_still_loads_and_acts_the_same():
     assert not np.allclose(policy.act(recorded["observations"][0]), actions[0], atol=1e-4)
 
 
+def test_the_first_format_is_evaluated_with_its_actions_unscaled():
+    old = (FIXTURES / "checkpoint-v1.pt").read_bytes()
+    trained = decode(old, "")["settings"]
+    settings = {"env": trained["env"], "network": trained["network"]}
+    plain, scaled = (config_of(settings, {"env.scale_actions": each}) for each in (False, True))
+    assert evaluate(scaled, old) == evaluate(plain, old)
+
+
 def test_a_new_process_acts_the_same_without_dvc_or_mlflow(here):
-    course = start(run_of({"env.id": "Pendulum-v1", "env.normalize_observations": True}))
-    advance(course)
-    Path("a.pt").write_bytes(course.results[0])
-    agents, seen = course.agents, np.float32([[[0.5, -0.5, 3]]])
-    mean = agents.predict(agents.normalize(seen), agents.blank_state(1), np.zeros((1, 1))).outputs[
-        0, 0, 0
-    ]
+    trainer = start(config_of({"env.id": "Pendulum-v1", "env.normalize_observations": True}))
+    advance(trainer)
+    Path("a.pt").write_bytes(checkpoint_of(trainer))
+    agent, named = trainer.agent, trainer.agent.named_weights
+    seen = agent.network_inputs(np.float32([[0.5, -0.5, 3]]))[0].T
+    hidden = np.maximum(named["policy.hidden0.weight"] @ seen + named["policy.hidden0.bias"], 0)
+    mean = (named["policy.head.weight"] @ hidden + named["policy.head.bias"])[0]
     script = (
         "import sys, ppo_anneal; policy = ppo_anneal.load_policy('a.pt');"
         "print(*{policy.act([0.5, -0.5, 3]).item() for _ in range(50)});"

@@ -1,4 +1,7 @@
+"""The reference's formulas, on numbers that can be checked by hand."""
+
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,20 +10,38 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ppo_anneal.agent.batch import Batch, Hyperparameters, entropy_weights
+from ppo_anneal.agent.normalizers import RunningMeanStd
 from ppo_anneal.envs.actions import ActionCodec
-from ppo_anneal.learning.advantages import generalized_advantages
-from ppo_anneal.learning.coefficients import Coefficients
-from ppo_anneal.learning.losses import approx_kl, ppo_gradients, ppo_loss
-from ppo_anneal.learning.normalizers import Moments
-from ppo_anneal.learning.samples import Samples, entropy_weights
-from ppo_anneal.networks.distributions import score
-from ppo_anneal.settings.run import PPO
+from ppo_anneal.kernels import ppo as compiled
+from ppo_anneal.ppo import ppo
+from ppo_anneal.ppo.distributions import evaluate_actions
+from ppo_anneal.settings.config import PPO
 
 HEADS = ActionCodec(spaces.Discrete(4)).heads
 
 
-def cell(value):
-    return torch.full((1, 1, 1), float(value))
+class Fixed(SimpleNamespace):
+    """Stands in for a network, with the outputs that it is given."""
+
+    heads, clips_per_head = HEADS, False
+
+    def __call__(self, *_):
+        return self.logits, self.value, None
+
+
+def terms_for(value=0.0, **fields):
+    """The loss of one sample under a uniform policy, and the network's outputs."""
+    network = Fixed(
+        logits=torch.zeros(1, 1, 4, requires_grad=True),
+        value=torch.full((1, 1), float(value), requires_grad=True),
+    )
+    given = dict.fromkeys(Batch._fields, 0.0) | {"head_mask": 1.0} | fields
+    batch = {name: torch.full((1, 1, 1), float(each)) for name, each in given.items()}
+    batch |= {name: batch[name][0] for name in ("old_values", "advantages", "returns")}
+    batch["action_masks"] = torch.ones(1, 1, 4, dtype=torch.bool)
+    hp = Hyperparameters.of(PPO(), value_clip=0.2, value_coef=1)
+    return ppo.ppo_loss(network, Batch(**batch), hp), network
 
 
 @pytest.mark.parametrize(
@@ -28,27 +49,43 @@ def cell(value):
     [(0, 1, 2, 3.24, 0), (0, 0, 100, 10_000, -200), (0, 1, -1, 4, 4)],
 )
 def test_clipped_value_loss(old, new, target, loss, gradient):
-    zero, one = cell(0), cell(1)
-    samples = Samples(zero, zero, zero, None, None, one, one, zero, cell(old), zero, cell(target))
-    coefficients = Coefficients(one, cell(0.2), zero, zero, zero, cell(0.2))
-    now, _, d_values = ppo_gradients(
-        HEADS, torch.zeros(1, 4, 1), cell(new), samples, coefficients, False
-    )
-    assert ppo_loss(now, samples, coefficients, False).value.item() == pytest.approx(loss)
-    assert d_values.item() == pytest.approx(gradient)
+    terms, network = terms_for(new, old_values=old, returns=target)
+    terms.critic_loss.backward()
+    assert (terms.critic_loss.item(), network.value.grad.item()) == pytest.approx((loss, gradient))
 
 
-def test_approximate_kl():
-    assert approx_kl(torch.tensor([0.5, 2]).log()).tolist() == pytest.approx(
-        [0.1931, 0.3069], abs=1e-4
-    )
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "loss", "moves", "kl"),
+    [
+        (2, 1, -1.2, False, 0.3069),
+        (2, -1, 2, True, 0.3069),
+        (0.5, 1, -0.5, True, 0.1931),
+        (0.5, -1, 0.8, False, 0.1931),
+    ],
+)
+def test_clipped_surrogate_and_approximate_kl(ratio, advantage, loss, moves, kl):
+    terms, network = terms_for(old_log_probs=math.log(0.25 / ratio), advantages=advantage)
+    terms.policy_loss.backward()
+    assert (terms.policy_loss.item(), terms.approx_kl.item()) == pytest.approx((loss, kl), abs=1e-4)
+    assert network.logits.grad.any() == moves
 
 
 def test_masked_entropy_and_its_gradient():
-    legal = torch.tensor([True, False, True, False]).view(1, 4, 1)
-    scores = score(HEADS, torch.zeros(1, 4, 1), legal, cell(0))
-    assert scores.entropies.item() == pytest.approx(0.6931, abs=1e-4)
-    assert scores.backward(cell(1), cell(1)).ravel().tolist() == pytest.approx([0.5, 0, -0.5, 0])
+    logits, legal = torch.zeros(4, requires_grad=True), torch.tensor([True, False, True, False])
+    log_prob, entropy = evaluate_actions(HEADS, logits, legal, torch.zeros(1))
+    (log_prob + entropy).backward()
+    assert entropy.item() == pytest.approx(0.6931, abs=1e-4)
+    assert logits.grad.tolist() == pytest.approx([0.5, 0, -0.5, 0])
+
+
+def test_a_gaussian_is_torchs():
+    heads = ActionCodec(spaces.Box(-1, 1, (2,))).heads
+    outputs, action = torch.tensor([0.3, -1, 0.5, -0.7]), torch.tensor([2.0, 0.1])
+    normal = torch.distributions.Normal(outputs[:2], outputs[2:].exp())
+    ours = torch.cat(evaluate_actions(heads, outputs, None, action))
+    torch.testing.assert_close(
+        ours, torch.stack([normal.log_prob(action), normal.entropy()]).sum(1)
+    )
 
 
 def test_entropy_is_normalised_by_the_legal_choices():
@@ -58,51 +95,29 @@ def test_entropy_is_normalised_by_the_legal_choices():
     assert weights.ravel().tolist() == pytest.approx([2 / math.log(2), 2 / math.log(4), 0])
 
 
-@pytest.mark.parametrize(("terminated", "target"), [(False, 10.9), (True, 1)])
-def test_targets_at_an_episodes_end(terminated, target):
-    rewards, values = np.array([1.0, 1000]), np.array([3.0, -50, 7])
-    advantages = generalized_advantages(
-        rewards,
-        values,
-        np.array([10.0, 0]),
-        np.array([terminated, False]),
-        np.array([True, False]),
-        0.99,
-        0.95,
-    )
-    assert advantages[0] + values[0] == pytest.approx(target)
-
-
 @given(st.integers(0, 2**32), st.integers(1, 20), st.floats(0, 1), st.floats(0, 1))
-def test_gae_is_the_naive_sum(seed, steps, gamma, gae_lambda):
+def test_gae_is_the_naive_sum_on_both_backends(seed, steps, gamma, gae_lambda):
     generator = np.random.default_rng(seed)
-    rewards, reached = generator.normal(size=(2, steps, 3))
-    values = generator.normal(size=(steps + 1, 3))
+    rewards, values, next_values = generator.normal(size=(3, steps, 3))
     terminated, truncated = generator.random((2, steps, 3)) < 0.2
-    expected = np.zeros((steps, 3))
+    done, expected = terminated | truncated, np.zeros((steps, 3))
     for first, copy in np.ndindex(steps, 3):
         for t in range(first, steps):
-            following = (
-                0
-                if terminated[t, copy]
-                else reached[t, copy]
-                if truncated[t, copy]
-                else values[t + 1, copy]
-            )
+            following = 0 if terminated[t, copy] else next_values[t, copy]
             error = rewards[t, copy] + gamma * following - values[t, copy]
             expected[first, copy] += (gamma * gae_lambda) ** (t - first) * error
-            if terminated[t, copy] or truncated[t, copy]:
+            if done[t, copy]:
                 break
-    ours = generalized_advantages(
-        rewards, values, reached, terminated, terminated | truncated, gamma, gae_lambda
-    )
-    np.testing.assert_allclose(ours, expected, atol=1e-9)
+    reference = ppo.gae(rewards, values, next_values * ~terminated, done, gamma, gae_lambda)
+    hp, ours = Hyperparameters.of(PPO(), gamma=gamma, gae_lambda=gae_lambda), np.empty_like(rewards)
+    compiled.gae(rewards, values, next_values, terminated, done, hp, ours)
+    np.testing.assert_allclose([reference, ours], [expected] * 2, atol=1e-9)
 
 
 @given(st.integers(0, 2**32), st.integers(1, 29))
 def test_running_moments_are_the_whole_samples(seed, cut):
-    samples, moments = np.random.default_rng(seed).normal(5, 3, (2, 30, 4)), Moments(2, 4)
-    moments.update(samples[:, :cut])
-    moments.update(samples[:, cut:])
-    np.testing.assert_allclose(moments.mean[:, 0], samples.mean(1))
-    np.testing.assert_allclose(moments.std[:, 0], samples.std(1))
+    samples, moments = np.random.default_rng(seed).normal(5, 3, (30, 4)), RunningMeanStd(4)
+    moments.update(samples[:cut])
+    moments.update(samples[cut:])
+    np.testing.assert_allclose(moments.mean[0], samples.mean(0))
+    np.testing.assert_allclose(moments.std[0], samples.std(0))

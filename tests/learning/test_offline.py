@@ -3,16 +3,26 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-import torch
-from learners import SLOTS, advance, evaluate, run_of, start, toy, train, weights
+from learners import (
+    BACKENDS,
+    SLOTS,
+    advance,
+    checkpoint_of,
+    config_of,
+    evaluate,
+    start,
+    toy,
+    train,
+    weights,
+)
 
-from ppo_anneal.envs.episodes import Episode
-from ppo_anneal.learning.checkpoint import decode
-from ppo_anneal.learning.offline.pretraining import OfflinePretraining
+from ppo_anneal.agent.checkpoint import decode
+from ppo_anneal.envs.datasets import Recording
+from ppo_anneal.policy.policy import backend_of
 
 
 def offline(method, *settings, steps=300):
-    return run_of(
+    return config_of(
         {
             "pretrain": {
                 "method": method,
@@ -28,7 +38,7 @@ def offline(method, *settings, steps=300):
 
 def episode(observations, actions, rewards, terminated=True):
     rows = partial(np.array, dtype=np.float32)
-    return Episode(
+    return Recording(
         rows(observations).reshape(len(rewards) + 1, -1),
         rows(actions).reshape(len(rewards), -1),
         np.array(rewards, float),
@@ -38,15 +48,10 @@ def episode(observations, actions, rewards, terminated=True):
 
 def fitted(run, dataset, observation):
     """The policy's outputs and the critic's value for one observation, after pretraining."""
-    course = start(run, kind=OfflinePretraining, dataset=dataset)
-    advance(course)
-    agents = course.agents
-    prediction = agents.predict(
-        agents.normalize(np.float32([[observation]])), agents.blank_state(1), np.zeros((1, 1))
-    )
-    return prediction.outputs.ravel(), agents.value_moments.denormalize(
-        prediction.values.numpy()
-    ).item()
+    backend = backend_of(decode(train(run, phase="pretrain", dataset=dataset)[1], ""), None)
+    inputs = backend.agent.network_inputs(np.float32([observation]))
+    outputs, values, _ = backend.forward(*inputs, np.zeros((1, 0), np.float32))
+    return outputs[0], backend.agent.denormalize_values(values).item()
 
 
 def balanced_cartpole(seed):
@@ -61,7 +66,7 @@ def balanced_cartpole(seed):
 
 
 def test_imitating_twenty_good_cartpole_episodes_scores_400_before_ppo():
-    run = run_of(
+    run = config_of(
         {
             "pretrain": {"method": "imitation", "dataset": "given", "gradient_steps": 500},
             "env.normalize_observations": True,
@@ -69,10 +74,10 @@ def test_imitating_twenty_good_cartpole_episodes_scores_400_before_ppo():
         base={},
     )
     dataset = [balanced_cartpole(seed) for seed in range(20)]
-    rows, checkpoint = train(run, kind=OfflinePretraining, dataset=dataset)
+    rows, checkpoint = train(run, phase="pretrain", dataset=dataset)
     assert rows[-1]["pretrain/held_out_policy_loss"] < rows[0]["pretrain/held_out_policy_loss"]
     assert np.mean([own["return"] for own in evaluate(run, checkpoint)]) >= 400
-    handed = start(run, starts=[checkpoint]).agents.observation_moments
+    handed = start(run, parent=checkpoint).agent.observation_rms
     assert handed.count.item() == sum(len(own.observations) for own in dataset)
 
 
@@ -92,10 +97,10 @@ def test_a_time_limit_is_not_an_end(method, terminated, value):
 @pytest.mark.parametrize("shared", [False, True])
 def test_value_with_a_dataset_leaves_the_policy_alone(shared):
     run = offline("value", toy("Counter"), {"network.shared": shared}, steps=5)
-    checkpoint = train(run, kind=OfflinePretraining, dataset=[episode([1, 2], [0], [1])])[1]
-    assert torch.equal(
+    checkpoint = train(run, phase="pretrain", dataset=[episode([1, 2], [0], [1])])[1]
+    assert np.array_equal(
         weights(checkpoint, ("policy", "shared")),
-        weights(start(run).snapshot(0), ("policy", "shared")),
+        weights(checkpoint_of(start(run)), ("policy", "shared")),
     )
 
 
@@ -119,16 +124,16 @@ def test_imitation_teaches_an_lstm_to_recall(chunk):
         {"network.lstm": 8, "network.lstm_chunk": chunk, "evaluate.episodes": 20},
     )
     dataset = [episode([2 * cue - 1, 0, 0, 0], [cue] * 3, [0, 0, 1]) for cue in [0, 1] * 5]
-    checkpoint = train(run, kind=OfflinePretraining, dataset=dataset)[1]
+    checkpoint = train(run, phase="pretrain", dataset=dataset)[1]
     assert {own["return"] for own in evaluate(run, checkpoint)} == {1}
 
 
 def test_imitation_trains_only_the_heads_in_use():
     pruning = episode(np.ones((3, 43)), [[3, 1, 5, 0, 0, 0, 2, 4]] * 2, [0, 0])
-    checkpoint = train(
-        offline("imitation", SLOTS, steps=5), kind=OfflinePretraining, dataset=[pruning]
-    )[1]
-    biases = decode(checkpoint, "")["weights"]["policy.head.bias"].split([6, 3, 13, 4, 3, 3, 4, 5])
+    checkpoint = train(offline("imitation", SLOTS, steps=5), phase="pretrain", dataset=[pruning])[1]
+    biases = np.split(
+        decode(checkpoint, "")["weights"]["policy.head.bias"], np.cumsum([6, 3, 13, 4, 3, 3, 4])
+    )
     assert [bool(own.any()) for own in biases] == [
         True,
         True,
@@ -141,8 +146,16 @@ def test_imitation_trains_only_the_heads_in_use():
     ]
 
 
-@pytest.mark.parametrize(("method", "lstm"), [("iql", None), ("imitation", 4)])
-def test_neighbours_and_resuming_change_no_bit(method, lstm):
+def test_imitation_obeys_the_masks_in_its_dataset():
+    """Action 1 was only ever taken when it was forced, which says nothing in its favour."""
+    free, forced = (episode([[1, 0, 0]] * 2, [action], [0]) for action in (0, 1))
+    forced = forced._replace(action_masks=np.array([[False, True, False]]))
+    outputs, _ = fitted(offline("imitation", toy("Spaces")), [free, *[forced] * 3] * 5, [1, 0, 0])
+    assert outputs.softmax(0)[0] > 0.9
+
+
+@pytest.mark.parametrize(("method", "lstm"), [("value", None), ("iql", None), ("imitation", 4)])
+def test_resuming_changes_no_bit_and_the_backends_agree(method, lstm):
     settings = {
         "network.lstm": lstm,
         "env.normalize_rewards": True,
@@ -158,10 +171,14 @@ def test_neighbours_and_resuming_change_no_bit(method, lstm):
         )
         for n in (5, 16, 40)
     ]
-    options = {"kind": OfflinePretraining, "dataset": dataset}
-    course = start(
-        [offline(method, settings, {"ppo.gamma": 0.5}, steps=130), run, run], [0, 1, 2], **options
-    )
-    early = advance(course, 1)[1]
-    resumed = start(run, [1], starts=[course.snapshot(1)], **options)
-    assert (early + advance(resumed)[0], resumed.results[0]) == train(run, 1, **options)
+    options = {"phase": "pretrain", "dataset": dataset}
+    trainer = start(run, **options)
+    early = advance(trainer, 1)
+    resumed = start(run, saved=trainer.blobs(), **options)
+    assert (early + advance(resumed), checkpoint_of(resumed)) == train(run, **options)
+
+    short = offline(method, settings, steps=8)
+    ours, reference = (train(short, backend=each, **options) for each in BACKENDS)
+    np.testing.assert_allclose(weights(ours[1]), weights(reference[1]), atol=2e-4)
+    for name, loss in reference[0][0].items():
+        assert ours[0][0][name] == (loss and pytest.approx(loss, rel=1e-3))

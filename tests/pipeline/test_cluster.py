@@ -18,7 +18,7 @@ LOCAL_ONLY = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "1
 
 
 @pytest.mark.usefixtures("database")
-def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cli, here):
+def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cli, here, monkeypatch):
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS | {"seeds": 3})
     elsewhere, flag, port = here / "elsewhere", here / "paused", free_port()
@@ -48,5 +48,6 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cli, here):
         assert job.poll() is None, job.log.read_text()
         os.kill(doomed.pid, signal.SIGKILL)
         assert job.wait(120) == 0, job.log.read_text()
+    monkeypatch.setenv("PPO_ANNEAL_STORE", "off")
     cli("train --out local")
     assert outputs("cluster") == outputs("local")

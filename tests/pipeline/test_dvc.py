@@ -1,7 +1,9 @@
 """The pipeline under real DVC and MLflow."""
 
+import io
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,27 +11,48 @@ import sysconfig
 from pathlib import Path
 
 import pandas as pd
+import pytest
+from mlflow import MlflowClient
 from projects import (
     ENVIRONMENT,
+    PAUSING_SETTINGS,
     ROOT,
     STUDY,
+    add_pausing_env,
+    alive,
     checkout,
     commit,
     curve,
+    family,
     outputs,
     runs,
     sh,
+    stages_run,
+    stale,
     wait_for,
     write_params,
 )
 
-
-def stages_run(output):
-    return re.findall(r"Running stage '([^']+)'", output)
+EVERY_STAGE = ["pretrain", "train", "evaluate", "ablate@tiny", "controls", "report"]
 
 
-def stale(folder):
-    return set(json.loads(sh(folder, "dvc", "status", "--json")))
+SHOP = """
+import pathlib, gymnasium, numpy, rules
+
+class Shop(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, prices):
+        self.price = float(pathlib.Path(prices).read_text())
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, rules.FACTOR * self.price, True, False, {}
+
+gymnasium.register("Shop-v0", Shop)
+"""
 
 
 def append(path, text):
@@ -40,9 +63,10 @@ def test_repro_then_the_headline_experiment(tmp_path):
     project = checkout(tmp_path / "my study", studies=STUDY)
     commit(project)
     output = sh(project, "dvc", "repro")
-    assert stages_run(output) == ["pretrain", "train", "evaluate", "ablate@tiny", "report"]
+    assert stages_run(output) == ["inputs", *EVERY_STAGE]
     assert "too_few_seeds" in output
-    assert len(output.splitlines()) < 50
+    assert len(output.splitlines()) < 70
+    assert "WARNING" not in output
     files = outputs(project)
     assert files["models/ppo/seed_1.pt"] == files["models/ablation/tiny/constant/ppo/seed_1.pt"]
     summary = json.loads(files["data/report/summary.json"])
@@ -65,7 +89,8 @@ def test_repro_then_the_headline_experiment(tmp_path):
         "-S",
         "compute.workers=2",
     )
-    assert stages_run(output) == ["train", "evaluate", "report"]
+    assert stages_run(output) == ["inputs", "train", "evaluate", "controls", "report"]
+    assert "train: 2 learners done (2 reused)" in output  # the study holds them
     telemetry = pd.read_csv(project / "data/train/telemetry.csv")
     assert telemetry["train/value_clip_fraction"].iloc[-1] > 0
     assert (
@@ -76,13 +101,13 @@ def test_repro_then_the_headline_experiment(tmp_path):
     client, found = runs(project)
     named = {run.info.run_name: run for run in found}
     assert set(named) == {
-        "configured: no schedule",
-        "configured: value_clip 10→0.2 (tight)",
-        "tiny/constant",
-        "tiny/clip",
+        "no schedule · configured",
+        "value_clip 10→0.2 · configured (tight)",
+        "constant · tiny",
+        "clip · tiny",
     }
     assert {run.info.status for run in found} == {"FINISHED"}
-    run = named["configured: value_clip 10→0.2 (tight)"]
+    run = named["value_clip 10→0.2 · configured (tight)"]
     assert curve(client, run, "schedule/value_clip")[::2] == [(64, 10), (192, 0.2)]
     assert [value for _, value in curve(client, run, "train/entropy")] == telemetry.groupby(
         "update"
@@ -103,26 +128,67 @@ def test_repro_then_the_headline_experiment(tmp_path):
     assert len(runs(project, "ppo-anneal-seeds")[1]) == 8
     assert "schedule/value_clip" in sh(project, "dvc", "plots", "show", "--json")
 
+    shown = sh(project, "dvc", "exp", "show", "--csv", "--keep", "verdict|difference")
+    table = pd.read_csv(io.StringIO(shown)).set_index("Experiment")
+    assert table.verdict["tight"] == "too_few_seeds"
+    assert float(table.difference["tight"]) == pytest.approx(run.data.metrics["verdict/difference"])
+    sh(project, *shlex.split(run.data.tags["restore"]))
+    (restored,) = project.glob("runs/restored-*")
+    assert outputs(restored, ["."]) == outputs(project / "models/ppo", ["."])
+
     assert stale(project) == set()
-    append(project / "src/ppo_anneal/analysis/figures.py", "# an edit\n")
-    write_params(
-        project,
-        {"schedule.value_clip_final": 0.2, "tracking.experiment": "other", "evaluate.episodes": 3},
-        STUDY,
-    )
-    assert stale(project) == {"evaluate", "ablate@tiny", "report"}
+    append(project / "src/ppo_anneal/execution/worker.py", "# an edit\n")
+    append(project / "src/ppo_anneal/report/svg.py", "# an edit\n")
+    write_params(project, {"schedule.value_clip_final": 0.2, "tracking.experiment": "b"}, STUDY)
+    assert stale(project) == {"report"}
     (project / "data/datasets/new").write_text("data")
-    assert "pretrain" in stale(project)
-    assert not list((project / ".ppo-anneal/resume").iterdir())
+    assert stale(project) == {"pretrain", "ablate@tiny", "report"}
+
+
+def test_dvc_reruns_when_the_environment_changes_outside_the_project(tmp_path, blank_database):
+    settings = {"seeds": 1, "env.id": "shop:Shop-v0", "env.kwargs.prices": "data/price.csv"}
+    project, path = checkout(tmp_path / "project", settings, STUDY), {"PYTHONPATH": str(tmp_path)}
+    shutil.copy(blank_database, project)
+    (tmp_path / "shop.py").write_text(SHOP)
+    (tmp_path / "rules.py").write_text("FACTOR = 1")
+    (project / "data/price.csv").write_text("1")
+    sh(project, "dvc", "repro", "train", **path)
+    for file, text in ((tmp_path / "rules.py", "FACTOR = 100"), (project / "data/price.csv", "2")):
+        assert not {"pretrain", "train"} & stale(project, **path)
+        before = (project / "data/inputs/studies/tiny.json").read_text()
+        file.write_text(text)
+        assert stages_run(sh(project, "dvc", "repro", "train", **path))[1:] == ["pretrain", "train"]
+        assert (project / "data/inputs/studies/tiny.json").read_text() != before
+    assert set(pd.read_csv(project / "data/train/telemetry.csv")["train/episode_return"]) == {200}
+
+
+def test_a_queued_experiment_is_logged_while_it_runs(tmp_path, blank_database):
+    project = checkout(tmp_path, PAUSING_SETTINGS | {"seeds": 1})
+    add_pausing_env(project)
+    commit(project)
+    shutil.copy(blank_database, project)
+    sh(project, "dvc", "exp", "run", "--queue", "-n", "slow", "train")
+    pausing = ENVIRONMENT | {"PAUSE": str(project / "paused")}
+    # Not through a pipe, which the queue's worker would hold open to its end.
+    subprocess.run(["dvc", "queue", "start"], cwd=project, env=pausing, check=True)
+    try:
+        wait_for((project / "paused").exists)
+        client = MlflowClient(f"sqlite:///{project}/mlflow.db")
+        (run,) = wait_for(lambda: client.search_runs(["1"], "metrics.`train/entropy` > 0"))
+        assert (run.info.status, run.data.tags["dvc.experiment"]) == ("RUNNING", "slow")
+    finally:
+        sh(project, "dvc", "queue", "stop", "--kill")
+    worker = int((project / "paused").read_text())
+    wait_for(lambda: not any(map(alive, family(worker))), 60)
 
 
 def test_temporary_and_queued_runs_use_their_own_code_and_the_one_store(tmp_path, blank_database):
     project = checkout(tmp_path, {"seeds": 1})
     commit(project)
     shutil.copy(blank_database, project)
-    training = project / "src/ppo_anneal/learning/training.py"
+    training = project / "src/ppo_anneal/training/on_policy.py"
     original = training.read_text()
-    anchor = '"step": self.rollout.envs.steps,'
+    anchor = '**({"evaluate/return": None} if self.config.ppo.evaluate_every else {}),'
     assert anchor in original
 
     def mark(number):
@@ -180,11 +246,10 @@ def test_the_wheel_makes_a_project_that_reruns_after_an_upgrade(tmp_path, blank_
     shutil.copy(blank_database, project)
     sh(project, "dvc", "repro", PATH=path)
     assert (project / "data/report/index.html").exists()
-    append(packages / "ppo_anneal/analysis/figures.py", "# a newer version\n")
-    assert stages_run(sh(project, "dvc", "repro", PATH=path)) == ["src/dvc.yaml:package", "report"]
-    append(packages / "ppo_anneal/learning/losses.py", "# a newer version\n")
-    sh(project, "dvc", "repro", "src/dvc.yaml", PATH=path)
-    assert {"pretrain", "train"} <= stale(project)
+    append(packages / "ppo_anneal/report/svg.py", "# a newer version\n")
+    assert stale(project, PATH=path) == {"report"}
+    append(packages / "ppo_anneal/training/measuring.py", "# a newer version\n")
+    assert {"pretrain", "train"} <= stale(project, PATH=path)
 
 
 def test_a_stage_refuses_bad_settings_before_importing_torch(tmp_path):

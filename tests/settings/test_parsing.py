@@ -2,48 +2,44 @@ from pathlib import Path
 
 import pytest
 
-from ppo_anneal.pipeline.runs.fingerprints import RESULT_CODE
-from ppo_anneal.settings.errors import InputError
-from ppo_anneal.settings.files import nest, parse_overrides, read_params
+from ppo_anneal.settings.config import READS
+from ppo_anneal.settings.dotted import nest
+from ppo_anneal.settings.errors import InputError, without_credentials
+from ppo_anneal.settings.files import read_params
 from ppo_anneal.settings.parsing import parse
-from ppo_anneal.settings.run import READS
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = Path(__file__).parents[1] / "fixtures" / "params-v1.yaml"
+
+
+LAUGHS = "a0: &a0 [x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9)
+)
 
 
 def problems(settings):
     return parse(nest(settings))[1]
 
 
-def test_the_first_releases_file_is_valid_and_holds_the_defaults():
-    project, found = parse(read_params(SHIPPED))
+@pytest.mark.parametrize("path", [SHIPPED, ROOT / "params.yaml"], ids=["first release", "today"])
+def test_the_shipped_file_is_valid_and_holds_the_defaults(path):
+    project, found = parse(read_params(path))
     assert not found
-    assert project.configured.run == parse({})[0].configured.run
-    assert [len(arms) for arms in project.studies.values()] == [5, 5]
+    assert project.configured.config == parse({})[0].configured.config
+    assert [len(study.arms) for study in project.studies.values()] == [5, 5]
 
 
-def test_each_stage_declares_the_settings_and_code_that_it_reads():
+def test_each_stage_declares_the_settings_that_it_reads():
     stages = read_params(ROOT / "dvc.yaml")["stages"]
-    for step, keys in READS.items():
-        assert set(stages[step]["params"]) == {*keys, "seeds", "compute.device"}
-    for stage in (*(stages[step] for step in READS), stages["ablate"]["do"]):
-        code = {dep.removeprefix("src/ppo_anneal/") for dep in stage["deps"] if "ppo_anneal" in dep}
-        assert code == set(RESULT_CODE)
+    for phase, keys in READS.items():
+        assert set(stages[phase]["params"]) == {*keys, "seeds", "compute.device"}
 
 
-def test_overrides_are_read_as_dvc_reads_them():
-    given = ["schedule.policy_lr_final=0.00001", "ppo.total_steps=1e5", "+env.kwargs.a={b:off}"]
-    run = parse(parse_overrides(given))[0].configured.run
-    assert run.schedule.policy_lr_final == 1e-5
-    assert (type(run.ppo.total_steps), run.ppo.total_steps) == (int, 100_000)
-    assert run.env.kwargs == {"a": {"b": "off"}}
-
-
-@pytest.mark.parametrize("override", ["ppo.gamma", "ppo.gamma=0.9,0.8", "a b=1"])
-def test_a_malformed_override_is_refused(override):
-    with pytest.raises(InputError, match="expected one key=value"):
-        parse_overrides([override])
+def test_a_choice_may_be_typed_in_any_case():
+    typed = {"network.activation": "ReLU", "pretrain.method": "Value", "compute.device": "CPU"}
+    typed |= {"ppo.ratio_clip": "Joint", "schedule.value_clip_shape": "Geometric"}
+    typed |= {"compute.workers": "Auto", "compute.backend": "AUTO", "ablation.metric": "Return_AUC"}
+    assert parse(nest(typed)) == parse({})
 
 
 @pytest.mark.parametrize(
@@ -78,8 +74,11 @@ def test_kwargs_are_yaml_1_2(tmp_path):
         (b"", "mapping"),
         (b"day: 2024-13-45", "month"),
         (b"#" * 2_000_000, "limit"),
+        (LAUGHS.encode(), "aliases take it past the limit"),
+        (b"a: &a [*a]", "inside its own anchor"),
+        (b"a: " + b"[" * 500 + b"]" * 500, "nested deeper than the limit"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
     (tmp_path / "p.yaml").write_bytes(content)
@@ -98,7 +97,7 @@ def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
         ("ppo.value_clip", "off", "above 0, or null"),
         ("ppo.gama", 1, "did you mean gamma?"),
         ("ppo.value_clip_final", 1, "did you mean schedule.value_clip_final?"),
-        ("network.activation", "gelu", "'relu' or 'tanh'"),
+        ("network.activation", "gelu", "'relu', 'tanh' or 'elu'"),
         ("network.hidden", [64, 0], "network.hidden.1 = 0"),
         ("seeds", [1, 2, 1], "duplicate seeds"),
         ("env.kwargs", {"table": {0: 1.0}}, "env.kwargs.table has the key 0"),
@@ -117,6 +116,14 @@ def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
         ("ablation.studies.s.arms", {"configured": {}}, "belongs to the run"),
         ("ablation.studies.s.arms", {}, "needs at least a baseline"),
         ("ablation.studies", {"a;b": {"arms": {"c": {}}}}, "not a safe name"),
+        ("ablation.studies.s", {"search": {"ranges": {"lr": [1, 2]}}}, "no schedulable setting"),
+        ("ablation.studies.s", {"search": {"ranges": {"policy_lr": [0, 1]}}}, "start the range"),
+        ("ablation.studies.s", {"search": {"ranges": {"gamma": [1, 0.5]}}}, "low below high"),
+        ("ablation.studies.s", {"arms": {"a": {}}, "max_seeds": 5}, "below the 10 seeds"),
+        ("ablation.studies.s", {"arms": {"a": {}}, "margin": 0}, "above 0"),
+        ("ablation.studies.s", {"arms": {"a": {}}, "tasks": {"t": {"preset": "x"}}}, "no preset"),
+        ("network", {"shared": True, "value_hidden": [3]}, "needs a critic of its own"),
+        ("pretrain.method", "checkpoint", "needs a file or folder"),
         ("tracking.url", "http://me:secret@127.0.0.1", "http://***@127.0.0.1"),
     ],
 )
@@ -139,12 +146,35 @@ def test_all_mistakes_come_at_once():
 def test_an_arm_can_empty_a_mapping(nothing):
     arms = {"a": {"env": {"kwargs": nothing}}, "b": {"env": nothing}}
     project, _ = parse(nest({"env.kwargs": {"g": 1}, "ablation.studies.s.arms": arms}))
-    assert [arm.run.env.kwargs for arm in project.studies["s"]] == [{}, {"g": 1}]
+    assert [arm.config.env.kwargs for arm in project.studies["s"].arms] == [{}, {"g": 1}]
 
 
 def test_an_arm_drops_the_schedule_then_takes_base_then_its_own():
     study = {"base": {"ppo": {"gamma": 0.5, "epochs": 2}}, "arms": {"a": {"ppo": {"epochs": 3}}}}
     settings = {"ppo.gae_lambda": 0.1, "schedule.value_clip_final": 1, "ablation.studies.s": study}
-    run = parse(nest(settings))[0].studies["s"][0].run
+    run = parse(nest(settings))[0].studies["s"].arms[0].config
     assert (run.ppo.gae_lambda, run.ppo.gamma, run.ppo.epochs) == (0.1, 0.5, 3)
     assert run.schedule.value_clip_final is None
+
+
+def test_an_arm_can_be_stated_relative_to_each_tasks_settings():
+    arm = {"ppo": {"policy_lr": {"times": 2}}, "schedule": {"policy_lr_final": {"times": 0.1}}}
+    tasks = {"swing": {"preset": "pendulum", "ppo": {"gamma": 0.5}}, "plain": {}}
+    project, found = parse(nest({"ablation.studies.s": {"arms": {"a": arm}, "tasks": tasks}}))
+    swing, plain = (each.config for each in project.studies["s"].arms)
+    assert (found, swing.env.id, swing.ppo.gamma) == ([], "Pendulum-v1", 0.5)
+    assert swing.describe_schedules() == "policy_lr 0.002→0.0002"
+    assert plain.describe_schedules() == "policy_lr 0.0006→6e-05"
+
+
+@pytest.mark.parametrize(
+    "password", ["open sesame42", "a@b", "a/b#c?d", "p%40ss", "x:y@z/", "two\nlines"]
+)
+@pytest.mark.parametrize(
+    "uri", ["postgresql://me:{}@db/x", "https://host/?password={}", "me:{}@host", "HTTP:/me:{}@h"]
+)
+def test_a_password_is_blanked_however_the_uri_is_typed(uri, password):
+    shown = without_credentials(uri.format(password))
+    assert shown in (without_credentials(uri.format("x")), shown.partition("***")[0] + "***")
+    assert "***" in shown
+    assert "me:" not in shown

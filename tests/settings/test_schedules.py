@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from learners import run_of
+from learners import config_of
 
 from ppo_anneal.settings.errors import InputError
 from ppo_anneal.settings.schedules import Ramp, Schedule, progress
@@ -30,6 +30,10 @@ shapes = st.sampled_from(["linear", "cosine", "geometric"])
         (Schedule(1, points=((0.5, 3), (0.75, 2))), 0.25, 2),
         (Schedule(1, points=((0.5, 3), (0.75, 2))), 1, 2),
         (Schedule(1, points=((0, 5), (1, 3))), 0.5, 4),
+        (Schedule(1, shape="step", points=((0.5, 3), (0.75, 2))), 0.49, 1),
+        (Schedule(1, shape="step", points=((0.5, 3), (0.75, 2))), 0.5, 3),
+        (Schedule(1, shape="step", points=((0.5, 3), (0.75, 2))), 0.74, 3),
+        (Schedule(1, shape="step", points=((0.5, 3), (0.75, 2))), 0.9, 2),
         (Ramp(start=1, final=3, begin=0.5, end=0.75), 0.25, 1),
         (Ramp(start=1, final=3, begin=0.5, end=0.75), 0.625, 2),
         (Ramp(start=1, final=3, begin=0.5, end=0.75), 0.9, 3),
@@ -79,6 +83,10 @@ def test_a_single_update_uses_the_start():
             {"schedule.value_lr_points": [[1, 0]], "schedule.value_lr_warmup": 0.1},
             ["value_lr_points", "value_lr_warmup"],
         ),
+        ({"schedule.gamma_final": 1.1}, ["gamma_final", "from 0 to 1"]),
+        ({"schedule": {"policy_lr_target_kl": 1, "policy_lr_final": 0}}, ["target_kl", "final"]),
+        ({"schedule.policy_lr_target_kl": 1, "ppo.policy_lr": 1}, ["policy_lr_ceiling"]),
+        ({"schedule": {"value_lr_shape": "step", "value_lr_final": 0}}, ["value_lr_points"]),
         ({"schedule.value_lr_points": [[0.5, 1], [0.5, 2]]}, ["value_lr_points", "rising"]),
         (
             {"schedule.value_lr_shape": "cosine", "schedule.value_lr_decay": 0.1},
@@ -92,5 +100,13 @@ def test_a_single_update_uses_the_start():
 )
 def test_contradictions_name_their_keys(settings, named):
     with pytest.raises(InputError) as error:
-        run_of(settings)
+        config_of(settings)
     assert all(key in str(error.value) for key in named)
+
+
+def test_a_shape_with_nothing_to_shape_earns_a_remark():
+    (remark,) = config_of({"schedule.policy_lr_shape": "cosine"}).remarks()
+    assert "does nothing without schedule.policy_lr_final" in remark
+    assert not config_of(
+        {"schedule": {"policy_lr_shape": "cosine", "policy_lr_final": 0}}
+    ).remarks()

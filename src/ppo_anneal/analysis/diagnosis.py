@@ -1,15 +1,14 @@
-"""Signs that a run or a comparison is not what the user thinks. Each names what to change."""
+"""Signs that a run did not learn as the user thinks. Each names the setting to change."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator
 
 import numpy as np
 
 from ppo_anneal.analysis.results import ArmResult, last_share, mean
-from ppo_anneal.analysis.scores import SCORES, final_return
-from ppo_anneal.settings.project import CONFIGURED
+from ppo_anneal.analysis.scores import final_return
 
-Scores = dict[str, dict[str, np.ndarray]]  # by arm and score, one value per seed
+FEWEST_UPDATES = 5  # with fewer, a curve says too little
+UNIT_SCALE = (0.01, 30.0)  # of the largest observed feature
 
 
 def _solved(arm: ArmResult) -> bool:
@@ -17,17 +16,86 @@ def _solved(arm: ArmResult) -> bool:
     return threshold is not None and bool(mean(final_return(arm)) >= threshold)
 
 
+def _off_throughout(arm: ArmResult, *settings: str) -> str | None:
+    """The first of these settings that was 0 in every update."""
+    return next((name for name in settings if mean(arm.curves(f"schedule/{name}")) == 0), None)
+
+
+def diverged(arm: ArmResult) -> Iterator[str]:
+    if arm.diverged.any():
+        first = arm.telemetry[arm.telemetry["diverged"].notna()].iloc[0]
+        yield (
+            f"{arm.diverged.sum()} of {len(arm.seeds)} seeds diverged and count against this arm"
+            f" (seed {first['seed']} at update {first['update']}: {first['diverged']})."
+            " Lower ppo.policy_lr, ppo.value_lr or ppo.max_grad_norm."
+        )
+
+
+def no_episodes(arm: ArmResult) -> Iterator[str]:
+    if cut := int(np.nansum(arm.curves("train/cut_episodes"))):
+        yield (
+            f"env.train_wrappers ended {cut:,} episodes early, and the training curves leave those"
+            " out: judge by evaluation_return, or set ppo.evaluate_every."
+        )
+    elif (np.isnan(arm.returns[:, 0]) & ~arm.diverged).any():
+        yield (
+            "Some seeds finished no episode in training, so their returns are undefined:"
+            " raise ppo.total_steps, or set a time limit with env.kwargs.max_episode_steps."
+        )
+
+
+def nothing_learned(arm: ArmResult) -> Iterator[str]:
+    """The gain must stand out from the curve's own noise, and from 2% of where it began."""
+    warm = arm.config.pretrain.method != "value" or arm.config.env.curriculum
+    if arm.config.updates < FEWEST_UPDATES or warm or arm.diverged.all() or _solved(arm):
+        return
+    returns = arm.returns[~arm.diverged]
+    start, end = returns[:, 0].mean(), max(last_share(returns, 0.25).mean(), returns.mean())
+    noise = np.diff(returns).std() / np.sqrt(2 * len(returns))
+    if end - start <= max(2 * noise, 0.02 * abs(start)):
+        advice = "raise ppo.total_steps, or try another ppo.policy_lr"
+        if off := _off_throughout(arm, "policy_lr"):
+            advice = f"ppo.{off} is 0, so raise it"
+        elif not arm.config.env.normalize_observations:
+            advice = f"set env.normalize_observations to true, {advice}"
+        yield (
+            f"Nothing was learned: the return went from {start:,.4g} to"
+            f" {mean(final_return(arm)):,.4g}."
+            f" To change that, {advice}. `ppo-anneal init --env` suggests settings for a task."
+        )
+
+
+def observations_off_scale(arm: ArmResult) -> Iterator[str]:
+    scale = mean(arm.curves("train/observation_scale"))
+    far = scale > UNIT_SCALE[1] or 0 < scale < UNIT_SCALE[0]
+    if far and not arm.config.env.normalize_observations:
+        yield (
+            f"Observations are far from unit scale: the largest feature is about {scale:,.3g} in"
+            " size. Set env.normalize_observations to true."
+        )
+
+
+def actions_at_bounds(arm: ArmResult) -> Iterator[str]:
+    if (share := arm.late("train/action_bound_fraction")) > 0.75 and not _solved(arm):
+        scale = "" if arm.config.env.scale_actions is True else "set env.scale_actions to true, "
+        yield (
+            f"Actions sit at their bounds: {share:.0%} of them late in training. Unless extremes"
+            f" suit the task, {scale}lower ppo.entropy_coef or network.log_std_init."
+        )
+
+
+def critic_frozen(arm: ArmResult) -> Iterator[str]:
+    if off := _off_throughout(arm, "value_coef", "value_lr"):
+        yield f"The critic is frozen, because ppo.{off} is 0: raise it."
+
+
 def critic_dominates(arm: ArmResult) -> Iterator[str]:
     share = mean(arm.curves("train/value_grad_share"))
-    if arm.run.network.shared and share > 0.9:
-        first = (
-            "lower ppo.value_coef"
-            if arm.run.ppo.normalize_values
-            else "set ppo.normalize_values to true, lower ppo.value_coef"
-        )
+    if arm.config.network.shared and share > 0.9:
+        normalize = "" if arm.config.ppo.normalize_values else "set ppo.normalize_values to true, "
         yield (
-            f"The critic dominates the shared trunk, with {share:.0%} of its gradient: {first},"
-            " or set network.shared to false."
+            f"The critic dominates the shared trunk, with {share:.0%} of its gradient:"
+            f" {normalize}lower ppo.value_coef, or set network.shared to false."
         )
 
 
@@ -41,9 +109,8 @@ def entropy_collapsed(arm: ArmResult) -> Iterator[str]:
     if collapsed.mean() >= 0.5 and not _solved(arm):
         yield (
             f"Entropy collapsed in {collapsed.sum()} of {len(first)} seeds, from"
-            f" {mean(first):.2g} to {mean(last):.2g}."
-            " If the return has stalled, raise ppo.entropy_coef or its schedule's end, or lower"
-            " ppo.policy_lr."
+            f" {mean(first):.2g} to {mean(last):.2g}. If the return has stalled, raise"
+            " ppo.entropy_coef or its schedule's end, or lower ppo.policy_lr."
         )
 
 
@@ -51,134 +118,93 @@ def critic_explains_nothing(arm: ArmResult) -> Iterator[str]:
     # The better updates are judged: once a task is solved, no variance is left to explain.
     explained = arm.curves("train/explained_variance")
     explained = explained[~np.isnan(explained)]
-    if arm.run.updates >= 5 and len(explained) and (best := np.quantile(explained, 0.9)) < 0.1:
-        extra = "" if arm.run.ppo.normalize_values else ", or set ppo.normalize_values to true"
+    if arm.config.updates < FEWEST_UPDATES or not len(explained) or any(critic_frozen(arm)):
+        return
+    if (best := np.quantile(explained, 0.9)) < 0.1:
+        clip = " or ppo.value_clip" if arm.config.ppo.value_clip else ""
+        extra = "" if arm.config.ppo.normalize_values else ", or set ppo.normalize_values to true"
         yield (
             f"The critic explains nothing: explained variance is at most {best:.2f} in nine updates"
-            f" out of ten. Raise ppo.value_lr or ppo.value_clip{extra}."
+            f" out of ten. Raise ppo.value_lr{clip}{extra}."
         )
 
 
-def kl_stop(arm: ArmResult) -> Iterator[str]:
-    rate, target = mean(arm.curves("train/kl_stopped")), arm.run.ppo.target_kl
+def kl_stop_always(arm: ArmResult) -> Iterator[str]:
+    rate, target = mean(arm.curves("train/kl_stopped")), arm.config.ppo.target_kl
     if target and rate >= 0.95:
         yield (
             f"The KL stop fires almost always ({rate:.0%} of updates): raise ppo.target_kl from"
             f" {target:g}, or lower ppo.policy_lr."
         )
-    elif target and rate == 0:
+
+
+def kl_stop_never(arm: ArmResult) -> Iterator[str]:
+    if (target := arm.config.ppo.target_kl) and mean(arm.curves("train/kl_stopped")) == 0:
         yield (
             f"The KL stop never fired, so ppo.target_kl = {target:g} had no effect: lower it, or"
             " set it to null."
         )
 
 
-def idle_value_clip(arm: ArmResult) -> Iterator[str]:
-    if mean(arm.curves("train/value_clip_fraction")) == 0:
-        key = (
-            "schedule.value_clip_final"
-            if arm.run.schedules()["value_clip"].forms
-            else "ppo.value_clip"
-        )
+def _value_clip_key(arm: ArmResult) -> str:
+    scheduled = arm.config.schedules()["value_clip"].final is not None
+    return "schedule.value_clip_final" if scheduled else "ppo.value_clip"
+
+
+def value_clip_binds(arm: ArmResult) -> Iterator[str]:
+    if (share := arm.late("train/value_clip_fraction")) > 0.75:
         yield (
-            f"The value clip never engaged, so it had no effect: lower {key}, which is in units"
-            " of return."
+            f"The value clip nearly always binds: late in training it held back {share:.0%} of the"
+            f" critic's predictions. Raise {_value_clip_key(arm)}, which is in units of return, or"
+            " set it to null."
         )
 
 
-def idle_value_coef(arm: ArmResult) -> Iterator[str]:
-    if arm.run.schedules()["value_coef"].forms and not arm.run.network.shared:
+def value_clip_idle(arm: ArmResult) -> Iterator[str]:
+    if mean(arm.curves("train/value_clip_fraction")) == 0 and not any(critic_frozen(arm)):
         yield (
-            "A value_coef schedule can do next to nothing on separate networks, where Adam"
-            " cancels the"
-            " loss's scale: use schedule.value_lr_final, or set network.shared to true."
+            f"The value clip never engaged, so it had no effect: lower {_value_clip_key(arm)},"
+            " which is in units of return."
         )
 
 
-def diverged(arm: ArmResult) -> Iterator[str]:
-    if arm.diverged.any():
-        first = arm.telemetry[arm.telemetry["diverged"].notna()].iloc[0]
+def value_coef_idle(arm: ArmResult) -> Iterator[str]:
+    if "value_coef" in arm.config.scheduled() and not arm.config.network.shared:
         yield (
-            f"{arm.diverged.sum()} of {len(arm.seeds)} seeds diverged and count against this arm"
-            f" (seed {first['seed']}"
-            f" at update {first['update']}: {first['diverged']}). Lower ppo.policy_lr,"
-            " ppo.value_lr or ppo.max_grad_norm."
+            "A value_coef schedule can do next to nothing on separate networks, where Adam cancels"
+            " the loss's scale: use schedule.value_lr_final, or set network.shared to true."
         )
 
 
-def no_episodes(arm: ArmResult) -> Iterator[str]:
-    if (np.isnan(arm.returns[:, 0]) & ~arm.diverged).any():
-        yield (
-            "Some seeds finished no episode in training, so their returns are undefined:"
-            " raise ppo.total_steps, or set a time limit with env.kwargs.max_episode_steps."
-        )
+def metric_never_seen(arm: ArmResult) -> Iterator[str]:
+    for key in arm.config.env.metrics:
+        if np.isnan(arm.per_seed(arm.episodes, f"info/{key}", "mean")).all():
+            yield f"No step's info had the key {key!r}: correct it in env.metrics."
+
+
+def environment_remarks(arm: ArmResult) -> Iterator[str]:
+    return (f"{arm.config.env.id}: {remark}." for remark in arm.remarks)
 
 
 CHECKS = (
     diverged,
     no_episodes,
+    environment_remarks,
+    nothing_learned,
+    observations_off_scale,
+    actions_at_bounds,
+    critic_frozen,
     critic_dominates,
+    value_clip_binds,
     entropy_collapsed,
     critic_explains_nothing,
-    kl_stop,
-    idle_value_clip,
-    idle_value_coef,
+    kl_stop_always,
+    kl_stop_never,
+    value_clip_idle,
+    value_coef_idle,
+    metric_never_seen,
 )
 
 
-def unscheduled_changes(arm: ArmResult, baseline: ArmResult) -> str:
-    changes = arm.run.changes_from(baseline.run)
-    return ", ".join(key for key in changes if not key.startswith("schedule."))
-
-
-def confounded(arm: ArmResult, baseline: ArmResult) -> Iterator[str]:
-    """A study's own arms say what they change. The configured run does not get their `base`."""
-    if arm.name == CONFIGURED and (keys := unscheduled_changes(arm, baseline)):
-        yield (
-            f"It differs from {baseline.name} in {keys}, so its verdict is not about a schedule"
-            " alone. Move those settings from the first study to the top of params.yaml."
-        )
-
-
-def identical(arm: ArmResult, earlier: Sequence[ArmResult]) -> Iterator[str]:
-    twin = next((other for other in earlier if arm.same_results(other)), None)
-    if twin and (keys := ", ".join(arm.run.changes_from(twin.run))):
-        yield (
-            f"Its results are identical to those of {twin.name}, so the change in {keys}"
-            " had no effect: make it larger."
-        )
-    elif twin:
-        yield (
-            f"Its settings and results are identical to those of {twin.name}: change a"
-            " key under schedule to test something else."
-        )
-
-
-def stuck_score(arm: str, scores: Scores, metric: str) -> Iterator[str]:
-    def stuck(name: str) -> bool:
-        pooled = np.concatenate([own[name] for own in scores.values()])
-        best = pooled.max() if SCORES[name].higher_is_better else pooled.min()
-        return bool(np.isclose(scores[arm][name], best, rtol=1e-3, atol=0).mean() > 0.5)
-
-    if len(own := scores[arm][metric]) > 2 and stuck(metric):
-        other_scores = (
-            f"set ablation.metric to {name}, or "
-            for name in ("return_auc", "steps_to_threshold", "evaluation_return")
-            if np.isfinite(scores[arm][name]).all() and not stuck(name)
-        )
-        yield (
-            f"Most seeds are stuck at one value of {metric} ({np.median(own):.4g}). Such a ceiling"
-            f" or floor hides differences: {next(other_scores, '')}change ppo.total_steps."
-        )
-
-
-def diagnose(arms: Sequence[ArmResult], scores: Scores, metric: str) -> Iterator[tuple[str, str]]:
-    """(arm, message) for one study."""
-    for index, arm in enumerate(arms):
-        messages = chain(
-            *(check(arm) for check in CHECKS),
-            confounded(arm, arms[0]),
-            identical(arm, arms[:index]),
-            stuck_score(arm.name, scores, metric),
-        )
-        yield from ((arm.name, message) for message in messages)
+def diagnose(arm: ArmResult) -> list[str]:
+    return [message for check in CHECKS for message in check(arm)]

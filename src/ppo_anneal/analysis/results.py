@@ -8,23 +8,36 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppo_anneal.settings.run import Run
+from ppo_anneal.settings.config import RunConfig
+from ppo_anneal.settings.project import Arm
 
 if TYPE_CHECKING:
     import pandas as pd
 
+FINAL_SHARE, LATE_SHARE = 0.1, 1 / 3  # of the updates
+
 
 @dataclass(frozen=True, eq=False)
 class ArmResult:
-    name: str
-    run: Run
-    seeds: tuple[int, ...]
+    arm: Arm
     pretraining: pd.DataFrame
     telemetry: pd.DataFrame
     episodes: pd.DataFrame
     reward_threshold: float | None = None
     continuous_actions: int = 0  # the dimensions of all Box actions
-    fingerprint: str = ""
+    remarks: tuple[str, ...] = ()  # on the environment
+
+    @property
+    def name(self) -> str:
+        return self.arm.name
+
+    @property
+    def config(self) -> RunConfig:
+        return self.arm.config
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        return self.arm.seeds
 
     @cached_property
     def _grid(self) -> tuple[np.ndarray, np.ndarray]:
@@ -34,16 +47,19 @@ class ArmResult:
 
     @property
     def ordered_seeds(self) -> list[int]:
-        """The order of every per-seed array here, which pairs the seeds of two arms."""
+        """The order of every per-seed array here, which pairs the seeds of two arms.
+
+        Added seeds are the largest, so they come last.
+        """
         return sorted(self.seeds)
 
     @property
     def steps(self) -> np.ndarray:
-        return np.arange(1, self.run.updates + 1) * self.run.steps_per_update
+        return np.arange(1, self.config.updates + 1) * self.config.steps_per_update
 
     def curves(self, column: str) -> np.ndarray:
         """[seeds, updates], NaN where the value is undefined."""
-        curves = np.full((len(self.seeds), self.run.updates), np.nan)
+        curves = np.full((len(self.seeds), self.config.updates), np.nan)
         if column in self.telemetry:
             curves[self._grid] = self.telemetry[column].to_numpy(float)
         return curves
@@ -63,16 +79,24 @@ class ArmResult:
         )
 
     def per_seed(self, table: pd.DataFrame, column: str, how: str) -> np.ndarray:
+        if column not in table:
+            return np.full(len(self.seeds), np.nan)
         return table.groupby("seed")[column].agg(how).reindex(self.ordered_seeds).to_numpy(float)
 
-    def same_results(self, other: ArmResult) -> bool:
-        """Whether every measurement of learning agrees exactly, whatever the settings were."""
+    def late(self, column: str) -> float:
+        """The mean over seeds and over the last third of the updates."""
+        return float(mean(last_share(self.curves(column), LATE_SHARE)))
+
+    @cached_property
+    def _measurements(self) -> list[np.ndarray]:
         columns = ("train/episode_return", "train/policy_loss", "train/value_loss", "train/entropy")
-        ours, theirs = (
-            [*map(arm.curves, columns), arm.per_seed(arm.episodes, "return", "mean")]
-            for arm in (self, other)
-        )
-        return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(ours, theirs, strict=True))
+        return [*map(self.curves, columns), self.per_seed(self.episodes, "return", "mean")]
+
+    def same_results(self, other: ArmResult) -> bool:
+        """Whether every measurement agrees exactly on the seeds of both, whatever the settings."""
+        common = min(len(self.seeds), len(other.seeds))
+        pairs = zip(self._measurements, other._measurements, strict=True)
+        return all(np.array_equal(a[:common], b[:common], equal_nan=True) for a, b in pairs)
 
 
 def last_share(curves: np.ndarray, share: float, at_least: int = 1) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -17,34 +18,58 @@ class PairedTest(NamedTuple):
     ci_low: float  # infinite if there are too few seeds to bound it
     ci_high: float
     p_value: float
+    # Against "the effect is −margin or less", and against "it is +margin or more". They are
+    # doubled like `p_value`, so both are at most α exactly when the interval is inside the margin.
+    p_above: float = 1.0
+    p_below: float = 1.0
 
 
-def sign_flip_test(differences: np.ndarray, alpha: float) -> PairedTest:
+def sign_flip_test(
+    differences: np.ndarray, alpha: float, margin: float | None = None
+) -> PairedTest:
     """Two-sided. The interval is every shift that the test would not reject.
 
     Flipping the signs of a subset lowers the total exactly when the subset's mean is positive.
     So the p-value counts subset means on either side of 0, and the interval's ends are order
-    statistics of those same means (Hartigan's typical values).
+    statistics of those same means (Hartigan, 1969).
     """
-    means = np.sort(_subset_means(differences))
-    means[np.abs(means) <= 1e-12 * np.abs(differences).max()] = 0  # ties, but for rounding
+    return _sign_flip_test(tuple(differences.tolist()), alpha, margin)
+
+
+@lru_cache(maxsize=4096)  # a study that adds seeds asks again after every round
+def _sign_flip_test(values: tuple[float, ...], alpha: float, margin: float | None) -> PairedTest:
+    differences = np.array(values, float)
+    means, rounding = _subset_means(differences), 1e-12 * np.abs(differences).max()
     patterns = len(means) + 1  # with the pattern that flips nothing
-    p_value = min(1.0, 2 * (min((means <= 0).sum(), (means >= 0).sum()) + 1) / patterns)
-    rank = math.floor(alpha * patterns / 2)
-    low, high = (means[rank - 1], means[-rank]) if rank else (-math.inf, math.inf)
-    return PairedTest(float(differences.mean()), float(low), float(high), float(p_value))
+
+    def p_value(as_extreme: np.ndarray) -> float:
+        return min(1.0, 2 * (int(np.count_nonzero(as_extreme)) + 1) / patterns)
+
+    two_sided = min(p_value(means <= rounding), p_value(means >= -rounding))
+    within = (
+        (p_value(means <= rounding - margin), p_value(means >= margin - rounding)) if margin else ()
+    )
+    rank, ends = math.floor(alpha * patterns / 2), [-math.inf, math.inf]
+    if rank:
+        means.partition([rank - 1, len(means) - rank])
+        ends = [float(end) if abs(end) > rounding else 0.0 for end in means[[rank - 1, -rank]]]
+    return PairedTest(float(differences.mean()), ends[0], ends[1], two_sided, *within)
 
 
 def _subset_means(values: np.ndarray) -> np.ndarray:
-    exact, generator = len(values) <= EXACT_SEEDS, np.random.default_rng(0)
-    sums, sizes = np.zeros((2, 1 if exact else SAMPLED_PATTERNS))
-    for value in values:
-        if exact:
-            sums, sizes = np.concatenate([sums, sums + value]), np.concatenate([sizes, sizes + 1])
-        else:
+    if len(values) > EXACT_SEEDS:
+        generator, (sums, sizes) = np.random.default_rng(0), np.zeros((2, SAMPLED_PATTERNS))
+        for value in values:
             chosen = generator.integers(2, size=SAMPLED_PATTERNS, dtype=bool)
-            sums, sizes = sums + chosen * value, sizes + chosen
-    return sums[sizes > 0] / sizes[sizes > 0]
+            sums += chosen * value
+            sizes += chosen
+        return sums[sizes > 0] / sizes[sizes > 0]
+    sums, sizes = np.zeros(2 ** len(values)), np.zeros(2 ** len(values), np.uint8)
+    for index, value in enumerate(values):
+        known = 2**index
+        np.add(sums[:known], value, out=sums[known : 2 * known])
+        np.add(sizes[:known], 1, out=sizes[known : 2 * known])
+    return np.divide(sums[1:], sizes[1:], out=sums[1:])
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -67,6 +92,18 @@ def seeds_to_settle(differences: np.ndarray, comparisons: int, alpha: float) -> 
     noise = differences.std(ddof=1) / differences.mean()
     needed = ((critical + NormalDist().inv_cdf(POWER)) * noise) ** 2 + critical**2 / 2
     return max(math.ceil(needed), fewest_seeds(comparisons, alpha), len(differences) + 1)
+
+
+def unseen_rate(seeds: int, alpha: float) -> float:
+    """How often something may happen, although it did in none of so many seeds."""
+    return 1 - alpha ** (1 / seeds)
+
+
+def probability_of_improvement(scores: np.ndarray, baseline: np.ndarray) -> float:
+    """That a random seed's score is above a random one of the baseline's. A tie counts half."""
+    ordered = np.sort(baseline)
+    below = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+    return float(below.mean() / (2 * len(ordered)))
 
 
 def interquartile_mean(values: np.ndarray) -> float:

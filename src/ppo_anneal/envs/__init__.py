@@ -1,4 +1,4 @@
-"""Environments, stepped in batches. Importing this registers the built-in tasks with Gymnasium."""
+"""Environments, as the trainer steps them. Importing this registers the built-in tasks."""
 
 import gymnasium
 

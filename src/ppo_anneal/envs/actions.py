@@ -1,16 +1,17 @@
 """Between Gymnasium's actions and the flat rows that the trainer uses."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from ppo_anneal.envs.spaces import Path, leaves, part_at
 from ppo_anneal.settings.errors import InputError, did_you_mean
 from ppo_anneal.settings.heads import Head, Heads
 
-Path = tuple[Any, ...]
+UNBOUNDED = 1e18  # a bound this large, such as the largest float, stands for none
 
 
 class Leaf(NamedTuple):
@@ -18,14 +19,6 @@ class Leaf(NamedTuple):
     space: Any
     heads: tuple[Head, ...]
     columns: slice
-
-
-def _walk(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _walk(part, (*path, key))
-    else:
-        yield path, space
 
 
 def head_name(path: Path) -> str:
@@ -49,17 +42,23 @@ def _head_sizes(path: Path, space: spaces.Space) -> list[tuple[Path, int]]:
 
 
 class ActionCodec:
+    """A flat row has an index for each categorical head, and a value for each Box dimension.
+
+    In the `scaled` columns, −1 and 1 stand for the Box's bounds.
+    """
+
     def __init__(
         self,
         space: spaces.Space,
         operation_head: str | None = None,
         heads_used: Mapping[int, Any] | None = None,
+        scaled: Sequence[int] = (),
     ) -> None:
         self.space = space
         self.leaves: list[Leaf] = []
         heads: list[Head] = []
         output = column = 0
-        for path, part in _walk(space):
+        for path, part in leaves(space):
             first, first_column = len(heads), column
             continuous = isinstance(part, spaces.Box)
             for head_path, size in _head_sizes(path, part):
@@ -73,6 +72,37 @@ class ActionCodec:
         self.heads = Heads(tuple(heads))
         if operation_head is not None or heads_used is not None:
             self.heads = self._with_table(str(operation_head), heads_used or {})
+
+        self.low, self.high = np.full(column, -np.inf), np.full(column, np.inf)
+        for leaf in self.leaves:
+            if isinstance(leaf.space, spaces.Box):
+                self.low[leaf.columns] = leaf.space.low.ravel()
+                self.high[leaf.columns] = leaf.space.high.ravel()
+        self.bounded = np.flatnonzero((abs(self.low) < UNBOUNDED) & (abs(self.high) < UNBOUNDED))
+        self.scaled = list(scaled)
+        self._choices = []  # the usual space, decoded in advance
+        if isinstance(space, spaces.Discrete):
+            self._choices = _decode_leaf(space, np.arange(space.n))
+        self.offset, self.scale = np.zeros(column), np.ones(column)
+        self.offset[self.scaled] = (self.high[self.scaled] + self.low[self.scaled]) / 2
+        self.scale[self.scaled] = (self.high[self.scaled] - self.low[self.scaled]) / 2
+
+    def columns_to_scale(self, setting: bool | str, log_std_init: float) -> list[int]:
+        """`auto` takes only those that a unit Gaussian around 0 could not explore."""
+        if setting != "auto":
+            return self.bounded.tolist() if setting else []
+        low, high = self.low[self.bounded], self.high[self.bounded]
+        centre, half_width = (high + low) / 2, (high - low) / 2
+        narrow = half_width < 0.1 - 1e-8  # 0.1 in single precision counts as 0.1
+        unreachable = (abs(centre) > 2) | narrow | (half_width > 10)
+        return self.bounded[unreachable].tolist() if log_std_init == 0 else []
+
+    def share_at_bounds(self, rows: np.ndarray) -> float:
+        """Of the values in bounded Box dimensions, those that decoding clips."""
+        columns = self.bounded
+        values = rows.take(columns, axis=-1) * self.scale[columns] + self.offset[columns]
+        clipped = (values <= self.low[columns]) | (values >= self.high[columns])
+        return np.count_nonzero(clipped) / clipped.size
 
     def _with_table(self, operation_head: str, heads_used: Mapping[int, Any]) -> Heads:
         heads = self.heads.all
@@ -105,7 +135,13 @@ class ActionCodec:
 
     def decode(self, rows: np.ndarray) -> list[Any]:
         """Flat rows, [n, columns], as n members of the action space."""
-        leaves = iter(self.leaves)
+        if self._choices:
+            return [self._choices[int(index)] for (index,) in rows.tolist()]
+        if self.scaled:
+            rows = rows * self.scale + self.offset
+        if not self.leaves[0].path:
+            return _decode_leaf(self.space, rows)
+        remaining = iter(self.leaves)
 
         def build(space: spaces.Space) -> list[Any]:
             if isinstance(space, spaces.Dict):
@@ -113,7 +149,7 @@ class ActionCodec:
                 return [dict(zip(space.keys(), row, strict=True)) for row in across(parts)]
             if isinstance(space, spaces.Tuple):
                 return across([build(part) for part in space])
-            return _decode_leaf(space, rows[:, next(leaves).columns])
+            return _decode_leaf(space, rows[:, next(remaining).columns])
 
         def across(parts: list[list[Any]]) -> list[Any]:
             return list(zip(*parts, strict=True)) if parts else [()] * len(rows)
@@ -124,12 +160,11 @@ class ActionCodec:
         """Stacked actions, nested like the space with arrays at the leaves, as flat rows."""
         parts = []
         for leaf in self.leaves:
-            values = actions
-            for key in leaf.path:
-                values = values[key]
+            values = part_at(actions, leaf.path)
             values = np.asarray(values, np.float64).reshape(len(values), -1)
             parts.append(values - _starts(leaf))
-        return np.concatenate(parts, axis=1).astype(np.float32)
+        rows = (np.concatenate(parts, axis=1) - self.offset) / np.where(self.scale, self.scale, 1)
+        return rows.astype(np.float32)
 
 
 def _starts(leaf: Leaf) -> np.ndarray:
@@ -141,6 +176,6 @@ def _decode_leaf(space: Any, rows: np.ndarray) -> list[Any]:
     values = rows.reshape(len(rows), *space.shape)
     if isinstance(space, spaces.Box):
         values = values if space.dtype.kind == "f" else np.rint(values.astype(np.float64))
-        values = np.clip(values, space.low, space.high).astype(space.dtype)
+        values = np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype)
         return [values[i, ...] for i in range(len(values))]
     return list((values.astype(np.int64) + getattr(space, "start", 0)).astype(space.dtype))

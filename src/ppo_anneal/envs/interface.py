@@ -1,6 +1,7 @@
 """All that a policy must know of its environment: what it sees and how it acts."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -9,64 +10,132 @@ from gymnasium import spaces
 
 from ppo_anneal.envs.actions import ActionCodec
 from ppo_anneal.envs.masks import MaskReader
-from ppo_anneal.envs.spaces import describe, is_custom, rebuild
+from ppo_anneal.envs.observations import ObservationCodec
+from ppo_anneal.envs.spaces import describe, differences, is_custom, leaves, rebuild
+from ppo_anneal.settings.config import RunConfig
 from ppo_anneal.settings.errors import InputError
 
+MASK = "action_mask"  # its key in `info`, and in a Dict observation
+HARMLESS_WRAPPERS = (
+    "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "Monitor",
+    "NormalizeReward", "Scorekeeper",
+)  # fmt: skip
+# What a checkpoint and an environment must agree on, and what to call it.
+MATCHED = {
+    "observations": "the observation",
+    "actions": "the action",
+    "operation_head": "operation_head",
+    "heads_used": "heads_used",
+}
 
-def attribute(env: gymnasium.Env, name: str) -> Any:
-    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+def attribute(env: Any, name: str) -> Any:
+    """From the outermost layer of an environment that has it, or None."""
+    while not hasattr(env, name):
+        if env is env.unwrapped:
+            return None
+        env = env.env
+    return getattr(env, name)
+
+
+def wrapper_names(env: Any) -> list[str]:
+    """Those that may change what an observation or an action means."""
+    names = []
+    while env is not env.unwrapped:
+        for_policy = not isinstance(env, gymnasium.RewardWrapper)
+        if for_policy and type(env).__name__ not in HARMLESS_WRAPPERS:
+            names.append(type(env).__name__)
+        env = env.env
+    return names[::-1]
+
+
+def spaces_of(env: Any) -> tuple[spaces.Space, spaces.Space]:
+    """The observation and action space of an environment, or of one copy in a vector one."""
+    prefix = "single_" if hasattr(env, "single_action_space") else ""
+    found = [getattr(env, f"{prefix}{kind}_space", None) for kind in ("observation", "action")]
+    for kind, space in zip(("observation", "action"), found, strict=True):
+        if not isinstance(space, spaces.Space):
+            raise InputError(f"its {kind}_space is {space!r:.60}: set one from gymnasium.spaces")
+    return found[0], found[1]  # type: ignore[return-value]
 
 
 class Interface:
+    """Built from a description in plain data, which checkpoints hold."""
+
     def __init__(self, description: dict[str, Any]) -> None:
         self.description = description
-        self.observation_space = rebuild(description["observations"])
-        self.features = spaces.flatdim(self.observation_space)
+        self.observations = ObservationCodec(rebuild(description["observations"]))
+        self.features = self.observations.features
         table = description["heads_used"]
         self.actions = ActionCodec(
-            rebuild(description["actions"]), description["operation_head"], table and dict(table)
+            rebuild(description["actions"]),
+            description["operation_head"],
+            table and dict(table),
+            description["scaled_actions"],
         )
         self.heads = self.actions.heads
         self.mask_reader = MaskReader(self.actions)
+        self.observes_mask: bool = description["observes_mask"]
 
     @classmethod
-    def of(cls, env: gymnasium.Env) -> "Interface":
-        try:
-            features = spaces.flatdim(env.observation_space)
-        except (ValueError, NotImplementedError):
-            features = 0
-        if not features:
-            raise InputError(
-                f"the observation space {env.observation_space} is not supported:"
-                " Gymnasium cannot flatten it to a vector"
-            )
+    def of(cls, env: Any) -> "Interface":
+        observation_space, action_space = spaces_of(env)
         operation_head, table = attribute(env, "operation_head"), attribute(env, "heads_used")
-        ActionCodec(env.action_space, operation_head, table)  # refuses by name what it cannot use
+        # These refuse by name what they cannot use.
+        ObservationCodec(observation_space), ActionCodec(action_space, operation_head, table)
+        boxes = [part for _, part in leaves(observation_space) if isinstance(part, spaces.Box)]
         description = {
-            "observations": describe(env.observation_space, bounds=False),
-            "actions": describe(env.action_space, bounds=True),
+            "observations": describe(observation_space, bounds=False),
+            "actions": describe(action_space, bounds=True),
             "operation_head": operation_head,
             "heads_used": table and sorted([int(op), sorted(row)] for op, row in table.items()),
+            "scaled_actions": [],
+            "observes_mask": isinstance(observation_space, spaces.Dict)
+            and MASK in observation_space.spaces,
+            "wrappers": wrapper_names(env),
+            "observation_bounds": [[_compact(box.low), _compact(box.high)] for box in boxes],
         }
         interface = cls(json.loads(json.dumps(description)))
-        if is_custom(description["observations"]):
-            interface.observation_space = env.observation_space
+        interface.adopt_space(env)
         return interface
 
-    def flatten(self, observation: Any) -> np.ndarray:
-        if not isinstance(self.observation_space, spaces.Box):
-            observation = spaces.flatten(self.observation_space, observation)
-        return np.asarray(observation).reshape(self.features)
+    def adopt_space(self, env: Any) -> None:
+        """A space of the user's own class has no description, so only `env` can flatten it."""
+        if is_custom(self.description["observations"]):
+            self.observations = ObservationCodec(spaces_of(env)[0])
+
+    def scaled_for(self, config: RunConfig) -> "Interface":
+        scaled = self.actions.columns_to_scale(
+            config.env.scale_actions, config.network.log_std_init
+        )
+        return Interface(self.description | {"scaled_actions": scaled})
+
+    def read_mask(self, observation: Any, given: Any, out: np.ndarray) -> None:
+        """Fill `out`, [operations, outputs]. An action is legal if no mask forbids it."""
+        out[:] = True
+        self.mask_reader.read(given, out)
+        if self.observes_mask and isinstance(observation, Mapping):
+            observed = np.ones_like(out)
+            self.mask_reader.read(observation[MASK], observed)
+            out &= observed
 
     def require_same(self, stored: "Interface", source: str) -> None:
-        """Refuse a policy that was made for other heads or observations than these."""
-        for part in self.description:
-            if stored.description[part] != self.description[part]:
-                raise InputError(
-                    f"{source} does not match the environment: they differ in {part}."
-                    f" It has {stored._summary()}; the environment has {self._summary()}"
-                )
+        """Refuse a policy that was made for other spaces or heads than these."""
+        found = [
+            difference
+            for key, name in MATCHED.items()
+            for difference in differences(stored.description[key], self.description[key], name)
+        ]
+        if found:
+            raise InputError(
+                f"{source} does not match the environment. In it, {'; '.join(found[:4])}"
+            )
 
-    def _summary(self) -> str:
-        heads = ", ".join(f"{head.name} ({head.size})" for head in self.heads.all)
-        return f"{self.features} observed features and the heads {heads}"
+
+def _compact(bounds: np.ndarray) -> Any:
+    """One number if all are the same, as a picture's are."""
+    return (
+        bounds.flat[0].item()
+        if bounds.size and (bounds == bounds.flat[0]).all()
+        else bounds.tolist()
+    )

@@ -2,18 +2,48 @@
 
 import copy
 import importlib
+import inspect
 import pkgutil
-from functools import partial
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
-from ppo_anneal.envs.adapter import GymnasiumBatch
-from ppo_anneal.envs.batch import Batch
-from ppo_anneal.envs.interface import Interface
-from ppo_anneal.envs.tasks import BATCHED
-from ppo_anneal.settings.run import Env
+from ppo_anneal.envs.contract import explain
+from ppo_anneal.envs.vec_env import ACTIVITY
+from ppo_anneal.settings.config import Env, Named
+from ppo_anneal.settings.errors import InputError
+
+FACTORY = "Factory-v0"  # the id that stands for a Python factory
+Source = EnvSpec | Callable[..., Any]  # from Gymnasium's registry, or a Python factory
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a short trial of the environment showed."""
+
+    description: dict[str, Any]  # of its `Interface`
+    reward_threshold: float | None = None
+    vector_size: int | None = None  # its copies, if it is a Gymnasium VectorEnv
+    uses_global_random: bool = False
+    reports_episodes: bool = False  # in info["episode"]
+    repeats: bool = True  # the same seed and actions gave the same steps
+    second_instance: str | None = None  # why two cannot exist at once
+    step_seconds: float = 0.0
+    remarks: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """All that a worker needs to make a learner's environments."""
+
+    config: Env
+    source: Source
+    traits: Traits
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -25,22 +55,66 @@ def find_spec(env_id: str) -> EnvSpec:
     return max(versions, key=lambda spec: spec.version or 0) if versions else gymnasium.spec(name)
 
 
-def make_env(settings: Env, spec: EnvSpec | None = None) -> gymnasium.Env:
-    kwargs: dict[str, Any] = {"disable_env_checker": True, **copy.deepcopy(settings.kwargs)}
-    env = gymnasium.make(spec or find_spec(settings.id), **kwargs)
-    for wrapper in settings.wrappers:
-        env = pkgutil.resolve_name(wrapper.name)(env, **copy.deepcopy(wrapper.kwargs))
+def make_env(config: Env, source: Source, **more_kwargs: Any) -> Any:
+    """The environment under its `wrappers`: the task as it is scored."""
+    ACTIVITY.enter(ACTIVITY.CONSTRUCTOR)
+    try:
+        return wrap(
+            _make_bare(config, source, copy.deepcopy(config.kwargs) | more_kwargs), config.wrappers
+        )
+    finally:
+        ACTIVITY.leave()
+
+
+def _make_bare(config: Env, source: Source, kwargs: dict[str, Any]) -> Any:
+    if isinstance(source, EnvSpec) and config.vector:
+        if source.vector_entry_point is None:
+            raise InputError("env.vector is true, but it is registered with no vector_entry_point")
+        return gymnasium.make_vec(source, config.num_envs, "vector_entry_point", **kwargs)
+    if isinstance(source, EnvSpec):
+        return gymnasium.make(source, **{"disable_env_checker": True, **kwargs})
+    limit = kwargs.pop("max_episode_steps", None)
+    if "num_envs" in inspect.signature(source).parameters:
+        kwargs.setdefault("num_envs", config.num_envs)
+    env = source(**kwargs)
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise InputError(f"the function returned {env!r:.60}, not a Gymnasium Env or VectorEnv")
+    if limit and isinstance(env, VectorEnv):
+        raise InputError("a vector environment needs its time limit inside the function")
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env  # type: ignore[arg-type]
+
+
+def wrap(env: Any, wrappers: Iterable[Named]) -> Any:
+    for wrapper in wrappers:
+        kind = pkgutil.resolve_name(wrapper.name)
+        single = isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)
+        if single and isinstance(env, VectorEnv):
+            raise InputError(
+                f"{wrapper.name} wraps a single environment, and this is a vector one: use a"
+                " wrapper from gymnasium.wrappers.vector"
+            )
+        env = kind(env, **_arguments(kind, wrapper.kwargs))
     return env
 
 
-def is_batched(settings: Env) -> bool:
-    """Whether a batched twin behaves exactly like the environment that these settings make."""
-    twin = BATCHED.get(settings.id)
-    plain = not settings.kwargs and not settings.wrappers
-    return twin is not None and plain and set(settings.curriculum) <= set(twin.ATTRIBUTES)
+def _arguments(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """YAML has no arrays, so a list becomes one where the parameter's annotation asks for it."""
+    arguments = copy.deepcopy(kwargs)
+    for name, parameter in inspect.signature(function).parameters.items():
+        wants_array = "ndarray" in str(parameter.annotation).lower()
+        if wants_array and isinstance(arguments.get(name), list):
+            array = np.array(arguments[name])
+            arguments[name] = array.astype(np.float32) if array.dtype.kind == "f" else array
+    return arguments
 
 
-def make_batch(settings: Env, spec: EnvSpec, interface: Interface, copies: int) -> Batch:
-    if is_batched(settings):
-        return BATCHED[settings.id](spec.max_episode_steps)
-    return GymnasiumBatch(partial(make_env, settings, spec), interface, copies)
+def close_env(env: Any) -> str | None:
+    """What went wrong, if anything. By now the results are in, so it is no reason to fail."""
+    ACTIVITY.enter(ACTIVITY.CLOSE)
+    try:
+        env.close()
+    except Exception as error:
+        return f"its close() {explain(error)}. Results are unaffected"
+    finally:
+        ACTIVITY.leave()
+    return None

@@ -1,9 +1,33 @@
 """Gymnasium spaces as plain data, so that a checkpoint can hold them without pickling."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+Path = tuple[Any, ...]  # the keys and indices that lead to a part of a space
+
+
+def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    """The parts inside every Dict and Tuple, in the order in which Gymnasium flattens them."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def part_at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def part_name(whole: str, path: Path) -> str:
+    """Such as `observation['goal'][0]`."""
+    return whole + "".join(f"[{key!r}]" for key in path)
 
 
 def describe(space: spaces.Space, bounds: bool) -> dict[str, Any]:
@@ -57,7 +81,36 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, (fields["size"],))
 
 
+def differences(stored: Any, wanted: Any, where: str) -> Iterator[str]:
+    """Each way in which two descriptions differ, as "<where> is <stored>, not <wanted>"."""
+    if stored == wanted:
+        return
+    if not (isinstance(stored, dict) and isinstance(wanted, dict)):
+        yield f"{where} is {str(stored)[:80]}, not {str(wanted)[:80]}"
+    elif stored["kind"] != wanted["kind"]:
+        yield f"{where} is a {stored['kind']}, not a {wanted['kind']}"
+    elif "parts" in stored:
+        ours, theirs = (
+            dict(each["parts"] if each["kind"] == "Dict" else enumerate(each["parts"]))
+            for each in (stored, wanted)
+        )
+        if list(ours) != list(theirs):
+            yield f"{where} has the parts {list(ours)}, not {list(theirs)}"
+        for key in (key for key in ours if key in theirs):
+            yield from differences(ours[key], theirs[key], f"{where}[{key!r}]")
+    else:
+        for field in stored:
+            name = f"{field} bound" if field in ("low", "high") else field
+            yield from differences(stored[field], wanted.get(field), f"the {name} of {where}")
+
+
 def is_custom(description: Any) -> bool:
     if isinstance(description, dict):
         return description["kind"] == "Custom" or is_custom(description.get("parts"))
     return isinstance(description, list) and any(map(is_custom, description))
+
+
+def batch_of(space: spaces.Space, members: list[Any]) -> Any:
+    """Members of a space, batched as a vector environment takes them."""
+    out: Any = create_empty_array(space, len(members))
+    return concatenate(space, members, out)

@@ -1,1 +1,1 @@
-"""Stage bodies and commands: files, workers and tracking around `learning` and `analysis`."""
+"""What the scripts in a project's `stages/` import. Projects keep those, so this path stays."""

@@ -2,59 +2,75 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
-from ppo_anneal.pipeline.execution import execute, tracker_for
-from ppo_anneal.pipeline.exits import plain_errors, stop_with_dvc
-from ppo_anneal.pipeline.preflight import load_project
-from ppo_anneal.pipeline.runs.job import Job, Workspace
-from ppo_anneal.pipeline.runs.startup import collect_garbage_rarely
-from ppo_anneal.pipeline.runs.tasks import Tasks
-from ppo_anneal.pipeline.tracking.sync import sync
+from ppo_anneal.commands import released
+from ppo_anneal.commands.exits import collect_garbage_rarely, plain_errors, stop_with_dvc, warn
+from ppo_anneal.commands.inputs import write_inputs
+from ppo_anneal.commands.running import opened_catalog, run
+from ppo_anneal.commands.under_dvc import dvc_caller
+from ppo_anneal.outputs.layout import REPORT
+from ppo_anneal.settings.config import Phase
+from ppo_anneal.settings.dotted import has_key
 from ppo_anneal.settings.errors import InputError, did_you_mean
 from ppo_anneal.settings.files import read_params
-from ppo_anneal.settings.project import Project
-from ppo_anneal.settings.run import STEPS, Step
+from ppo_anneal.settings.parsing import parse
 
 
-def _open(tasks: Tasks) -> tuple[Project, Workspace]:
+def _begin() -> dict[str, Any]:
     collect_garbage_rarely()
     stop_with_dvc()
-    here = Path()
-    project = load_project(read_params(here / "params.yaml"), here, tasks, under_dvc=True)
-    return project, Workspace(here, here, home=Path(os.environ.get("DVC_ROOT", here)))
+    return read_params(Path("params.yaml"))
 
 
 @plain_errors()
-def run_step(step: Step) -> None:
-    """One step of the configured run."""
-    tasks = Tasks()
-    project, workspace = _open(tasks)
-    execute(
-        Job(project.params, [project.configured], [step], tasks, workspace), project.params.tracking
-    )
+def inputs() -> None:
+    """Note the code and files that the other stages depend on. It makes no environment."""
+    data = _begin()
+    project, problems = parse(data)
+    try:
+        if problems := problems + dvc_caller(data).problems(project):
+            raise InputError(problems[0])
+        with opened_catalog(project, Path(), None, warn) as catalog:
+            write_inputs(project, catalog)
+    except InputError:
+        run(data, [], dvc_caller(data))  # the whole check, which names every problem at once
+        raise
+
+
+@plain_errors()
+def run_step(phase: Phase) -> None:
+    """One phase of the configured run."""
+    data = _begin()
+    run(data, [phase], dvc_caller(data))
 
 
 @plain_errors()
 def ablate() -> None:
-    """Every step of every arm of one study. Its name comes from DVC, and so never meets a shell."""
-    tasks = Tasks()
-    project, workspace = _open(tasks)
-    study = os.environ.get("DVC_STAGE", "").partition("@")[2]
-    if study not in project.studies:
-        raise InputError(
-            f"run this as `dvc repro ablate@<study>`; {did_you_mean(study, project.studies)}"
-        )
-    job = Job(project.params, project.studies[study], STEPS, tasks, workspace)
-    execute(job, project.params.tracking)
+    """One whole study. Its name comes from DVC, and so never meets a shell."""
+    data, stage = _begin(), os.environ.get("DVC_STAGE", "")
+    study = stage.partition("@")[2]
+    if not has_key(data, f"ablation.studies.{study}"):
+        hint = did_you_mean(study, parse(data)[0].studies)
+        raise InputError(f"run this as `dvc repro ablate@<study>`; {hint}")
+    run(data, [f"ablate@{study}"], dvc_caller(data))
+
+
+@plain_errors()
+def controls() -> None:
+    """The configured run's controls and added seeds."""
+    data = _begin()
+    run(data, ["controls"], dvc_caller(data))
 
 
 @plain_errors()
 def report() -> None:
-    project, workspace = _open(Tasks())
-    from ppo_anneal.pipeline.reporting import REPORT, print_verdicts, write_report
+    data = _begin()
+    made = run(data, ["report"], dvc_caller(data))
+    from ppo_anneal.report.writing import print_report, write_verdict
 
-    print_verdicts(write_report(project, workspace.outputs))
+    assert made
+    if not released.is_released(Path()):
+        write_verdict(made, Path())
+    print_report(made)
     print(f"Report: {REPORT / 'index.html'}")
-    with tracker_for(project.params.tracking, workspace) as tracker:
-        # This also publishes stages that DVC restored from its cache, which ran no code.
-        tracker.submit(lambda publisher: sync(publisher, project.arms, workspace.outputs))

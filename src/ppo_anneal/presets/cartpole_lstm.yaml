@@ -22,6 +22,7 @@ evaluate: {episodes: 100}
 ablation:
   studies:
     memory:
+      controls: true
       arms:
         constant: {}
         lr_decay: {schedule: {policy_lr_final: 0.0, value_lr_final: 1.0e-3}}

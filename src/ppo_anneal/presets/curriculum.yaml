@@ -9,6 +9,7 @@ ablation:
   metric: max_drawdown
   studies:
     collapse:
+      controls: true
       arms:
         constant: {}
         lr_decay: {schedule: {policy_lr_decay: 0.9}}

@@ -17,6 +17,7 @@ evaluate: {episodes: 100}
 ablation:
   studies:
     schedules:
+      controls: true
       arms:
         constant: {}
         lr_decay: {schedule: {policy_lr_final: 0.0, value_lr_final: 0.0}}

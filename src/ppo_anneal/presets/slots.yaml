@@ -17,6 +17,7 @@ evaluate: {episodes: 100}
 ablation:
   studies:
     credit:
+      controls: true
       arms:
         causal: {}
         all_heads: {ppo: {causal_credit: false}}

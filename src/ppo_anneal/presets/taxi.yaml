@@ -18,6 +18,7 @@ evaluate: {episodes: 100}
 ablation:
   studies:
     schedules:
+      controls: true
       arms:
         constant: {}
         entropy_decay: {schedule: {entropy_coef_final: 0.005}}

@@ -15,6 +15,7 @@ ppo:
 ablation:
   studies:
     warm_start:
+      controls: true
       arms:
         none: {pretrain: {method: value, dataset: null, episodes: 0}}
         value: {pretrain: {method: value}}

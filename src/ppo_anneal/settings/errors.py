@@ -35,6 +35,18 @@ def install_hint(extra: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """Blank the user, password and query of every URI in `text`."""
-    text = re.sub(r"://\S*@", "://***@", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1?***", text)
+    """Blank whatever could be a user, password or token in a URI that ends `text`.
+
+    People type passwords unescaped, so nothing is parsed: everything up to the last @ goes, and
+    so does the query. Searching a message for the password itself would give it away.
+    """
+    if re.search(r"\b(sqlite[\w+]*|file):(///|\.|/(?!/))", text):
+        return text
+    found = re.search(r"://|:/|(?<![^\s='\"])(?=[^\s='\":]*:(?!/).*@)", text, re.DOTALL)
+    if not found:
+        return text
+    scheme, rest = text[: found.end()], text[found.end() :]
+    user, at, address = rest.rpartition("@")
+    if re.search("[?;#]", user):  # the @ may belong to a password in the query
+        return f"{scheme}***"
+    return scheme + "***@" * bool(at) + re.sub(r"([?;#]).*", r"\1***", address, flags=re.DOTALL)

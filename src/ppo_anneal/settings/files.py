@@ -1,16 +1,15 @@
-"""Read params.yaml, presets and `-S` overrides the way DVC reads them."""
+"""Read params.yaml and presets the way DVC reads them."""
 
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, YAMLError, events
 
 from ppo_anneal.settings.errors import InputError, did_you_mean, without_credentials
-from ppo_anneal.settings.parsing import merge
 
 PRESETS = Path(__file__).parents[1] / "presets"
 MAX_BYTES = 1_000_000
+MAX_DEPTH, MAX_VALUES = 40, 500_000  # with every alias written out
 
 
 def read_params(path: Path) -> dict[str, Any]:
@@ -18,21 +17,50 @@ def read_params(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
-        data = YAML(typ="safe", pure=True).load(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        _require_bounded(text, path)
+        data = YAML(typ="safe", pure=True).load(text)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which DVC needs: save it as UTF-8") from None
     except InputError:
         raise
-    except (YAMLError, ValueError) as error:  # a date such as 2024-13-45 is a ValueError
+    except (YAMLError, ValueError, TypeError) as error:  # 2024-13-45 is a ValueError
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
-        problem = without_credentials(str(getattr(error, "problem", error)))
-        raise InputError(f"{path}{place} is not valid YAML: {problem}") from None
+        problem = str(getattr(error, "problem", error)).partition(" with value")[0]
+        raise InputError(
+            f"{path}{place} is not valid YAML: {without_credentials(problem)}"
+        ) from None
     if not isinstance(data, dict):
         raise InputError(f"{path} must hold a mapping of keys to values")
     return data
+
+
+def _require_bounded(text: str, path: Path) -> None:
+    """Measure the document without building it. A few aliases can stand for billions of values."""
+    anchored: dict[str, tuple[int, int]] = {}  # its values, and its depth
+    inside: list[list[Any]] = []  # each open collection's anchor, values before it, and depth
+    values = 0
+    for event in YAML(typ="safe", pure=True).parse(text):
+        where, size, depth = f"{path}, line {event.start_mark.line + 1}", 1, 0
+        if isinstance(event, events.CollectionStartEvent):
+            inside.append([event.anchor, values, 0])
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before, depth = inside.pop()
+            anchored[anchor] = (values - before, depth := depth + 1)
+        elif isinstance(event, events.AliasEvent):
+            if any(anchor == event.anchor for anchor, _, _ in inside):
+                raise InputError(f"{where}: the alias *{event.anchor} is inside its own anchor")
+            size, depth = anchored.get(event.anchor, (1, 0))
+        values += size
+        if inside:
+            inside[-1][2] = max(inside[-1][2], depth)
+        if len(inside) + depth > MAX_DEPTH:
+            raise InputError(f"{where}: it is nested deeper than the limit of {MAX_DEPTH} levels")
+        if values > MAX_VALUES:
+            raise InputError(f"{where}: aliases take it past the limit of {MAX_VALUES:,} values")
 
 
 def preset_names() -> list[str]:
@@ -40,34 +68,6 @@ def preset_names() -> list[str]:
 
 
 def preset_path(name: str) -> Path:
-    if name not in preset_names():
+    if name.lower() not in preset_names():
         raise InputError(f"there is no preset {name!r}; {did_you_mean(name, preset_names())}")
-    return PRESETS / f"{name}.yaml"
-
-
-def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"ppo.gamma": 0.9}` as `{"ppo": {"gamma": 0.9}}`."""
-    nested: dict[str, Any] = {}
-    for key, value in dotted.items():
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        nested = merge(nested, value)
-    return nested
-
-
-def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
-    """`key=value` and `+key=value`, in the Hydra grammar that `dvc exp run -S` uses."""
-    from hydra.core.override_parser.overrides_parser import OverridesParser
-    from hydra.errors import HydraException
-
-    nested: dict[str, Any] = {}
-    for text in overrides:
-        problem = f"-S {without_credentials(text)}: expected one key=value"
-        try:
-            override = OverridesParser.create().parse_override(text.removeprefix("params.yaml:"))
-        except HydraException:
-            raise InputError(problem) from None
-        if override.is_sweep_override() or override.is_delete():
-            raise InputError(f"{problem}; sweeps and deletions are for `dvc exp run`")
-        nested = merge(nested, nest({override.key_or_group: override.value()}))
-    return nested
+    return PRESETS / f"{name.lower()}.yaml"

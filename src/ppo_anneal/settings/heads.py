@@ -8,6 +8,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Head:
+    """One categorical or Gaussian distribution of the policy."""
+
     name: str
     size: int  # choices, or dimensions if continuous
     continuous: bool
@@ -15,14 +17,14 @@ class Head:
     columns: slice  # its part of a flat action: an index, or one value per dimension
 
     @property
-    def centre(self) -> slice:
-        """The logits or the means."""
+    def mean(self) -> slice:
+        """The outputs that are its means, or its logits."""
         return slice(self.outputs.start, self.outputs.start + self.size)
 
     @property
-    def spread(self) -> slice:
-        """The log standard deviations. Empty for a categorical head."""
-        return slice(self.centre.stop, self.outputs.stop)
+    def log_std(self) -> slice:
+        """The outputs that are its log standard deviations. Empty for a categorical head."""
+        return slice(self.mean.stop, self.outputs.stop)
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,20 @@ class Heads:
 
     @property
     def mask_shape(self) -> tuple[int, int]:
+        """An environment's action mask has one row for each operation."""
         return max(len(self.table), 1), self.outputs
 
     @cached_property
-    def _rows(self) -> np.ndarray:
-        return np.array(self.table)
+    def used_by_operation(self) -> np.ndarray:
+        """[operations, heads]. With no operation head, one row in which every head is used."""
+        return np.array(self.table or [[True] * len(self.all)])
 
-    def used(self, actions: np.ndarray) -> np.ndarray:
-        """Which heads matter to each action: [..., columns] → [..., heads]."""
+    def operations(self, actions: np.ndarray) -> np.ndarray:
+        """Each flat action's row in a mask or in the table: [..., columns] → [...]."""
         if self.operation is None:
-            return np.ones((*actions.shape[:-1], len(self.all)), bool)
-        return self._rows[actions[..., self.all[self.operation].columns.start].astype(int)]
+            return np.zeros(actions.shape[:-1], int)
+        return actions[..., self.all[self.operation].columns.start].astype(int)
+
+    def head_mask(self, actions: np.ndarray) -> np.ndarray:
+        """Which heads matter to each action: [..., columns] → [..., heads]."""
+        return self.used_by_operation.take(self.operations(actions), axis=0)

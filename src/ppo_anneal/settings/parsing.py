@@ -1,93 +1,137 @@
 """Turn plain data into a `Project`, and collect every mistake on the way."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, get_args
+from dataclasses import replace
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from ppo_anneal.settings.errors import did_you_mean, without_credentials
-from ppo_anneal.settings.project import CONFIGURED, Arm, Params, Project, Study
-from ppo_anneal.settings.run import Run
-
-Model = TypeVar("Model", bound=BaseModel)
-Location = tuple[str | int, ...]
+from ppo_anneal.settings.config import RunConfig
+from ppo_anneal.settings.dotted import merge
+from ppo_anneal.settings.errors import InputError, did_you_mean
+from ppo_anneal.settings.files import preset_path, read_params
+from ppo_anneal.settings.project import CONFIGURED, Arm, Params, Project, Study, StudySection
+from ppo_anneal.settings.schedules import SCHEDULABLE
+from ppo_anneal.settings.validation import kwargs_problems, require_bounded, validate
 
 # Names become folders, and a study's name is also a DVC stage and part of a dotted key.
 STUDY_NAME = (r"[^\W\d_][\w-]{0,63}", "letters, digits, _ and -, starting with a letter")
 ARM_NAME = (r"[^\W_][\w.-]{0,63}(?<!\.)", "letters, digits, _, - and ., starting with no sign")
 
-FREE_MAPPINGS = ("kwargs", "curriculum", "entropy_weights")  # an override of {} empties these
-
-EXPECTED = {
-    "model_type": "must be a mapping of keys to values",
-    "dict_type": "must be a mapping of keys to values",
-    "tuple_type": "must be a list",
-    "string_type": "must be text",
-    "bool_type": "must be true or false",
-    "bool_parsing": "must be true or false",
-}
-
-
-def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in overrides.items():
-        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        emptied = key in FREE_MAPPINGS and not value
-        merged[key] = merge(merged[key], value) if nested and not emptied else value
-    return merged
+SEARCH_BASELINE = "constant"
+ADAPTIVE = "policy_lr_target_kl"  # a search over this tunes the adaptive rate, not a decay
 
 
 def parse(data: Mapping[str, Any]) -> tuple[Project, list[str]]:
     """The project and its problems. Defaults stand in for bad values, so that checks can go on."""
-    params, problems = _validate(Params, data)
-    problems += _kwargs_problems(data)
-    own = params.model_dump(mode="json", include=set(Run.model_fields))
-    configured = Arm(None, CONFIGURED, Run.model_validate(own))
-    problems += configured.run.contradictions()
+    require_bounded(data)
+    params, problems = validate(Params, data)
+    problems += kwargs_problems(data)
+    configured = Arm(None, CONFIGURED, RunConfig.model_validate(params.plain()), params.seeds)
+    problems += configured.config.contradictions()
     problems += _name_problems("ablation.studies", params.ablation.studies, *STUDY_NAME)
-    del own["schedule"]
-    studies = {
-        name: _parse_study(name, study, own, problems)
-        for name, study in params.ablation.studies.items()
-    }
+    studies = {name: _parse_study(name, params, problems) for name in params.ablation.studies}
+    if host := next((study for study in studies.values() if not study.options.tasks), None):
+        studies[host.name] = replace(host, hosts_configured=True)
     return Project(params, configured, studies), problems
 
 
-def _parse_study(
-    name: str, study: Study, unscheduled: dict[str, Any], problems: list[str]
-) -> tuple[Arm, ...]:
-    key = f"ablation.studies.{name}"
-    if not study.arms:
-        problems.append(f"{key}.arms is empty: it needs at least a baseline, as in constant: {{}}")
-    if CONFIGURED in study.arms:
-        problems.append(f"{key}.arms: the name {CONFIGURED!r} belongs to the run that train makes")
-    problems += _name_problems(f"{key}.arms", study.arms, *ARM_NAME)
-    base, found = _validate(Run, merge(unscheduled, study.base), f"{key}.base.")
-    problems += found
+def _parse_study(name: str, params: Params, problems: list[str]) -> Study:
+    """An arm is params.yaml or its task's preset without `schedule`, then base, task and arm."""
+    key, options = f"ablation.studies.{name}", params.ablation.studies[name]
+    problems += _option_problems(key, options, params)
+
+    def layered(below: Mapping[str, Any], overrides: Mapping[str, Any], where: str) -> RunConfig:
+        absolute = _resolve_relative(overrides, below, f"{key}.{where}", problems)
+        config, found = validate(RunConfig, merge(below, absolute), f"{key}.{where}.")
+        problems.extend(found)
+        return config
+
     arms = []
-    for arm, overrides in study.arms.items():
-        where = f"{key}.arms.{arm}"
-        run, found = _validate(Run, merge(base.model_dump(mode="json"), overrides), f"{where}.")
-        problems += found
-        problems += [f"{where}: {text}" for text in run.contradictions() if text not in problems]
-        arms.append(Arm(name, arm, run))
-    return tuple(arms)
+    tasks: dict[Any, Any] = options.tasks or {None: {}}
+    for task, task_overrides in tasks.items():
+        start, task_overrides = params.plain(), dict(task_overrides)
+        if preset := task_overrides.pop("preset", None):
+            try:
+                start = validate(Params, read_params(preset_path(str(preset))))[0].plain()
+            except InputError as error:
+                problems.append(f"{key}.tasks.{task}.preset: {error}")
+        start["schedule"] = RunConfig().plain()["schedule"]
+        base = layered(start, options.base, "base")
+        base = layered(base.plain(), task_overrides, f"tasks.{task}") if task else base
+        for arm, overrides in ({SEARCH_BASELINE: {}} if options.search else options.arms).items():
+            config = layered(base.plain(), overrides, f"arms.{arm}")
+            where = f"{key}.arms.{arm}" + (f", on {task}" if task else "")
+            found = config.contradictions()
+            problems += [f"{where}: {text}" for text in found if text not in problems]
+            arms.append(Arm(name, arm, config, params.seeds, task))
+    metric = options.metric or params.ablation.metric
+    return Study(name, tuple(arms), options, metric, params.ablation.alpha)
 
 
-def _kwargs_problems(value: Any, key: str = "", inside: bool = False) -> list[str]:
-    """Settings travel as JSON, which would silently change these."""
-    if isinstance(value, float) and inside and not math.isfinite(value):
-        return [f"{key[1:]} = {value}: must be finite; use a very large number instead"]
-    if isinstance(value, list | tuple):
-        return [found for item in value for found in _kwargs_problems(item, key, inside)]
-    problems = []
-    for name, item in value.items() if isinstance(value, Mapping) else ():
-        if inside and not isinstance(name, str):
-            problems.append(f"{key[1:]} has the key {name!r}: keys must be text, so use a list")
-        problems += _kwargs_problems(item, f"{key}.{name}", inside or name == "kwargs")
-    return problems
+def _resolve_relative(
+    overrides: Mapping[str, Any], below: Mapping[str, Any], where: str, problems: list[str]
+) -> dict[str, Any]:
+    """`{times: 0.5}` is that multiple of the value below. For a `_final`, of the start."""
+    resolved, starts = dict(overrides), dict(below["ppo"])
+    for section in ("ppo", "schedule"):
+        given = overrides.get(section)
+        if not isinstance(given, Mapping):
+            continue
+        resolved[section] = {}
+        for name, value in given.items():
+            if isinstance(value, Mapping) and set(value) == {"times"} and name in below[section]:
+                start = starts.get(re.sub(r"_(final|floor|ceiling)$", "", name))
+                if type(start) not in (int, float) or type(value["times"]) not in (int, float):
+                    problems.append(
+                        f"{where}.{section}.{name} = {value}: needs a number, and a number to"
+                        f" multiply where it finds {'null' if start is None else start}"
+                    )
+                    continue
+                value = float(f"{start * value['times']:.12g}")
+                value = round(value) if isinstance(start, int) else value
+            resolved[section][name] = value
+        starts |= resolved[section]
+    return resolved
+
+
+def _option_problems(key: str, options: StudySection, params: Params) -> list[str]:
+    found = _name_problems(f"{key}.arms", options.arms, *ARM_NAME)
+    found += _name_problems(f"{key}.tasks", options.tasks, *ARM_NAME)
+    if CONFIGURED in options.arms:
+        found.append(f"{key}.arms: the name {CONFIGURED!r} belongs to the run that train makes")
+    if options.search and options.arms:
+        found.append(f"{key} has both arms and search, but a search makes its own arms: keep one")
+    elif options.search:
+        found += _range_problems(f"{key}.search.ranges", options.search.ranges)
+    elif not options.arms:
+        found.append(f"{key}.arms is empty: it needs at least a baseline, as in constant: {{}}")
+    if options.max_seeds and options.max_seeds < len(params.seeds):
+        found.append(
+            f"{key}.max_seeds = {options.max_seeds} is below the {len(params.seeds)} seeds that"
+            " the study starts with: raise it, or set it to null"
+        )
+    for task in options.margin if isinstance(options.margin, dict) else ():
+        if task not in options.tasks:
+            found.append(f"{key}.margin names {task!r}, which is none of the study's tasks")
+    return found
+
+
+def _range_problems(key: str, ranges: Mapping[str, tuple[float, float]]) -> list[str]:
+    found = [] if ranges else [f"{key} is empty: give one, as in policy_lr: [1.0e-5, 1.0e-2]"]
+    for name, (low, high) in ranges.items():
+        given, setting = f"{key}.{name} = [{low:g}, {high:g}]", SCHEDULABLE.get(name)
+        if not setting and name != ADAPTIVE:
+            hint = did_you_mean(name, [*SCHEDULABLE, ADAPTIVE])
+            found.append(f"{given}: that is no schedulable setting; {hint}")
+        elif low >= high:
+            found.append(f"{given}: must be [low, high], with low below high")
+        elif low == 0 and not (setting and setting.learns_at_zero):
+            found.append(f"{given}: nothing is learned at 0, so start the range above it")
+        elif setting and high > setting.highest:
+            found.append(f"{given}: must end at {setting.highest:g} or below")
+    if ADAPTIVE in ranges and "policy_lr" not in ranges:
+        found.append(f"{key}.{ADAPTIVE} needs a range for policy_lr too")
+    return found
 
 
 def _name_problems(key: str, names: Iterable[str], pattern: str, allowed: str) -> list[str]:
@@ -99,73 +143,3 @@ def _name_problems(key: str, names: Iterable[str], pattern: str, allowed: str) -
         if seen.setdefault(name.casefold(), name) != name:
             problems.append(f"{key}: {name!r} and {seen[name.casefold()]!r} differ only in case")
     return problems
-
-
-def _validate(
-    model: type[Model], given: Mapping[str, Any], prefix: str = ""
-) -> tuple[Model, list[str]]:
-    data = _plain(given)
-    problems: list[str] = []
-    first = True
-    while True:
-        try:
-            return model.model_validate(data), problems
-        except ValidationError as failure:
-            for error in failure.errors():
-                # After the first round, a key can be missing only because it was dropped.
-                missing = error["type"] == "missing"
-                if first or not missing:
-                    problems.append(prefix + _explain(model, error))
-                _drop(data, error["loc"][:-1] if missing else error["loc"])
-        first = False
-
-
-def _plain(value: Any) -> Any:
-    """A copy with text keys, in which YAML aliases share nothing."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _drop(data: dict[Any, Any], location: Location) -> None:
-    """Remove the innermost key on the way to `location`. A bad item takes its list along."""
-    key = location[0]
-    if len(location) > 1 and isinstance(data.get(key), dict) and location[1] in data[key]:
-        _drop(data[key], location[1:])
-    else:
-        data.pop(key, None)
-
-
-def _explain(model: type[BaseModel], error: Any) -> str:
-    location, kind = error["loc"], error["type"]
-    key = ".".join(map(str, location))
-    if kind == "missing":
-        return f"{key} is missing"
-    value = "null" if error["input"] is None else without_credentials(repr(error["input"]))[:100]
-    if kind == "extra_forbidden":
-        reason = f"unknown key; {_suggest(model, location)}"
-    elif kind == "value_error":
-        reason = str(error["ctx"]["error"])
-    else:
-        reason = EXPECTED.get(kind, error["msg"].replace("Input should", "must"))
-    return f"{key} = {value}: {reason}"
-
-
-def _suggest(model: type[BaseModel], location: Location) -> str:
-    name = str(location[-1])
-    if model is Run and len(location) == 1 and name in Params.model_fields:
-        return "it is the same for all arms, so set it at the top of the file"
-    for section, field in model.model_fields.items():
-        inner = _section_in(field.annotation)
-        if inner and name in inner.model_fields:
-            return f"did you mean {section}.{name}?"
-    for part in location[:-1]:
-        if part in model.model_fields:
-            model = _section_in(model.model_fields[str(part)].annotation) or model
-    return did_you_mean(name, model.model_fields)
-
-
-def _section_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_section_in, get_args(annotation))), None)

@@ -1,5 +1,6 @@
 """The whole of params.yaml: the configured run, its studies, and where and how to run them."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -7,8 +8,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ppo_anneal.settings.run import Run
-from ppo_anneal.settings.values import Section, count, number
+from ppo_anneal.settings.config import RunConfig
+from ppo_anneal.settings.schedules import Shape, interpolate
+from ppo_anneal.settings.values import (
+    AnyCase,
+    NonNegative,
+    Positive,
+    Section,
+    count,
+    count_or_null,
+    number,
+)
 
 CONFIGURED = "configured"
 MAX_SEEDS = 10_000
@@ -56,18 +66,66 @@ def _entries(mapping: Any) -> Any:
     return {str(name): {} if entry is None else entry for name, entry in mapping.items()}
 
 
+def _score_name(name: str) -> str:
+    """Our scores' names are lower case. A key of `info` keeps its case."""
+    return name if "/" in name else name.lower()
+
+
+def _margin(margin: Any) -> Any:
+    check: Any = number(0, above=True, nullable=True).func
+    if isinstance(margin, dict):
+        return {task: check(value) for task, value in margin.items()}
+    return check(margin)
+
+
+def _range_names(ranges: Any) -> Any:
+    if not isinstance(ranges, dict):
+        return ranges
+    return {re.sub(r"^(ppo|schedule)\.", "", name): ends for name, ends in ranges.items()}
+
+
 Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
+ScoreName = Annotated[str, AfterValidator(_score_name)]
+Ranges = Annotated[dict[str, tuple[NonNegative, NonNegative]], BeforeValidator(_range_names)]
 
 
-class Study(Section):
+class Search(Section):
+    ranges: Ranges = {}
+    budget: Annotated[int, count(4, 100_000)] = 128
+
+    def is_logarithmic(self, name: str) -> bool:
+        """A range that spans a factor of ten or more is searched by ratios."""
+        low, high = self.ranges[name]
+        return 0 < 10 * low <= high
+
+    def position(self, name: str, value: float) -> float:
+        """0 at the low end of the range, and 1 at the high end."""
+        scale = math.log if self.is_logarithmic(name) else float
+        low, high = map(scale, self.ranges[name])
+        return (scale(value) - low) / (high - low)
+
+    def value_at(self, name: str, position: float) -> float:
+        """To three digits, so that it is easy to paste."""
+        low, high = self.ranges[name]
+        shape: Shape = "geometric" if self.is_logarithmic(name) else "linear"
+        return min(max(float(f"{interpolate(low, high, position, shape):.3g}"), low), high)
+
+
+class StudySection(Section):
     base: Overrides = {}
     arms: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
+    controls: bool = False
+    margin: Annotated[float | dict[str, float | None] | None, BeforeValidator(_margin)] = None
+    max_seeds: Annotated[int | None, count_or_null(1, MAX_SEEDS)] = None
+    metric: ScoreName | None = None
+    tasks: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
+    search: Search | None = None
 
 
 class Ablation(Section):
-    metric: str = "return_auc"
+    metric: ScoreName = "return_auc"
     alpha: Annotated[float, number(0.001, 0.5)] = 0.05
-    studies: Annotated[dict[str, Study], BeforeValidator(_entries)] = {}
+    studies: Annotated[dict[str, StudySection], BeforeValidator(_entries)] = {}
 
 
 class Tracking(Section):
@@ -75,14 +133,20 @@ class Tracking(Section):
     experiment: Annotated[str, _matching(r"\S.{0,199}", "1 to 200 characters")] = "ppo-anneal"
 
 
+Device = Annotated[str, AnyCase, _matching(r"cpu|auto|cuda(:\d+)?", "cpu, cuda, cuda:N or auto")]
+Address = Annotated[str, _matching(r"(?i:tcp|tls)://\S+:\d+", "tcp://host:port, tls://… or null")]
+
+
 class Compute(Section):
-    workers: Annotated[int | Literal["auto"], BeforeValidator(_workers)] = "auto"
-    device: Annotated[str, _matching(r"cpu|auto|cuda(:\d+)?", "cpu, cuda, cuda:N or auto")] = "cpu"
-    scheduler: Annotated[str, _matching(r"tcp://\S+:\d+", "tcp://host:port, or null")] | None = None
-    compile: bool = False
+    workers: Annotated[int | Literal["auto"], BeforeValidator(_workers), AnyCase] = "auto"
+    device: Device = "cpu"
+    scheduler: Address | None = None
+    compile: bool = False  # a released key: `backend` has taken its place
+    backend: Annotated[Literal["auto", "compiled", "torch"], AnyCase] = "auto"
+    store_gb: Positive = 10.0
 
 
-class Params(Run):
+class Params(RunConfig):
     seeds: Annotated[
         tuple[Annotated[int, count(0, 2**32 - 1)], ...],
         BeforeValidator(_expand_seeds),
@@ -95,21 +159,53 @@ class Params(Run):
 
 @dataclass(frozen=True)
 class Arm:
+    """One configuration, and the seeds to train it on."""
+
     study: str | None  # None for the configured run
     name: str
-    run: Run
+    config: RunConfig
+    seeds: tuple[int, ...]
+    task: str | None = None
+    control_of: str | None = None  # the scheduled arm of which this is a constant
+    is_guest: bool = False  # trained for the configured run's sake, outside the study's own stage
+    fingerprint: str = ""  # of the settings, seeds, code and data that train it, once known
 
     @property
     def label(self) -> str:
-        return f"{self.study}/{self.name}" if self.study else self.name
+        return "/".join(filter(None, (self.study, self.task, self.name)))
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study's arms, and the rules by which they are judged."""
+
+    name: str
+    arms: tuple[Arm, ...]  # task by task; each task's first arm is its baseline
+    options: StudySection
+    metric: str
+    alpha: float
+    hosts_configured: bool = False  # whether the configured run is judged among its arms
+
+    @property
+    def tasks(self) -> list[str | None]:
+        return list(dict.fromkeys(arm.task for arm in self.arms))
+
+    def margin(self, task: str | None) -> float | None:
+        margin = self.options.margin
+        return margin.get(task or "") if isinstance(margin, dict) else margin
 
 
 @dataclass(frozen=True)
 class Project:
     params: Params
     configured: Arm
-    studies: dict[str, tuple[Arm, ...]]  # a study's first arm is its baseline
+    studies: dict[str, Study]
 
     @property
     def arms(self) -> list[Arm]:
-        return [self.configured, *(arm for arms in self.studies.values() for arm in arms)]
+        return [self.configured, *(arm for study in self.studies.values() for arm in study.arms)]
+
+    @property
+    def host(self) -> Study | None:
+        """The study in which the configured run is judged: the first that has no `tasks`."""
+        return next((study for study in self.studies.values() if study.hosts_configured), None)

@@ -1,39 +1,58 @@
-"""A schedule is data, and a pure function of progress through the run."""
+"""Schedules: a setting's value as a function of progress through the run, or of the last KL."""
 
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, create_model
 
-from ppo_anneal.settings.values import Finite, NonNegative, NonNegativeOrNull, Section, Share
+from ppo_anneal.settings.values import (
+    AnyCase,
+    Finite,
+    Positive,
+    PositiveOrNull,
+    Section,
+    Share,
+    number,
+)
 
-Shape = Literal["linear", "cosine", "geometric"]
+Shape = Literal["linear", "cosine", "geometric", "step"]
 Points = tuple[tuple[float, float], ...]
 
-# Every `ppo` setting that can be scheduled, with its default shape and floor. The value clip is
-# geometric because a straight line from 10 to 0.2 binds only at the very end.
-SCHEDULABLE: dict[str, tuple[Shape, float]] = {
-    "value_coef": ("linear", 0.0),
-    "value_clip": ("geometric", 0.0),
-    "policy_lr": ("linear", 1e-5),
-    "value_lr": ("linear", 1e-5),
-    "entropy_coef": ("linear", 0.005),
-    "clip_range": ("linear", 0.0),
+
+class Schedulable(NamedTuple):
+    shape: Shape = "linear"  # the default
+    floor: float = 0.0  # the default
+    highest: float = math.inf
+    learns_at_zero: bool = False
+
+
+# Every `ppo` setting that can be scheduled. The value clip is geometric because a straight line
+# from 10 to 0.2 binds only at the very end.
+SCHEDULABLE = {
+    "value_coef": Schedulable(),
+    "value_clip": Schedulable(shape="geometric"),
+    "policy_lr": Schedulable(floor=1e-5),
+    "value_lr": Schedulable(floor=1e-5),
+    "entropy_coef": Schedulable(floor=0.005, learns_at_zero=True),
+    "clip_range": Schedulable(),
+    "gamma": Schedulable(highest=1, learns_at_zero=True),
+    "gae_lambda": Schedulable(highest=1, learns_at_zero=True),
 }
+KL_BAND, KL_FACTOR = 2.0, 1.5  # of the adaptive learning rate
 
 
 def progress(update: int, updates: int) -> float:
-    """Exactly 0 at the first update and exactly 1 at the last."""
-    return update / (updates - 1) if updates > 1 else 0.0
+    """Exactly 0 at the first update, and exactly 1 from the last on."""
+    return min(update / (updates - 1), 1.0) if updates > 1 else 0.0
 
 
 def interpolate(start: float, end: float, share: float, shape: Shape = "linear") -> float:
-    if share <= 0 or start == end:
-        return start
     if share >= 1:
         return end
+    if share <= 0 or start == end or shape == "step":
+        return start
     if shape == "geometric":
         value = start * (end / start) ** share
     elif shape == "cosine":
@@ -45,6 +64,8 @@ def interpolate(start: float, end: float, share: float, shape: Shape = "linear")
 
 @dataclass(frozen=True)
 class Schedule:
+    """One setting's `ppo` value, and its keys under `schedule`."""
+
     start: float | None  # None: the setting is off
     final: float | None = None
     shape: Shape = "linear"
@@ -52,15 +73,19 @@ class Schedule:
     decay: float = 0.0
     floor: float = 0.0
     points: Points | None = None
+    target_kl: float | None = None
+    ceiling: float = math.inf
 
     def at(self, progress: float) -> float | None:
+        """The planned value. An adaptive schedule plans only its start: see `adapt`."""
         if self.start is None:
             return None
         if self.points:
             points = self.points if self.points[0][0] == 0 else ((0.0, self.start), *self.points)
+            shape: Shape = "step" if self.shape == "step" else "linear"
             for (left, low), (right, high) in pairwise(points):
                 if progress <= right:
-                    return interpolate(low, high, (progress - left) / (right - left))
+                    return interpolate(low, high, (progress - left) / (right - left), shape)
             return points[-1][1]
         if progress < self.warmup:
             return interpolate(self.start / 10, self.start, progress / self.warmup)
@@ -71,6 +96,15 @@ class Schedule:
             return interpolate(self.start, self.final, rest, self.shape)
         return self.start
 
+    def adapt(self, value: float, approx_kl: float) -> float:
+        """The next update's value, by the KL-adaptive rule of rsl_rl and rl_games."""
+        assert self.target_kl is not None
+        if approx_kl > self.target_kl * KL_BAND:
+            return max(self.floor, value / KL_FACTOR)
+        if approx_kl < self.target_kl / KL_BAND:
+            return min(self.ceiling, value * KL_FACTOR)
+        return value
+
     @property
     def forms(self) -> list[str]:
         """The keys in use that make the value move."""
@@ -78,9 +112,19 @@ class Schedule:
             "final": self.final is not None,
             "decay": self.decay > 0,
             "points": bool(self.points),
+            "target_kl": self.target_kl is not None,
             "warmup": self.warmup > 0,
         }
         return [form for form, used in given.items() if used]
+
+    def describe(self) -> str:
+        if self.target_kl:
+            return f"{self.start:.3g}→KL {self.target_kl:.3g}"
+        values = [self.at(0), *([self.start] if 0 < self.warmup < 1 else []), self.at(1)]
+        if self.points:
+            values[1:] = [value for share, value in self.points if share][-3:]
+        steps = [f"{value:.3g}" for value in values]
+        return "→".join(steps[:2] if self.forms == ["warmup"] else steps)
 
     def contradictions(self, name: str) -> list[str]:
         def key(form: str) -> str:
@@ -98,15 +142,28 @@ class Schedule:
                 f"{key('shape')} cannot start or end at 0 ({start}, {key('final')}):"
                 " use linear or cosine, or ends above 0"
             )
-        if ends and self.final is None and self.shape not in ("linear", SCHEDULABLE[name][0]):
-            found.append(f"{key('shape')} acts only with {name}_final, not with {key(ends[0])}")
-        if self.decay and self.start < self.floor:
-            found.append(f"{key('decay')} starts at {start}, below {key('floor')}: lower the floor")
-        if self.warmup and self.points:
-            found.append(f"{key('warmup')} and {key('points')} exclude each other: keep one")
+        acts_with = "points" if self.shape == "step" else "final"
+        if ends and acts_with not in ends and self.shape not in ("linear", SCHEDULABLE[name].shape):
+            found.append(
+                f"{key('shape')} acts only with {name}_{acts_with}, not with {key(ends[0])}"
+            )
+        if (self.decay or self.target_kl) and self.start < self.floor:
+            found.append(f"{key(ends[0])} starts at {start}, below {key('floor')}: lower the floor")
+        if self.target_kl and self.start > self.ceiling:
+            found.append(f"{key('target_kl')} starts at {start}, above {key('ceiling')}: raise it")
+        if self.warmup and (self.points or self.target_kl):
+            found.append(f"{key('warmup')} and {key(ends[0])} exclude each other: keep one")
         elif self.warmup == 1 and ends:
             found.append(f"{key('warmup')} leaves no time for {key(ends[0])}: keep it below 1")
         return found
+
+    def remarks(self, name: str) -> list[str]:
+        if self.shape == SCHEDULABLE[name].shape or set(self.forms) - {"warmup"}:
+            return []
+        needed = "points" if self.shape == "step" else "final"
+        return [
+            f"schedule.{name}_shape = {self.shape} does nothing without schedule.{name}_{needed}"
+        ]
 
 
 def _rising(points: Points | None) -> Points | None:
@@ -115,23 +172,30 @@ def _rising(points: Points | None) -> Points | None:
     return points
 
 
-def _schedule_keys() -> dict[str, Any]:
-    points = Annotated[tuple[tuple[Share, NonNegative], ...] | None, AfterValidator(_rising)]
+def _form_fields(name: str) -> dict[str, Any]:
+    setting = SCHEDULABLE[name]
+    value = Annotated[float, number(0, setting.highest)]
+    points = Annotated[tuple[tuple[Share, value], ...] | None, AfterValidator(_rising)]
+    adaptive = {"target_kl": (PositiveOrNull, None), "ceiling": (Positive, 1e-2)}
     return {
-        f"{name}_{form}": field
-        for name, (shape, floor) in SCHEDULABLE.items()
-        for form, field in {
-            "final": (NonNegativeOrNull, None),
-            "shape": (Shape, shape),
-            "warmup": (Share, 0.0),
-            "decay": (Share, 0.0),
-            "floor": (NonNegative, floor),
-            "points": (points, None),
-        }.items()
-    }
+        "final": (Annotated[float | None, number(0, setting.highest, nullable=True)], None),
+        "shape": (Annotated[Shape, AnyCase], setting.shape),
+        "warmup": (Share, 0.0),
+        "decay": (Share, 0.0),
+        "floor": (value, setting.floor),
+        "points": (points, None),
+    } | (adaptive if name == "policy_lr" else {})
 
 
-ScheduleSection: Any = create_model("ScheduleSection", __base__=Section, **_schedule_keys())
+# For each setting: the forms that it has, and their defaults.
+FORMS = {
+    name: {form: default for form, (_, default) in _form_fields(name).items()}
+    for name in SCHEDULABLE
+}
+_FIELDS: dict[str, Any] = {
+    f"{name}_{form}": field for name in SCHEDULABLE for form, field in _form_fields(name).items()
+}
+ScheduleSection: Any = create_model("ScheduleSection", __base__=Section, **_FIELDS)
 
 
 class Ramp(Section):
@@ -139,7 +203,7 @@ class Ramp(Section):
 
     start: Finite
     final: Finite
-    shape: Shape = "linear"
+    shape: Annotated[Literal["linear", "cosine", "geometric"], AnyCase] = "linear"
     begin: Share = 0.0
     end: Share = 1.0
     integer: bool = False

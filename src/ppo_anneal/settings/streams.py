@@ -1,33 +1,33 @@
-"""Random streams, keyed by seed and purpose and never by a learner's place in a population.
+"""Random streams, keyed by seed, purpose and update.
 
-The same seed in two arms is therefore a true pair, and a resumed run needs no generator state.
+A seed therefore has the same streams in every arm, which makes arms true pairs, and a resumed run
+needs no generator's state.
 """
 
 import zlib
 
 import numpy as np
 
+_WORD = 2**64 - 1
+
 
 def stream(seed: int, purpose: str, position: int = 0) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), position])
 
 
-def scramble(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
-    """Output number `counters` of the SplitMix64 streams `keys`: many streams in one call."""
-    bits = keys + (counters.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    return bits ^ (bits >> 31)
+def environment_keys(seed: int, purpose: str, num_envs: int, position: int = 0) -> list[int]:
+    """One key per environment. Only evaluation's are odd, which keeps its episodes held out."""
+    generator = stream(seed, f"{purpose} environments", position)
+    keys = generator.integers(2**63, size=num_envs, dtype=np.uint64).tolist()
+    return [2 * key + (purpose == "evaluate") for key in keys]
 
 
-def environment_keys(seed: int, purpose: str, copies: int, position: int = 0) -> np.ndarray:
-    """One key per copy. Only evaluation's are odd, which keeps its episodes held out."""
-    keys = stream(seed, f"{purpose} environments", position).integers(
-        2**63, size=copies, dtype=np.uint64
-    )
-    return keys * 2 + np.uint64(purpose == "evaluate")
+def episode_seed(key: int, episode: int) -> int:
+    """A seed below 2**31, which any environment accepts, with the parity of its key.
 
-
-def episode_seeds(keys: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-    """Seeds below 2**31, which any environment accepts, with the parity of their keys."""
-    return (scramble(keys, episodes) >> 34) * 2 + (keys & 1)
+    It is output number `episode` of the SplitMix64 stream `key`.
+    """
+    bits = (key + (episode + 1) * 0x9E3779B97F4A7C15) & _WORD
+    bits = ((bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9) & _WORD
+    bits = ((bits ^ (bits >> 27)) * 0x94D049BB133111EB) & _WORD
+    return ((bits ^ (bits >> 31)) >> 34) * 2 + (key & 1)

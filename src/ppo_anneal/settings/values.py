@@ -54,8 +54,19 @@ def number(
     return BeforeValidator(check)
 
 
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lower_case)  # for a choice, so that `ReLU` means `relu`
+
+
 def count(low: int, high: int) -> BeforeValidator:
     return number(low, high, whole=True)
+
+
+def count_or_null(low: int, high: int) -> BeforeValidator:
+    return number(low, high, whole=True, nullable=True)
 
 
 Finite = Annotated[float, number()]
@@ -63,4 +74,3 @@ Share = Annotated[float, number(0, 1)]
 Positive = Annotated[float, number(0, above=True)]
 NonNegative = Annotated[float, number(0)]
 PositiveOrNull = Annotated[float | None, number(0, above=True, nullable=True)]
-NonNegativeOrNull = Annotated[float | None, number(0, nullable=True)]

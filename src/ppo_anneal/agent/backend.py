@@ -1,0 +1,50 @@
+"""What training needs from an implementation of PPO. There are two: `ppo` and `kernels`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ppo_anneal.agent.agent import Agent
+from ppo_anneal.agent.batch import Batch, Hyperparameters, Measured, Minibatches
+from ppo_anneal.agent.rollout import Actor, Learner, Rollout
+
+
+class Turn(NamedTuple):
+    """One learner's part in an iteration."""
+
+    learner: Learner
+    backend: Any
+    hp: Hyperparameters
+    update: int  # its number, which names the random streams
+
+
+class Outcome(NamedTuple):
+    rollout: Rollout
+    batch: Batch
+    measured: Measured
+
+
+class Backend(Protocol):
+    agent: Agent
+
+    def actor(self) -> Actor: ...
+
+    @staticmethod
+    def iteration(turns: Sequence[Turn], critic_only: bool) -> list[Outcome]:
+        """One PPO iteration for each learner. All have the same `batching_key`."""
+
+    def fit(
+        self,
+        batch: Batch,
+        value_weights: np.ndarray,
+        chunks: Minibatches,
+        hp: Hyperparameters,
+        critic_only: bool,
+        step: bool,
+    ) -> tuple[float, float]:
+        """Supervised learning on one minibatch, for warm starts. Only with `step` do weights move.
+
+        It returns the means of its two losses, which are −advantages × log π(action) and
+        value_weights × (value − returns)². Each group of parameters has its own gradient clip.
+        """

@@ -1,0 +1,43 @@
+"""Running statistics of observations, rewards and returns."""
+
+import numpy as np
+
+CLIP = 10.0  # normalised observations and rewards stay within this many standard deviations
+MIN_VARIANCE = 1e-8
+
+
+class RunningMeanStd:
+    """Until it has seen data, normalising with it changes nothing."""
+
+    def __init__(self, width: int = 1, min_relative_std: float = 0.0) -> None:
+        """The standard deviation counts as at least `min_relative_std` of the mean's size."""
+        self._min_relative_std = min_relative_std
+        self.moments = np.array([[0.0] * width, [1.0] * width])
+        self.mean, self.variance = self.moments[:1], self.moments[1:]
+        self.count = np.zeros((1, 1))
+
+    @property
+    def std(self) -> np.ndarray:
+        std = np.sqrt(np.maximum(self.variance, MIN_VARIANCE))
+        return np.maximum(std, self._min_relative_std * abs(self.mean))
+
+    def scalar(self) -> tuple[float, float]:
+        """The mean and standard deviation of a single quantity."""
+        (mean,), (variance,) = self.moments.tolist()
+        return mean, max(max(variance, MIN_VARIANCE) ** 0.5, self._min_relative_std * abs(mean))
+
+    def update(self, samples: np.ndarray) -> None:
+        """Merge in [samples, width], by the formula of Chan, Golub and LeVeque (1979)."""
+        size = len(samples)
+        mean = samples.sum(0, dtype=np.float64) / size
+        variance = np.square(samples - mean).sum(0) / size
+        self.count += size
+        share, shift = size / self.count, mean - self.mean
+        self.mean += share * shift
+        self.variance[:] = (1 - share) * (self.variance + share * shift**2) + share * variance
+
+    def normalize(self, samples: np.ndarray) -> np.ndarray:
+        return (samples - self.mean) / self.std
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"mean": self.mean, "variance": self.variance, "count": self.count}

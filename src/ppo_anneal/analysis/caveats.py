@@ -1,0 +1,145 @@
+"""Signs that a comparison is not what the user thinks, and all of a study's warnings."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ppo_anneal.analysis.diagnosis import diagnose
+from ppo_anneal.analysis.results import ArmResult, mean
+from ppo_anneal.analysis.scores import score_named
+from ppo_anneal.analysis.studies import BEST_CONSTANT, BEST_SCHEDULE, StudyResult
+from ppo_anneal.settings.project import CONFIGURED
+
+LARGE_MARGIN = 0.25  # of what the baseline learned
+EDGE = 0.1  # of a searched range
+# Settings that change what a score measures, and what it then compares.
+OTHER_TASK = (
+    "each arm is scored on its own version of the task, so a gain may only mean an easier one"
+)
+CHANGES_THE_SCORE = {
+    "env.kwargs": OTHER_TASK,
+    "env.vector": "the arms start from other states, so their seeds pair less closely",
+    "env.curriculum": (
+        "training scores come from each arm's own course of the task, and evaluation from its own"
+        " final values, so a gain may only mean an easier task"
+    ),
+    "env.wrappers": (
+        "the score assumes that they change no reward and end no episode sooner. A short trial with"
+        " random actions showed the same rewards"
+    ),
+    "ppo.total_steps": "the score compares runs of different lengths, and so also their budgets",
+    "ppo.extra_steps": "the score compares runs of different lengths, and so also their budgets",
+}
+
+
+class Warning(NamedTuple):
+    task: str | None
+    arm: str
+    message: str
+
+
+def unscheduled_changes(arm: ArmResult, baseline: ArmResult) -> str:
+    changes = arm.config.changes_from(baseline.config)
+    return ", ".join(key for key in changes if not key.startswith("schedule."))
+
+
+def confounded(study: StudyResult, arm: ArmResult) -> Iterator[str]:
+    """A study's own arms say what they change. The configured run does not get their `base`."""
+    baseline = study.baseline(arm.arm.task)
+    if arm.name == CONFIGURED and (keys := unscheduled_changes(arm, baseline)):
+        yield (
+            f"It differs from {baseline.name} in {keys}, so its verdict is not about a schedule"
+            " alone. Move those settings from the first study to the top of params.yaml."
+        )
+
+
+def other_measure(study: StudyResult, arm: ArmResult) -> Iterator[str]:
+    baseline = study.baseline(arm.arm.task)
+    if reason := study.table.not_comparable.get((arm.arm.task, arm.name)):
+        yield f"It cannot be compared with {baseline.name}: {reason}."
+        return
+    changes, meanings = arm.config.changes_from(baseline.config), dict(CHANGES_THE_SCORE)
+    if study.score.needs_evaluation:
+        meanings["evaluate"] = "the arms are evaluated in different ways"
+    for setting, meaning in meanings.items():
+        if any(key == setting or key.startswith(f"{setting}.") for key in changes):
+            yield f"It differs from {baseline.name} in {setting}: {meaning}."
+
+
+def no_effect(study: StudyResult, arm: ArmResult) -> Iterator[str]:
+    twin = study.results[study.table.original((arm.arm.task, arm.name))]
+    if keys := ", ".join(arm.config.changes_from(twin.config)):
+        yield (
+            f"Its results are identical to those of {twin.name}, so the change in {keys}"
+            " had no effect: make it larger."
+        )
+    elif twin is not arm and arm.name not in (CONFIGURED, BEST_CONSTANT):
+        yield (
+            f"Its settings and results are identical to those of {twin.name}: change a key under"
+            " schedule to test something else."
+        )
+
+
+def stuck_score(study: StudyResult, arm: ArmResult) -> Iterator[str]:
+    key = (arm.arm.task, arm.name)
+
+    def stuck(name: str) -> bool:
+        scores = study.all_scores[name]
+        pooled = np.concatenate([scores[key[0], other] for other in study.arms])
+        best = pooled.max() if score_named(name).higher_is_better else pooled.min()
+        return bool(np.isclose(scores[key], best, rtol=1e-3, atol=0).mean() > 0.5)
+
+    if len(arm.seeds) > 2 and len(study.arms) > 1 and stuck(study.metric):
+        other_scores = (
+            f"set ablation.metric to {name}, or "
+            for name in ("return_auc", "steps_to_threshold", "evaluation_return")
+            if np.isfinite(study.all_scores[name][key]).all() and not stuck(name)
+        )
+        yield (
+            f"Most seeds are stuck at one value of {study.metric}"
+            f" ({np.median(study.table.scores[key]):.4g}). Such a ceiling or floor hides"
+            f" differences: {next(other_scores, '')}change ppo.total_steps."
+        )
+
+
+def large_margin(study: StudyResult, arm: ArmResult) -> Iterator[str]:
+    margin = study.study.margin(arm.arm.task)
+    if margin and arm is study.baseline(arm.arm.task):
+        score = mean(study.table.scores[arm.arm.task, arm.name])
+        size = max(score - mean(arm.returns[:, 0]), 0) if study.score.is_return else abs(score)
+        if margin > LARGE_MARGIN * size:
+            what = "what the baseline learned" if study.score.is_return else "the baseline's score"
+            yield (
+                f"The margin of {margin:g} is large beside {what} ({size:,.3g} in {study.metric}),"
+                " so `equivalent` says little: lower the study's margin, or raise ppo.total_steps."
+            )
+
+
+def at_the_edge(study: StudyResult, arm: ArmResult) -> Iterator[str]:
+    search = study.study.options.search
+    if not search or arm.name not in (BEST_CONSTANT, BEST_SCHEDULE):
+        return
+    for name, schedule in arm.config.schedules().items():
+        for key, value in ((name, schedule.start), (f"{name}_target_kl", schedule.target_kl)):
+            if key in search.ranges and value is not None:
+                low, high = search.ranges[key]
+                place = search.position(key, value)
+                if not EDGE < place < 1 - EDGE:
+                    yield (
+                        f"Its {key} of {value:.3g} is at the {'lower' if place < 0.5 else 'upper'}"
+                        f" edge of the range {low:g} to {high:g}, and a better value may lie"
+                        f" beyond: widen search.ranges.{key}."
+                    )
+
+
+CAVEATS = (confounded, other_measure, no_effect, stuck_score, large_margin, at_the_edge)
+
+
+def warnings_of(study: StudyResult) -> list[Warning]:
+    return [
+        Warning(arm.arm.task, arm.name, message)
+        for arm in study.members
+        if not arm.arm.control_of
+        for message in (*diagnose(arm), *(text for check in CAVEATS for text in check(study, arm)))
+    ]

@@ -1,0 +1,1 @@
+"""The bodies of the commands and the DVC stages, over one function: `running.run`."""

@@ -1,0 +1,104 @@
+"""What the trainer needs from one learner's copies of an environment."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppo_anneal.envs.interface import Interface
+
+
+class Episode(NamedTuple):
+    """A finished episode, scored on the user's terms."""
+
+    env: int  # the index of the copy that played it
+    total_reward: float
+    length: int
+    metrics: Mapping[str, float]  # by key of `info`
+
+
+class EnvFault(Exception):
+    """An environment misbehaved. `env` is the copy, where one is to blame."""
+
+    def __init__(self, env: int | None, what: str) -> None:
+        super().__init__(what)
+        self.env = env
+        self.seed: int | None = None  # these two are filled in on its way up
+        self.step = 0
+
+
+class Activity:
+    """Which of the user's methods this process is in. A watchdog elsewhere reads the two cells."""
+
+    CALLS = ("", "constructor", "reset", "step", "close")
+    IDLE, CONSTRUCTOR, RESET, STEP, CLOSE = range(len(CALLS))
+
+    def __init__(self) -> None:
+        self.cells = memoryview(bytearray(16)).cast("q")  # the call, and how many there have been
+
+    def enter(self, call: int) -> None:
+        self.cells[0] = call
+        self.cells[1] += 1
+
+    def leave(self) -> None:
+        self.cells[0] = self.IDLE
+
+
+ACTIVITY = Activity()
+
+
+class VecEnv:
+    """Arrays are [num_envs, ...], and every step overwrites them.
+
+    A copy whose episode ends is reset within the same step, unless `filler` is an array.
+    """
+
+    gave_masks = False  # whether `info` or `action_masks()` has given one
+    filler: np.ndarray | None = None  # True where the next step will only reset that copy
+
+    def __init__(self, interface: Interface, num_envs: int) -> None:
+        self.interface, self.num_envs = interface, num_envs
+        self.observations = np.zeros((num_envs, interface.features), np.float32)
+        self.action_masks = np.ones((num_envs, *interface.heads.mask_shape), bool)
+        self.rewards = np.zeros(num_envs)
+        self.terminated, self.truncated = np.zeros((2, num_envs), bool)
+        self.final_obs = self.observations.copy()  # where an episode was, as it ended
+        self.finished: list[Episode] = []  # whoever reads it empties it
+        self.cut_episodes = 0  # those that `train_wrappers` ended, which have no true return
+
+    def reset(self, keys: Sequence[int]) -> None:
+        """Start every copy on the stream of episodes that its key names."""
+        raise NotImplementedError
+
+    def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> None:
+        """Take flat actions, [num_envs, columns]. Copies that are not `live` may be skipped."""
+        raise NotImplementedError
+
+    def unfinished(self, env: int) -> Episode:
+        """That copy's current episode, so far."""
+        raise NotImplementedError
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        """Follow a curriculum."""
+        raise NotImplementedError
+
+    def begin_rollout(self, seed: int) -> None:
+        """Make anything that draws from a global generator repeat."""
+
+    def state(self) -> Any:
+        """Plain data and arrays from which `restore` continues the episodes."""
+
+    def restore(self, state: Any) -> np.ndarray:
+        """After `reset`. True where an episode goes on exactly; the others have started afresh."""
+        return np.zeros(self.num_envs, bool)
+
+    def close(self) -> None:
+        """Release what the copies hold."""
+
+    def require_finite(self, observations: np.ndarray) -> None:
+        if math.isfinite(np.vdot(observations, observations)):  # the quick way to look at all
+            return
+        for env, column in np.argwhere(~np.isfinite(observations)).tolist():
+            name = self.interface.observations.name_of(column)
+            raise EnvFault(env, f"its {name} is {observations[env, column]}")

@@ -1,0 +1,1 @@
+"""Run learners in worker processes or on Dask. None of this can change a result."""

@@ -1,0 +1,46 @@
+"""The two ways in which a function here is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core import caching
+
+from ppo_anneal.kernels.cache import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Kernels allocate nothing, so they need no reference counts, which would cost more than the loss.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Given a constant, Numba compiles a kernel once more, for that value. This makes it a plain number.
+any_int: Any = np.int64
+
+
+def kernel(function: Function) -> Function:
+    """For a function that only other kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """For a few lines that are called in an inner loop."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+
+
+def entry_point(function: Function) -> Function:
+    """For a function that Python calls. It is cached on disk, with all that it calls."""
+    previous = numba.config.CACHE_LOCATOR_CLASSES
+    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.Locator"
+    try:
+        return numba.njit(cache=True, nogil=True, **OPTIONS)(function)
+    finally:
+        numba.config.CACHE_LOCATOR_CLASSES = previous
+
+
+class Locator(caching.InTreeCacheLocator):
+    """Numba's own cache goes by the source's path, which is new for every queued experiment."""
+
+    def get_cache_path(self) -> str:
+        return str(cache_folder())
+
+    def get_source_stamp(self) -> str:
+        return cache_folder().name

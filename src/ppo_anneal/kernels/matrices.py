@@ -1,0 +1,80 @@
+"""Products and other passes over small matrices. Widths are multiples of 16, and rows of 4."""
+
+from numpy import ndarray as Array
+
+from ppo_anneal.kernels.compiling import kernel
+from ppo_anneal.kernels.vector import (
+    LANES,
+    broadcast,
+    fma,
+    load,
+    maximum,
+    splat,
+    store,
+    total,
+    transpose_square,
+)
+
+TILE = 4  # rows whose sums stay in registers together
+
+
+@kernel
+def matmul(a: Array, b: Array, out: Array, start: Array, floor: float) -> None:
+    """out = max(start + a @ b, floor). `start` is one row for all, or may be `out` itself.
+
+    `a` may be a transposed view, and may be larger than `b` and `out` need.
+    """
+    down, lowest = int(len(start) > 1), splat(floor)
+    for j in range(0, out.shape[1], LANES):
+        for i in range(0, len(out), TILE):
+            sum0, sum1 = load(start, down * i, j), load(start, down * (i + 1), j)
+            sum2, sum3 = load(start, down * (i + 2), j), load(start, down * (i + 3), j)
+            for k in range(len(b)):
+                row = load(b, k, j)
+                sum0 = fma(broadcast(a, i, k), row, sum0)
+                sum1 = fma(broadcast(a, i + 1, k), row, sum1)
+                sum2 = fma(broadcast(a, i + 2, k), row, sum2)
+                sum3 = fma(broadcast(a, i + 3, k), row, sum3)
+            store(out, i, j, maximum(sum0, lowest))
+            store(out, i + 1, j, maximum(sum1, lowest))
+            store(out, i + 2, j, maximum(sum2, lowest))
+            store(out, i + 3, j, maximum(sum3, lowest))
+
+
+@kernel
+def dot_rows(weight: Array, bias: Array, x: Array, out: Array) -> None:
+    """out = weight @ x.T + bias, for a head. Its few outputs would waste most of a vector."""
+    for output in range(len(weight)):
+        for i in range(0, len(x), TILE):
+            sum0 = sum1 = sum2 = sum3 = splat(0.0)
+            for j in range(0, x.shape[1], LANES):
+                row = load(weight, output, j)
+                sum0, sum1 = fma(load(x, i, j), row, sum0), fma(load(x, i + 1, j), row, sum1)
+                sum2, sum3 = fma(load(x, i + 2, j), row, sum2), fma(load(x, i + 3, j), row, sum3)
+            offset = bias[0, output]
+            out[output, i], out[output, i + 1] = total(sum0) + offset, total(sum1) + offset
+            out[output, i + 2], out[output, i + 3] = total(sum2) + offset, total(sum3) + offset
+
+
+@kernel
+def transpose(source: Array, out: Array) -> None:
+    for i in range(0, len(source), 8):
+        for j in range(0, source.shape[1], 8):
+            transpose_square(source, i, j, out)
+
+
+@kernel
+def sum_of_squares(values: Array) -> float:
+    even = odd = splat(0.0)  # two sums, so that one need not wait for the other
+    for i in range(len(values)):
+        for j in range(0, values.shape[1], LANES):
+            value = load(values, i, j)
+            even, odd = odd, fma(value, value, even)
+    return float(total(even + odd))
+
+
+@kernel
+def clear(values: Array) -> None:
+    for i in range(len(values)):
+        for j in range(0, values.shape[1], LANES):
+            store(values, i, j, splat(0.0))

@@ -1,1 +1,0 @@
-"""PPO for a whole population at once. Nothing here knows of DVC, MLflow or folders."""

@@ -1,1 +1,0 @@
-"""Networks on stacked weights. Activations are [learners, features, samples]."""

@@ -1,1 +1,0 @@
-"""Everything between validated settings and the files that hold their results."""

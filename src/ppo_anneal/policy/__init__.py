@@ -1,0 +1,1 @@
+"""A trained policy outside the pipeline: acting, playing episodes, and export."""

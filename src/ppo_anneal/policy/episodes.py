@@ -1,0 +1,123 @@
+"""Play whole episodes in one environment, in this process, for `record` and `play`."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from ppo_anneal.envs.contract import explain, unpack_reset
+from ppo_anneal.envs.interface import MASK, Interface, attribute
+from ppo_anneal.envs.making import Source, close_env, make_env
+from ppo_anneal.envs.masks import random_action
+from ppo_anneal.envs.scoring import Scorekeeper, Tally
+from ppo_anneal.envs.trial import naming_failures
+from ppo_anneal.envs.vec_env import Episode
+from ppo_anneal.settings.config import Env
+from ppo_anneal.settings.errors import InputError, RunError
+from ppo_anneal.settings.streams import stream
+
+
+class RandomPolicy:
+    """Uniform over legal choices, and within the bounds of a Box that has them."""
+
+    def __init__(self, interface: Interface, seed: int) -> None:
+        self._interface, self._generator = interface, stream(seed, "random policy")
+
+    def reset(self, seed: int | None = None) -> None:
+        """It remembers nothing."""
+
+    def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
+        codec, legal = self._interface.actions, np.ones(self._interface.heads.mask_shape, bool)
+        self._interface.read_mask(observation, action_mask, legal)
+        return codec.decode(random_action(codec, legal, self._generator)[None])[0]
+
+
+@dataclass
+class Played:
+    """One episode as a learner sees it. There is one more observation and mask than action."""
+
+    observations: list[Any]
+    masks: list[Any]
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    terminated: bool = False
+    truncated: bool = False
+
+
+class Playground:
+    """One environment under its wrappers, at the end of its curriculum."""
+
+    def __init__(self, config: Env, env: Any) -> None:
+        self.config, self.interface = config, Interface.of(env)
+        self.finished: list[Episode] = []  # scored as in evaluation
+        self.env = Scorekeeper(env, Tally(0, config.metrics, self.finished))
+        self._episodes = 0
+        for name, value in config.attributes_at(1.0).items():
+            env.set_wrapper_attr(name, value)
+
+    def play(
+        self,
+        policy: Any,
+        seed: int,
+        sample: bool,
+        limit: int,
+        each_step: Callable[[], object] = int,
+    ) -> Played:
+        played = Played([], [])
+        try:
+            self._play(played, policy, seed, sample, limit, each_step)
+        except Exception as error:
+            raise RunError(
+                f"the environment {self.config.id} failed in episode {self._episodes}, at step"
+                f" {len(played.actions)}: {explain(error)}"
+            ) from error
+        self._episodes += 1
+        return played
+
+    def _play(
+        self,
+        played: Played,
+        policy: Any,
+        seed: int,
+        sample: bool,
+        limit: int,
+        each_step: Callable[[], object],
+    ) -> None:
+        observation, info = unpack_reset(self.env.reset(seed=seed))
+        policy.reset(seed)
+        ask = attribute(self.env, "action_masks")
+        while True:
+            if not np.isfinite(self.interface.observations.flatten(observation)).all():
+                raise InputError("its observation is not finite")
+            over = played.terminated or played.truncated or len(played.rewards) == limit
+            mask = (
+                ask() if info.get(MASK) is None and callable(ask) and not over else info.get(MASK)
+            )
+            played.observations.append(copy.deepcopy(observation))
+            played.masks.append(None if over else copy.deepcopy(mask))
+            each_step()
+            if over:
+                return
+            action = policy.act(observation, not sample, mask)
+            played.actions.append(copy.deepcopy(action))
+            observation, reward, played.terminated, played.truncated, info = self.env.step(action)
+            played.rewards.append(reward)
+
+
+@contextmanager
+def open_playground(config: Env, source: Source, **kwargs: Any) -> Iterator[Playground]:
+    """A vector environment's single form is used."""
+    with naming_failures(config):
+        env = make_env(config.model_copy(update={"vector": False}), source, **kwargs)
+    try:
+        with naming_failures(config):
+            if isinstance(env, VectorEnv):
+                raise InputError("this command needs a single environment, not a vector one")
+            playground = Playground(config, env)
+        yield playground
+    finally:
+        close_env(env)

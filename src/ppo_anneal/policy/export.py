@@ -1,0 +1,151 @@
+"""A policy as an ONNX graph, with normalisation, masks, action scaling and LSTM state inside."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from ppo_anneal.agent.checkpoint import Checkpoint
+from ppo_anneal.agent.normalizers import CLIP
+from ppo_anneal.envs.interface import MASK, Interface
+from ppo_anneal.policy.policy import backend_of
+from ppo_anneal.ppo.backend import TorchBackend
+from ppo_anneal.ppo.distributions import sample_actions
+from ppo_anneal.settings.errors import InputError, install_hint
+
+
+class GreedyPolicy(nn.Module):
+    """`Policy.act` with `deterministic`, on tensors. Where that uses doubles, so does this."""
+
+    def __init__(self, backend: TorchBackend) -> None:
+        super().__init__()
+        agent, codec = backend.agent, backend.agent.interface.actions
+        self.network, self.agent = backend.network, agent
+        starts = np.concatenate(
+            [
+                np.broadcast_to(
+                    np.ravel(getattr(leaf.space, "start", 0)),
+                    leaf.columns.stop - leaf.columns.start,
+                )
+                for leaf in codec.leaves
+            ]
+        )
+        whole = np.concatenate(
+            [
+                np.full(leaf.columns.stop - leaf.columns.start, leaf.space.dtype.kind != "f")
+                for leaf in codec.leaves
+            ]
+        )
+        # Each output's place in a flat mask. A continuous one takes an extra column, always legal.
+        choices = agent.interface.mask_reader.logits
+        places = np.full(agent.heads.outputs, len(choices))
+        places[choices] = np.arange(len(choices))
+        constants = {
+            "features": np.flatnonzero(~agent.is_pixel),
+            "pixels": np.flatnonzero(agent.is_pixel),
+            "mean": agent.observation_rms.mean.copy(),
+            "std": agent.observation_rms.std,
+            "places": places,
+            "scale": codec.scale,
+            "offset": codec.offset + starts,
+            "low": codec.low,
+            "high": codec.high,
+            "whole": whole,
+        }
+        constants["mask_columns"], constants["forbids"] = _observed_mask(agent.interface)
+        for name, array in constants.items():
+            self.register_buffer(name, torch.from_numpy(array))
+
+    def forward(
+        self, observation: Tensor, action_mask: Tensor | None = None, state: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        held: Any = self  # the buffers
+        agent, count = self.agent, observation.shape[0]
+        features, pixels = observation[:, held.features], observation[:, held.pixels]
+        if agent.config.env.normalize_observations:
+            features = ((features.double() - held.mean) / held.std).clamp(-CLIP, CLIP).float()
+        never = observation.new_zeros(1, count, dtype=torch.bool)
+        given = observation[:, :0] if state is None else state
+        outputs, _, next_state = self.network(features[None], pixels[None], given, never)
+
+        legal = observation.new_ones(count, *agent.heads.mask_shape, dtype=torch.bool)
+        if action_mask is not None:
+            rows = action_mask.reshape(count, legal.shape[1], -1)
+            legal = torch.cat([rows, legal[:, :, :1]], 2)[:, :, held.places]
+        if agent.interface.observes_mask:
+            forbidden = (observation[:, held.mask_columns] == 0).float() @ held.forbids
+            legal = legal & (forbidden == 0).reshape(legal.shape)
+        flat, _, _ = sample_actions(agent.heads, outputs[0], legal, torch.zeros_like(outputs[0]))
+
+        action = flat.double() * held.scale + held.offset
+        action = action.round().where(held.whole, action).maximum(held.low).minimum(held.high)
+        space = agent.interface.actions.space
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            action = action.float()
+        else:
+            action = action.reshape(count, *(space.shape or ()))
+            action = action.float() if np.dtype(space.dtype).kind == "f" else action.long()
+        return (action,) if state is None else (action, next_state)
+
+
+def _observed_mask(interface: Interface) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of a mask in the observation, and what a 0 in each of them forbids."""
+    codec, size = interface.observations, int(np.prod(interface.heads.mask_shape))
+    parts = [part for part in codec.parts if interface.observes_mask and part.path[0] == MASK]
+    columns = [column for part in parts for column in range(part.columns.start, part.columns.stop)]
+    forbids = np.zeros((len(columns), size), np.float32)
+    legal, ones = np.ones(interface.heads.mask_shape, bool), np.ones(len(columns))
+    for index in range(-1, len(columns)) if columns else ():
+        mask = spaces.unflatten(codec.space[MASK], ones - (np.arange(len(columns)) == index))  # type: ignore[index]
+        interface.read_mask({MASK: mask}, None, legal)
+        plain = all(isinstance(part.space, spaces.Box | spaces.MultiBinary) for part in parts)
+        if not plain or (index < 0 and not legal.all()):
+            raise InputError(
+                "only an observed action_mask of 0s and 1s, one per choice, can be exported"
+            )
+        forbids[index] = ~legal.ravel()
+    return np.array(columns, np.int64), forbids
+
+
+def to_onnx(checkpoint: Checkpoint, encoder: Any, masks: bool | None) -> tuple[bytes, list[str]]:
+    """The file, and its inputs' names. By default it takes a mask if the environment gave any."""
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
+        raise InputError(f"export needs ONNX: {install_hint('onnx')}")
+    policy = GreedyPolicy(backend_of(checkpoint, encoder)).eval()
+    interface, state_size = policy.agent.interface, policy.agent.architecture.state_size
+    operations, choices = interface.heads.mask_shape[0], len(interface.mask_reader.logits)
+    if masks is None:
+        masks = checkpoint.get("trainer", {}).get("masked", bool(interface.heads.table))
+    inputs = {"observation": torch.zeros(3, interface.features)}
+    if masks and choices:
+        shape = (3, operations, choices) if interface.heads.table else (3, choices)
+        inputs["action_mask"] = torch.ones(shape, dtype=torch.bool)
+    if state_size:
+        inputs["state"] = torch.zeros(3, state_size)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program: Any = torch.onnx.export(
+            policy,
+            kwargs=inputs,
+            input_names=list(inputs),
+            output_names=["action", "next_state"][: 1 + bool(state_size)],
+            dynamic_shapes={name: {0: torch.export.Dim("batch")} for name in inputs},
+            dynamo=True,
+            verbose=False,
+        )
+    model = program.model_proto
+    if model.graph.input[0].type.tensor_type.shape.dim[0].dim_value:
+        raise InputError(
+            "the encoder fixes the size of a batch when it is exported: use x.shape[0] for len(x)"
+        )
+    for node in model.graph.node:  # they quote the paths of our source
+        del node.metadata_props[:]
+    model.metadata_props.add(key="interface", value=json.dumps(interface.description))
+    return model.SerializeToString(), list(inputs)

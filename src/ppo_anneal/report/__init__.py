@@ -1,0 +1,1 @@
+"""The report: its sentences, tables, charts and pages."""

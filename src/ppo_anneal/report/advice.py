@@ -1,0 +1,155 @@
+"""What the reader came for: what to do, how sure that is, and why."""
+
+import math
+
+from ppo_anneal.analysis.results import ArmResult, mean
+from ppo_anneal.analysis.studies import BEST_SCHEDULE, StudyResult
+from ppo_anneal.report import wording
+from ppo_anneal.report.report import Report
+from ppo_anneal.report.words import action, assignments, confidence, evidence, interval, number
+from ppo_anneal.settings.project import CONFIGURED
+
+
+def answer(report: Report) -> list[str]:
+    """One paragraph for the user's own run, then one for each study."""
+    paragraphs = [your_run(report, *report.configured)] if report.configured else []
+    return paragraphs + [
+        f"{study.name}: {recommendation(report, study, None)}"
+        for study in report.studies
+        if set(study.arms[1:]) - {CONFIGURED} or study.controls.keys() - {(None, CONFIGURED)}
+    ]
+
+
+def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
+    key, baseline = (None, CONFIGURED), study.baseline(None)
+    comparison, schedules = study.comparisons.get(key), arm.config.describe_schedules()
+    run = f"Your configured run ({schedules or 'no schedule'})"
+    if comparison is None:
+        reached = number(mean(study.all_scores["evaluation_return"][key]))
+        return (
+            f"{run} reached an evaluation_return of {reached}. Add a study without `tasks` under"
+            " ablation.studies to compare it."
+        )
+    if comparison.verdict == "identical" and arm.config == baseline.config:
+        return (
+            f"{run} is the baseline, {baseline.name}, with a {study.metric} of"
+            f" {number(study.table.scores[key].mean())}. To judge a schedule of your own, set a key"
+            " under `schedule`."
+        )
+    if math.isnan(comparison.difference) or comparison.verdict in ("identical", "too_few_seeds"):
+        return f"{run} {wording.explain(study, key)}"
+
+    doing, control = action(arm, baseline), study.controls.get(key)
+    opening = {
+        "better": doing[0].upper() + doing[1:],
+        "worse": f"Don't {doing}",
+        "equivalent": f"There is no need to {doing}",
+        "inconclusive": f"There is no case yet to {doing}",
+    }[comparison.verdict]
+    if (
+        comparison.verdict == "better"
+        and control
+        and control.verdict in ("constant_better", "equivalent")
+    ):
+        opening = (
+            f"Use {wording.constant_name(report, study, key)} rather than a schedule."
+            f" Your run does beat {baseline.name}"
+        )
+    sentences = [
+        f"{opening}: {wording.versus(study, key, baseline.name)} ({confidence(report.alpha)}"
+        f" interval {interval(comparison)}).{wording.smallness(study, key)}",
+        evidence(arm, baseline),
+    ]
+    if comparison.verdict == "better" and schedules:
+        sentences.append(
+            wording.explain_control(report, study, key) if control else wording.WITHOUT_CONTROLS
+        )
+    if comparison.verdict == "inconclusive":
+        sentences.append(wording.more_seeds(study, comparison.seeds, comparison.seeds_needed))
+    if comparison.verdict in ("inconclusive", "equivalent"):
+        sentences.append(wording.assumption(study, comparison.seeds))
+    sentences.append(f"{run} was compared with {study.name}/{baseline.name}.")
+    return " ".join(filter(None, sentences))
+
+
+def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
+    name, baseline = study.recommended(task), study.arms[0]
+    verdicts = [
+        each for (on, arm), each in study.comparisons.items() if on == task and arm != CONFIGURED
+    ]
+    if name == baseline:
+        sentences = [f"Keep {baseline}. No arm is shown to be better."]
+        if few := [each.seeds_needed for each in verdicts if each.verdict == "too_few_seeds"]:
+            sentences = [f"Keep {baseline} for now. A verdict takes at least {few[0]} seeds."]
+        elif left := [
+            each for each in verdicts if each.verdict == "inconclusive" and each.seeds_needed
+        ]:
+            sentences.append(f"{len(left)} of {len(verdicts)} comparisons are still open.")
+            sentences.append(
+                wording.more_seeds(study, left[0].seeds).replace("settle it", "settle them")
+            )
+    else:
+        chosen = name
+        if not wording.is_overall(study, task):
+            changes = study.results[task, name].config.changes_from(study.baseline(task).config)
+            chosen = f"{name} ({assignments(changes)})" if 0 < len(changes) < 7 else name
+        sentences = [
+            f"Use {chosen} rather than {baseline}: {wording.versus(study, (task, name), baseline)}."
+        ]
+        sentences += _why_this_form(report, study, task, name) + _beside_yours(
+            report, study, task, name
+        )
+    if study.study.options.search and name != BEST_SCHEDULE:
+        sentences.append(wording.explain_control(report, study, (task, BEST_SCHEDULE)))
+    return " ".join(sentences)
+
+
+def _why_this_form(report: Report, study: StudyResult, task: str | None, name: str) -> list[str]:
+    """Why a schedule, or why a control in its place."""
+    if (task, name) in study.controls:
+        return [wording.explain_control(report, study, (task, name))]
+    arm = study.results[task or study.study.tasks[0], name]
+    if arm.arm.control_of and not study.study.options.search:
+        does = {"constant_better": "beats"}.get(
+            study.controls[task, arm.arm.control_of].verdict, "does as well as"
+        )
+        return [f"It is a constant, and {does} the schedule {arm.arm.control_of}."]
+    scheduled = arm.config.scheduled() and not study.study.options.search
+    return [wording.WITHOUT_CONTROLS] if scheduled else []
+
+
+def _beside_yours(report: Report, study: StudyResult, task: str | None, name: str) -> list[str]:
+    """An arm may win in its own study, and still not reach what the user has."""
+    if not report.configured or task or study.study.options.tasks:
+        return []
+    (host, yours), arm = report.configured, study.results[task, name]
+    if host is study or study.metric not in host.all_scores:
+        return []
+    same_task = arm.config.env == yours.config.env and arm.config.updates == yours.config.updates
+    ours, theirs = (
+        study.table.scores[task, name].mean(),
+        host.all_scores[study.metric][None, CONFIGURED].mean(),
+    )
+    if same_task and study.table.sign * (ours - theirs) <= 0:
+        return [
+            f"That holds on this study's base only: your own run already scores {number(theirs)}."
+        ]
+    return []
+
+
+def in_full(report: Report, study: StudyResult) -> str:
+    """Every verdict of one study, then its recommendation: the answer of a Python call."""
+    sentences = []
+    for task in study.table.tasks:
+        where = f" on {task}" if task else " over all tasks" * wording.is_overall(study, task)
+        for arm in study.arms:
+            if (task, arm) in study.comparisons:
+                sentences.append(f"{arm}{where} {wording.explain(study, (task, arm))}")
+            if (task, arm) in study.controls and not study.study.options.search:
+                sentences.append(wording.explain_control(report, study, (task, arm)))
+    sentences.append(recommendation(report, study, None))
+    if study.comparisons:
+        sentences.append(
+            wording.assumption(study, min(c.seeds for c in study.comparisons.values()))
+        )
+    return " ".join(sentences)

@@ -1,0 +1,136 @@
+"""Every study's results together, and the rows that `summary.json` and `scores.csv` hold."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from ppo_anneal.analysis.caveats import Warning, warnings_of
+from ppo_anneal.analysis.results import ArmResult
+from ppo_anneal.analysis.studies import StudyResult
+from ppo_anneal.settings.config import RunConfig
+from ppo_anneal.settings.overrides import settings_to_reach
+from ppo_anneal.settings.project import CONFIGURED, Arm
+from ppo_anneal.settings.schedules import SCHEDULABLE
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    studies: Sequence[StudyResult]
+    alpha: float
+    yours: RunConfig  # the settings that a recommendation is a change to
+    command: Callable[[Arm, Mapping[str, Any]], str]  # trains that arm, given its dotted changes
+
+    @property
+    def configured(self) -> tuple[StudyResult, ArmResult] | None:
+        found = (
+            (s, s.results[None, CONFIGURED])
+            for s in self.studies
+            if (None, CONFIGURED) in s.results
+        )
+        return next(found, None)
+
+    @cached_property
+    def warnings(self) -> list[tuple[StudyResult, Warning]]:
+        return [(study, warning) for study in self.studies for warning in warnings_of(study)]
+
+    def settings_for(self, arm: ArmResult) -> dict[str, Any]:
+        """What turns the user's settings into this arm's, whatever their schedules are now."""
+        return settings_to_reach(arm.config, self.yours, self.yours.without_schedules(SCHEDULABLE))
+
+    def recommendation(self, study: StudyResult, task: str | None) -> Row:
+        """Over all tasks, the settings and command are those for the first."""
+        name = study.recommended(task)
+        result = study.results[task or study.study.tasks[0], name]
+        settings = self.settings_for(result)
+        return {"arm": name, "settings": settings, "command": self.command(result.arm, settings)}
+
+    def constant_settings(self, study: StudyResult, task: str | None, arm: str) -> dict[str, Any]:
+        """The levels at which that scheduled arm's best constant holds its schedules."""
+        name = study.controls[task, arm].constant
+        if task is None and study.study.options.tasks:
+            return {str(each): _levels(study, each, arm, name) for each in study.study.tasks}
+        return _levels(study, task, arm, name)
+
+    def score_rows(self) -> list[Row]:
+        names = dict.fromkeys(name for study in self.studies for name in study.all_scores)
+        return [
+            self._place(study, member.arm.task, member.name)
+            | {"seed": seed}
+            | dict.fromkeys(name.removeprefix("-") for name in names)
+            | {
+                name.removeprefix("-"): _plain(each[key][index].item())
+                for name, each in study.all_scores.items()
+            }
+            for study in self.studies
+            for key, member in study.results.items()
+            for index, seed in enumerate(member.ordered_seeds)
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "alpha": self.alpha,
+            "configured_fingerprint": self.configured and self.configured[1].arm.fingerprint,
+            "comparisons": [
+                self._place(study, *key)
+                | {"baseline": study.arms[0], "metric": study.metric}
+                | {name: _plain(value) for name, value in asdict(comparison).items()}
+                for study in self.studies
+                for key, comparison in study.comparisons.items()
+            ],
+            "controls": [row for study in self.studies for row in self._control_rows(study)],
+            "recommendations": [
+                self._recommendation_row(study)
+                for study in self.studies
+                if study.name != CONFIGURED or study.comparisons
+            ],
+            "warnings": [
+                self._place(study, task, arm) | {"message": message}
+                for study, (task, arm, message) in self.warnings
+            ],
+            "fingerprints": {
+                m.arm.label: m.arm.fingerprint for s in self.studies for m in s.members
+            },
+        }
+
+    def _place(self, study: StudyResult, task: str | None, arm: str) -> Row:
+        has_tasks = any(each.study.options.tasks for each in self.studies)
+        return {"study": study.name, **({"task": task} if has_tasks else {}), "arm": arm}
+
+    def _control_rows(self, study: StudyResult) -> Iterator[Row]:
+        for (task, arm), control in study.controls.items():
+            numbers = {
+                name: _plain(getattr(control, name)) for name in ("difference", "ci_low", "ci_high")
+            }
+            yield (
+                self._place(study, task, arm)
+                | {"constant": self.constant_settings(study, task, arm), **numbers}
+                | {
+                    "verdict": control.verdict,
+                    "constant_arm": control.constant,
+                    "seeds": control.seeds,
+                }
+            )
+
+    def _recommendation_row(self, study: StudyResult) -> Row:
+        row = {"study": study.name, **self.recommendation(study, None)}
+        if study.study.options.tasks:
+            row["tasks"] = {task: self.recommendation(study, task) for task in study.study.tasks}
+        return row
+
+
+def _levels(study: StudyResult, task: str | None, arm: str, constant: str) -> dict[str, Any]:
+    config = study.results[task, constant].config
+    held = [
+        name
+        for name in study.results[task, arm].config.scheduled()
+        if name not in config.scheduled()
+    ]
+    return {f"ppo.{name}": getattr(config.ppo, name) for name in held}
+
+
+def _plain(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

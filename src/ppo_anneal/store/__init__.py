@@ -1,0 +1,1 @@
+"""Learners by content key, finished or not, so that none is trained twice."""

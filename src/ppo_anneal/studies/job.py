@@ -1,0 +1,178 @@
+"""Run phases for arms, and write their outputs. Every way into the product comes through here."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+
+import loky
+
+from ppo_anneal.agent.checkpoint import decode
+from ppo_anneal.execution import resources, user_code
+from ppo_anneal.execution.workers import Workers
+from ppo_anneal.outputs.files import read_output
+from ppo_anneal.outputs.layout import ArmFolders
+from ppo_anneal.outputs.writing import write_phase
+from ppo_anneal.settings.config import PHASES, Phase, RunConfig
+from ppo_anneal.settings.project import Arm, Project
+from ppo_anneal.store.store import Store
+from ppo_anneal.studies.catalog import Catalog
+from ppo_anneal.studies.learners import Learners, Request, Requests
+from ppo_anneal.studies.listener import Listener
+from ppo_anneal.studies.progress import ProgressDisplay
+from ppo_anneal.studies.workspace import Workspace
+from ppo_anneal.training.recipe import Blobs, Recipe, Row
+
+LARGEST_GROUP, GROUP_BYTES = 64, 4e9  # of the learners that share a GPU's gradient steps
+Keys = list[list[str]]  # by arm and seed
+
+
+class Job:
+    def __init__(
+        self,
+        project: Project,
+        workspace: Workspace,
+        catalog: Catalog,
+        store: Store,
+        stack: ExitStack,
+        say: Callable[[str], None],
+    ) -> None:
+        """`stack` ends what the job starts."""
+        self.project, self.workspace, self.catalog, self._stack = project, workspace, catalog, stack
+        self.say, self.tracker = say, Listener()
+        self.progress = stack.enter_context(ProgressDisplay(say))
+        self.workers = cache(self._start_workers)
+        self.learners = Learners(store, self.workers, self._group_size, say)
+        if catalog.compute.scheduler and catalog.compute.device != "cpu":
+            env, device = project.configured.config.env, catalog.compute.device
+            catalog.device = self.workers().call(env, resources.resolve_device, device)
+
+    def run(
+        self, arms: Sequence[Arm], phases: Sequence[Phase] = PHASES, live: bool = True
+    ) -> list[Arm]:
+        """Write these phases' outputs, and return the arms with their fingerprints.
+
+        A first phase other than pretraining starts from the checkpoints on disk. Only arms that
+        will get no more seeds are tracked `live`.
+        """
+        arms = [replace(arm, fingerprint=self._fingerprint(arm, phases[0])) for arm in arms]
+        live = live and not any(arm.control_of for arm in arms)  # the report publishes those
+        listeners, keys = [self.progress, *([self.tracker] if live else [])], None
+        for phase in phases if arms else ():
+            for listener in listeners:
+                listener.begin(arms, phase)
+            before = len(self.learners.trained)
+            keys = self.ensure(arms, phase, keys, listeners)
+            for arm, its_keys in zip(arms, keys, strict=True):
+                entries, facts = map(self.learners.read, its_keys), self.catalog.facts(arm.config)
+                write_phase(self.folders(arm), arm, phase, entries, facts)
+            reused = max(0, sum(map(len, keys)) - (len(self.learners.trained) - before))
+            for listener in listeners:
+                listener.finish(arms, phase, reused)
+        return arms
+
+    def ensure(
+        self,
+        arms: Sequence[Arm],
+        phase: Phase,
+        parents: Keys | None,
+        listeners: Sequence[Listener] = (),
+    ) -> Keys:
+        """Have that phase of every seed in the store. `parents` are the last phase's keys."""
+        extended = [phase == "train" and arm.config.ppo.extra_steps > 0 for arm in arms]
+        if any(extended):  # it goes on from the run that it extends, which the store may hold
+            unextended = [replace(arm, config=without_extension(arm.config)) for arm in arms]
+            bases = self.ensure(unextended, phase, parents)
+        requests: list[list[Request]] = []
+        owners: dict[str, list[tuple[Arm, int]]] = defaultdict(list)
+        for index, arm in enumerate(arms):
+            factory = Requests(self.catalog, arm.config, phase)
+            requests.append([])
+            for position, seed in enumerate(arm.seeds):
+                if extended[index]:
+                    request = self._extension(factory, seed, bases[index][position])
+                elif parents:
+                    request = factory.of(seed, partial(self._blobs, parents[index][position]))
+                else:
+                    request = factory.of(seed, partial(self._blobs_on_disk, arm, phase, seed))
+                requests[-1].append(request)
+                owners[request.key].append((arm, seed))
+
+        def announce(key: str, rows: list[Row]) -> None:
+            for arm, seed in owners[key] if rows else ():
+                for listener in listeners:
+                    listener.rows(arm, phase, [{"seed": seed} | row for row in rows])
+
+        self.learners.ensure([request for each in requests for request in each], announce)
+        return [[request.key for request in each] for each in requests]
+
+    def folders(self, arm: Arm) -> ArmFolders:
+        return ArmFolders.of(self.workspace.outputs, arm)
+
+    def _extension(self, factory: Requests, seed: int, base: str) -> Request:
+        request = factory.of(seed, partial(self._blobs, base))
+        if decode(request.parent()["checkpoint"], "the store")["diverged"]:
+            return replace(request, key=base)  # it ended there
+        return replace(request, earlier_rows=lambda: self.learners.read(base).lines)
+
+    def _blobs(self, key: str) -> Blobs:
+        return self.learners.read(key).blobs
+
+    def _blobs_on_disk(self, arm: Arm, phase: Phase, seed: int) -> Blobs:
+        if phase == "pretrain":
+            return self.catalog.starting_blobs(arm.config, seed)
+        paths = self.folders(arm).checkpoints(PHASES[PHASES.index(phase) - 1], seed)
+        return {
+            name: read_output(path)
+            for name, path in paths.items()
+            if name != "best" or path.exists()
+        }
+
+    def _fingerprint(self, arm: Arm, first_phase: Phase) -> str:
+        if first_phase == "evaluate":  # it belongs to whichever training made the checkpoints
+            return self.folders(arm).read_manifest("train")["fingerprint"]
+        return self.catalog.fingerprint(arm)
+
+    def _group_size(self, recipe: Recipe) -> int:
+        config = recipe.config
+        on_policy = recipe.phase == "train" or (recipe.phase == "pretrain" and not recipe.dataset)
+        if (
+            recipe.device == "cpu"
+            or not on_policy
+            or config.network.encoder
+            or config.env.max_instances
+        ):
+            return 1
+        each = resources.learner_bytes(config, self.catalog.interface(config), None)
+        return min(LARGEST_GROUP, int(GROUP_BYTES // each))
+
+    def _start_workers(self) -> Workers:
+        compute, workers = self.catalog.compute, self.catalog.workers
+        if compute.scheduler:
+            from ppo_anneal.execution.cluster import ClusterWorkers
+
+            workers.close()  # the local one, which tried the environments
+            workers = ClusterWorkers(compute.scheduler, user_code.folder_in(self.workspace.inputs))
+            self._stack.callback(workers.close)
+        workers.count = worker_count(self.project, self.catalog, workers.count)
+        return workers
+
+
+def without_extension(config: RunConfig) -> RunConfig:
+    return config.with_settings({"ppo.extra_steps": 0})
+
+
+def worker_count(project: Project, catalog: Catalog, on_cluster: int = 1) -> int:
+    """As many as are wanted, fit in memory, and keep within `env.max_instances`."""
+    compute, configs = catalog.compute, [arm.config for arm in project.arms]
+    limits = [c.env.max_instances // c.instances for c in configs if c.env.max_instances]
+    if compute.scheduler:
+        return min([on_cluster, *limits])
+    if compute.workers != "auto":
+        limits.append(compute.workers)
+    else:  # one process is enough to feed a GPU
+        limits.append(loky.cpu_count(only_physical_cores=True) if catalog.device == "cpu" else 1)
+    largest = max(catalog.learner_bytes(config) for config in configs)
+    room = resources.memory_limit() - resources.JOB_BYTES
+    return max(1, min(*limits, int(room // (resources.WORKER_BYTES + largest))))

@@ -1,0 +1,158 @@
+"""Open an MLflow store without hanging, phoning home, or leaving its database half made."""
+
+import logging
+import os
+import sqlite3
+import tempfile
+import zlib
+from collections.abc import Iterable
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ppo_anneal.studies.workspace import STATE
+from ppo_anneal.tracking.address import DAMAGED, Address, TrackingError, sqlite_uri
+
+ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # the server would download prices of language models
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_ALLOW_FILE_STORE": "true",  # only a URI that the user gave leads to one
+    # Enough for a failed request. By default, a server that is down blocks for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "6",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # that URL holds the credentials
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_CONFIGURE_LOGGING": "false",
+}
+
+
+def import_client() -> Any:
+    """Takes seconds, so it happens in the background and never in a worker."""
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    for logger in ("mlflow", "alembic", "urllib3"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
+    from mlflow import MlflowClient
+
+    return MlflowClient
+
+
+class Connection:
+    def __init__(self, address: Address) -> None:
+        self.address, self._experiments = address, dict[str, str]()
+        client_type = import_client()
+        self._lock = FileLock(f"{address.database or address.home / STATE / 'mlflow'}.lock")
+        with self._lock:  # two processes that create the database at once crash
+            if address.database:
+                _bring_up_to_date(address.database)
+            elif address.is_database:
+                self._execute("select 1")  # MLflow would retry a wrong password for two minutes
+            self.client = client_type(address.uri)
+        if address.is_database and address.artifacts.is_dir():
+            self.keep_artifacts_here(folder.name for folder in address.artifacts.iterdir())
+
+    def experiment(self, suffix: str = "") -> str:
+        """The id of the arms' experiment, or of the one whose name ends in `suffix`."""
+        name = self.address.experiment + suffix
+        if name not in self._experiments:
+            with self._lock:
+                self._experiments[name] = self._find_or_create(name)
+        return self._experiments[name]
+
+    def _find_or_create(self, name: str) -> str:
+        client, found = self.client, self.client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage == "active":
+            return found.experiment_id
+        if found:  # a deleted experiment keeps its name: move it aside, still deleted
+            client.restore_experiment(found.experiment_id)
+            client.rename_experiment(found.experiment_id, f"{name} (deleted {found.experiment_id})")
+            client.delete_experiment(found.experiment_id)
+        location = self.address.artifacts.as_uri() if self.address.is_database else None
+        return client.create_experiment(name, location)
+
+    def keep_artifacts_here(self, run_ids: Iterable[str]) -> None:
+        """Point these runs at this project's folder, unless their files are not in one like it.
+
+        A run takes the absolute path of whoever made its experiment, which is wrong after a move
+        and for a second user of a database. MLflow has no call that changes it.
+        """
+        here = self.address.artifacts.as_uri()
+        rows = [
+            {
+                "id": run,
+                "uri": f"{here}/{run}/artifacts",
+                "like": f"file:%/mlartifacts/{run}/artifacts",
+            }
+            for run in run_ids
+        ]
+        if rows and self.address.is_database:
+            self._execute(
+                "update runs set artifact_uri = :uri"
+                " where run_uuid = :id and artifact_uri like :like and artifact_uri <> :uri",
+                rows,
+            )
+
+    def _execute(self, statement: str, rows: Any = None) -> None:
+        import sqlalchemy
+
+        patience = {"timeout": 60} if self.address.database else {"connect_timeout": 6}
+        engine = sqlalchemy.create_engine(
+            self.address.uri,
+            poolclass=sqlalchemy.NullPool,
+            connect_args={}
+            if self.address.uri.startswith("mssql") or "pg8000" in self.address.uri
+            else patience,
+        )
+        with engine.begin() as connection:
+            connection.execute(sqlalchemy.text(statement), rows)
+
+
+def _bring_up_to_date(database: Path) -> None:
+    """Create or migrate the tables in a copy, and take the result back in one transaction.
+
+    MLflow uses many, and can never open a database in which that was interrupted.
+    """
+    stamp = zlib.crc32(version("mlflow").encode()) >> 1  # of the MLflow that last found it in order
+    try:
+        with closing(sqlite3.connect(database, timeout=60)) as target:
+            before = _schema(target)
+            if target.execute("pragma user_version").fetchone()[0] == stamp:
+                return
+            with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as folder:
+                draft = Path(folder, "mlflow.db")
+                with closing(sqlite3.connect(draft)) as copy:
+                    target.backup(copy)
+                    _migrate(sqlite_uri(draft), is_new=not before)
+                    if _schema(copy) != before:
+                        copy.backup(target)
+            target.execute(f"pragma user_version = {stamp}")
+    except Exception as error:
+        if "locate revision" in str(error):
+            raise TrackingError("a newer MLflow wrote it: upgrade mlflow") from error
+        if isinstance(error, OSError) or any(
+            word in str(error) for word in ("locked", "unable to open", "readonly", "disk is full")
+        ):
+            raise
+        raise TrackingError(DAMAGED.format(database)) from error
+
+
+def _schema(connection: sqlite3.Connection) -> list[Any]:
+    tables = connection.execute("select sql from sqlite_master order by name").fetchall()
+    versioned = any("alembic_version" in str(table) for table in tables)
+    return tables + (
+        connection.execute("select * from alembic_version").fetchall() if versioned else []
+    )
+
+
+def _migrate(uri: str, is_new: bool) -> None:
+    if not is_new:
+        from mlflow.db import upgrade
+
+        upgrade.callback(uri)  # `mlflow db upgrade`
+    import_client()(uri)

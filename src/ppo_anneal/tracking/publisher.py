@@ -1,0 +1,194 @@
+"""Write rows to MLflow runs, such that writing the same rows again adds nothing."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ppo_anneal.outputs.files import Row, read_csv, read_json
+from ppo_anneal.outputs.layout import ArmFolders
+from ppo_anneal.outputs.summaries import EvaluationMetrics, MeanOverSeeds
+from ppo_anneal.settings.config import Phase
+from ppo_anneal.settings.project import Arm
+from ppo_anneal.store.digests import digest, file_digest, path_digest
+from ppo_anneal.studies.workspace import STATE
+from ppo_anneal.tracking import labels
+from ppo_anneal.tracking.address import Address
+from ppo_anneal.tracking.connection import Connection
+from ppo_anneal.tracking.runs import TrackedRun
+
+MAX_POINTS = 1000  # per curve; longer runs are thinned evenly, and the CSV files keep everything
+KEY = "ppo_anneal.key"
+SEEDS, CONTROLS = "-seeds", "-controls"  # how the other two experiments' names end
+
+Runs = dict[int | None, TrackedRun]  # one arm's: by seed, and under None the mean over seeds
+
+
+class Publisher:
+    """A control has no run for each seed, and is in an experiment of its own."""
+
+    def __init__(
+        self, address: Address, origin: dict[str, str], beat: Callable[[], None] = lambda: None
+    ) -> None:
+        """`beat` is called after every call that the store answers."""
+        self.connection, self.origin, self._beat = Connection(address), origin, beat
+        self.client = self.connection.client
+        self._metric_name = cache(partial(labels.metric_name, in_files=address.is_folder))
+        self._runs: dict[str, Runs] = {}
+        self._means: dict[tuple[str, Phase], MeanOverSeeds] = defaultdict(MeanOverSeeds)
+        self._locks: dict[str, FileLock] = {}
+
+    @property
+    def points_added(self) -> int:
+        return sum(run.points_added for run in self._all_runs())
+
+    def run_of(self, arm: Arm) -> TrackedRun | None:
+        return self._open(arm).get(None)
+
+    def begin(self, arm: Arm, phase: Phase) -> None:
+        for run in self._open(arm).values():
+            if not run.version(phase):
+                run.set_status("RUNNING")
+
+    def add(self, arm: Arm, phase: Phase, rows: Iterable[Row]) -> None:
+        """Queue telemetry. The arm's run gets an update's mean once every seed has reached it."""
+        runs, means = self._open(arm), self._means[_key(arm), phase]
+        for row in rows if runs else ():
+            if run := runs.get(int(row["seed"])):
+                if row["diverged"]:
+                    run.set_tags({"diverged": f"update {int(row['update'])}: {row['diverged']}"})
+                _add_point(arm, phase, run, row)
+            means.add(row)
+            if means.seeds[update := int(row["update"])] == len(arm.seeds):
+                _add_point(arm, phase, runs[None], means.pop(update))
+
+    def publish(self, arm: Arm, folders: ArmFolders, phases: Sequence[Phase]) -> None:
+        """Queue all that these phases' files hold and the runs do not."""
+        versions = {
+            phase: file_digest(folders.table(phase))[:24]
+            for phase in phases
+            if folders.manifest(phase).exists()
+        }
+        held = [
+            (run.version(phase), new)
+            for run in self._open(arm).values()
+            for phase, new in versions.items()
+        ]
+        if any(old not in (None, new) for old, new in held):
+            # The same settings gave other results, as an unseeded environment does.
+            for run in self._runs.pop(_key(arm)).values():
+                run.set_tags({KEY: "superseded"})
+                run.write()
+                run.set_status("FINISHED")
+        runs = self._open(arm)
+        for phase, version in versions.items():
+            self._means.pop((_key(arm), phase), None)
+            if not all(run.version(phase) for run in runs.values()):
+                self._add_table(arm, phase, folders)
+                for run in runs.values():
+                    run.set_tags({f"ppo_anneal.{phase}": version})
+
+    def attach(self, arm: Arm, folder: Path) -> None:
+        run, version = self.run_of(arm), path_digest(folder)
+        address = self.connection.address
+        if run and (
+            run.version("report") != version
+            or (address.is_database and not (address.artifacts / run.id).exists())
+        ):
+            self.connection.keep_artifacts_here([run.id])
+            self.client.log_artifacts(run.id, str(folder), "report")
+            run.set_tags({"ppo_anneal.report": version})
+
+    def flush(self) -> None:
+        for run in self._all_runs():
+            run.write()
+
+    def close(self, status: str) -> None:
+        """Runs that hold every phase are finished, whatever happened to the job."""
+        self.flush()
+        for run in self._all_runs():
+            if run.status == "RUNNING" or status == "FINISHED":
+                run.set_status("FINISHED" if run.version("evaluate") else status)
+
+    def __enter__(self) -> "Publisher":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for lock in self._locks.values():
+            lock.release()
+
+    def _all_runs(self) -> list[TrackedRun]:
+        return [run for runs in self._runs.values() for run in runs.values()]
+
+    def _add_table(self, arm: Arm, phase: Phase, folders: ArmFolders) -> None:
+        runs, seeds = self._open(arm), set(arm.seeds)
+        rows = (row for row in read_csv(folders.table(phase)) if row["seed"] in seeds)
+        if phase != "evaluate":
+            self.add(arm, phase, rows)
+            for row in self._means.pop((_key(arm), phase)).pop_all():  # that not all seeds reached
+                _add_point(arm, phase, runs[None], row)
+            return
+        metrics = EvaluationMetrics(rows)
+        for seed, run in runs.items():
+            values = read_json(folders.metrics) if seed is None else metrics.read(seed)
+            run.set_values({f"evaluate/{name}": value for name, value in values.items()})
+
+    def _open(self, arm: Arm) -> Runs:
+        """No runs, if another job is publishing this arm: both would add the same points."""
+        key = _key(arm)
+        if key not in self._runs:
+            try:
+                if (
+                    key[:3] not in self._locks
+                ):  # lock files cannot be deleted safely, so keys share them
+                    lock = FileLock(
+                        self.connection.address.home / STATE / "locks" / f"mlflow-{key[:3]}"
+                    )
+                    lock.acquire(blocking=False)
+                    self._locks[key[:3]] = lock
+                self._runs[key] = self._find_or_create(arm, key)
+            except Timeout:
+                self._runs[key] = {}
+        return self._runs[key]
+
+    def _find_or_create(self, arm: Arm, key: str) -> Runs:
+        suffixes = [CONTROLS] if arm.control_of else ["", SEEDS]
+        experiments = [self.connection.experiment(suffix) for suffix in suffixes]
+        found: dict[str | None, Any] = {}
+        page, query = None, f"tags.`{KEY}` = '{key}'"
+        while page is None or page.token:
+            page = self.client.search_runs(experiments, query, page_token=page and page.token)
+            found |= {run.data.tags.get("seed"): run for run in page}
+        experiment = self.origin["dvc.experiment"]
+        name, params = labels.name(arm, experiment), labels.params(arm)
+        tags = {KEY: key, **labels.tags(arm, experiment), **self.origin}
+        runs: Runs = {}
+        for seed in (None, *(() if arm.control_of else arm.seeds)):
+            more = {} if seed is None else {"seed": str(seed)}
+            run = found.get(more.get("seed")) or self.client.create_run(
+                experiments[bool(more)],
+                tags=tags | more,
+                run_name=f"seed {seed} · " * bool(more) + name,
+            )
+            runs[seed] = TrackedRun(self.client, run, params | more, self._metric_name, self._beat)
+        return runs
+
+
+def _add_point(arm: Arm, phase: Phase, run: TrackedRun, row: Row) -> None:
+    update, updates = int(row["update"]), arm.config.updates
+    if run.version(phase):
+        return
+    if phase == "pretrain":
+        run.add(row, update)
+    elif update % math.ceil(updates / MAX_POINTS) == 0 or update == updates - 1:
+        run.add(row, int(row["step"]))
+    elif row.get("evaluate/return") is not None:
+        run.add({"evaluate/return": row["evaluate/return"]}, int(row["step"]))
+
+
+def _key(arm: Arm) -> str:
+    return digest(arm.label, arm.fingerprint, arm.config.evaluate.model_dump())

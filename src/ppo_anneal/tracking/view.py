@@ -1,0 +1,66 @@
+"""The saved view that `ppo-anneal ui` opens: learning curves and schedules, with all runs."""
+
+import json
+from typing import Any
+
+from ppo_anneal.settings.schedules import SCHEDULABLE
+from ppo_anneal.tracking.connection import Connection
+
+NAME = "ppo-anneal"
+COLUMNS = ("tags.`verdict`", "metrics.`verdict/difference`", "tags.`against_constant`")
+
+
+def save_view(connection: Connection) -> str:
+    """It returns the page's address, from the # on."""
+    experiment = connection.experiment()
+    runs = connection.client.search_runs([experiment], max_results=100)
+    forms = ("final", "decay", "warmup", "points", "target_kl")
+    scheduled = [
+        name
+        for name in SCHEDULABLE
+        if any(
+            run.data.params.get(f"schedule.{name}_{form}", "null") not in ("null", "0.0")
+            for run in runs
+            for form in forms
+        )
+    ]
+    scores = ["score/return_auc", "score/final_return", "score/evaluation_return"]
+    metrics = ["train/episode_return", *(f"schedule/{name}" for name in scheduled or ["policy_lr"])]
+    view: dict[str, Any] = {
+        "runsHiddenMode": "SHOW_ALL",
+        "selectedColumns": [*COLUMNS, *(f"metrics.`{name}`" for name in scores)],
+        "isAccordionReordered": True,  # or MLflow sorts the sections by name
+        "compareRunSections": [
+            {
+                "uuid": NAME,
+                "name": "Learning curves and schedules",
+                "display": True,
+                "isReordered": True,
+                "deleted": False,
+                "isGenerated": False,
+            }
+        ],
+        "compareRunCharts": [
+            {
+                "uuid": f"{NAME}-{index}",
+                "type": "LINE",
+                "metricSectionId": NAME,
+                "metricKey": metric,
+                "runsCountToCompare": 100,
+                "xAxisKey": "step",
+                "scaleType": "linear",
+                "xAxisScaleType": "linear",
+                "lineSmoothness": 0,
+                "range": {},
+                "deleted": False,
+                "isGenerated": False,
+            }
+            for index, metric in enumerate(metrics)
+        ],
+    }
+    connection.client.set_experiment_tag(
+        experiment, f"mlflow.sharedViewState.{NAME}", json.dumps(view)
+    )
+    # Without `workflowType`, MLflow opens on a page for language models.
+    query = f"workflowType=machine_learning&compareRunsMode=CHART&viewStateShareKey={NAME}"
+    return f"#/experiments/{experiment}/runs?{query}"

@@ -1,0 +1,122 @@
+import re
+
+import numpy as np
+import pytest
+from results import UPDATES, arm, study
+
+from ppo_anneal.analysis.caveats import warnings_of
+
+NOISE = np.random.default_rng(0).normal(size=(10, 1))
+JITTER = np.random.default_rng(0).normal(size=(10, UPDATES))
+SHARED, FALLING = {"network.shared": True}, np.geomspace(0.7, 0.001, UPDATES)
+KL, VALUE_COEF = {"ppo.target_kl": 0.01}, {"schedule.value_coef_final": 0.1}
+DIAGNOSES = {
+    "dominates.*ppo.value_coef": (
+        {"settings": SHARED, "columns": {"train/value_grad_share": 0.99}},
+        {"settings": SHARED, "columns": {"train/value_grad_share": 0.5}},
+    ),
+    "Entropy collapsed.*ppo.entropy_coef": (
+        {"columns": {"train/entropy": FALLING}},
+        {"columns": {"train/entropy": FALLING}, "threshold": 50},
+    ),
+    "Entropy collapsed.*to -3": (
+        {"columns": {"train/entropy": np.linspace(1.4, -3, UPDATES)}, "continuous": 1},
+        {"columns": {"train/entropy": np.linspace(1.4, 0.01, UPDATES)}, "continuous": 1},
+    ),
+    "explains nothing.*ppo.value_lr": (
+        {"columns": {"train/explained_variance": 0.01}},
+        {"columns": {"train/explained_variance": [0.8] * 3 + [-1] * 7}},
+    ),
+    "always.*ppo.target_kl": (
+        {"settings": KL, "columns": {"train/kl_stopped": 1}},
+        {"settings": KL, "columns": {"train/kl_stopped": [0, 1] * 5}},
+    ),
+    "never fired.*ppo.target_kl": ({"settings": KL, "columns": {"train/kl_stopped": 0}}, {}),
+    "never engaged.*ppo.value_clip": (
+        {"columns": {"train/value_clip_fraction": 0}},
+        {"columns": {"train/value_clip_fraction": np.nan}},
+    ),
+    "next to nothing.*network.shared": (
+        {"settings": VALUE_COEF},
+        {"settings": VALUE_COEF | SHARED},
+    ),
+    "identical.*ppo.gamma": (
+        {"shift": 0, "settings": {"ppo.gamma": 0.5}},
+        {"settings": {"ppo.gamma": 0.5}},
+    ),
+    "ceiling.*ppo.total_steps": (
+        {"columns": {"train/episode_return": 500}, "threshold": 475},
+        {"columns": {"train/episode_return": 500 + 20 * NOISE}, "threshold": 475},
+    ),
+    "Nothing was learned.*normalize_observations": (
+        {"columns": {"train/episode_return": -33_800 + 99 * JITTER}},
+        {"columns": {"train/episode_return": np.linspace(-33_800, -30_000, UPDATES) + 99 * JITTER}},
+    ),
+    "nearly always binds.*99%.*ppo.value_clip": (
+        {"columns": {"train/value_clip_fraction": 0.99}},
+        {"columns": {"train/value_clip_fraction": 0.5}},
+    ),
+    "at their bounds.*env.scale_actions": (
+        {"columns": {"train/action_bound_fraction": 0.9}},
+        {"columns": {"train/action_bound_fraction": 0.9}, "threshold": 50},
+    ),
+    "far from unit scale.*env.normalize_observations": (
+        {"columns": {"train/observation_scale": 300}},
+        {"columns": {"train/observation_scale": 3}},
+    ),
+    "frozen, because ppo.value_coef is 0": (
+        {"columns": {"schedule/value_coef": 0, "train/explained_variance": 0}},
+        {"columns": {"schedule/value_coef": 0.5}},
+    ),
+    "env.kwargs: each arm is scored on its own version": ({"settings": {"env.kwargs.g": 1}}, {}),
+    "env.curriculum: training scores come from": (
+        {"settings": {"env.curriculum.g": {"start": 1, "final": 2}}},
+        {},
+    ),
+    "ppo.total_steps: the score compares runs of different lengths": (
+        {"settings": {"ppo.total_steps": 319}},
+        {},
+    ),
+    "diverged.*ppo.policy_lr": ({"diverged": [1]}, {}),
+    "no episode.*ppo.total_steps": ({"columns": {"train/episode_return": np.nan}}, {}),
+}
+
+
+@pytest.mark.parametrize("pattern", DIAGNOSES)
+def test_each_diagnosis_fires_when_it_should_and_not_otherwise(pattern):
+    ill, well = (
+        warnings_of(study(arm(), arm("b", **{"shift": 1} | own))) for own in DIAGNOSES[pattern]
+    )
+    ((_, name, message),) = ill
+    assert name == "b"
+    assert re.search(pattern, message)
+    assert well == []
+
+
+def messages(result):
+    return [warning.message for warning in warnings_of(result)]
+
+
+def test_a_score_at_its_ceiling_names_one_that_is_not():
+    found = messages(study(arm(), arm("b", 1), metric="evaluation_return"))
+    assert ["ablation.metric to return_auc" in message for message in found] == [True, True]
+
+
+def test_a_stuck_score_is_never_sent_to_another_that_is_stuck():
+    flat = {"train/episode_return": -200}
+    arms = arm(columns=flat), arm("b", columns=flat | {"train/entropy": 0.5})
+    stuck = [message for message in messages(study(*arms)) if "stuck" in message]
+    assert {message.rpartition(": ")[2] for message in stuck} == {"change ppo.total_steps."}
+
+
+@pytest.mark.parametrize("base", [{}, {"ppo.policy_lr": 0.01}])
+def test_a_schedule_is_not_blamed_for_what_the_studys_base_changed(base):
+    configured = arm("configured", -5, {"schedule.value_clip_final": 0.2})
+    found = messages(study(arm(settings=base), configured))
+    assert ["in ppo.policy_lr" in message for message in found] == [True] * len(base)
+
+
+def test_a_margin_that_is_large_beside_what_was_learned_earns_a_warning():
+    (message,) = messages(study(arm(), arm("b", 1), margin=20))
+    assert "margin of 20 is large beside what the baseline learned (45 in return_auc)" in message
+    assert not messages(study(arm(), arm("b", 1), margin=5))

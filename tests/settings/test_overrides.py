@@ -1,0 +1,89 @@
+"""`-S`, against DVC's own reading of it."""
+
+import pytest
+from dvc.utils.hydra import apply_overrides as dvc_apply
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from projects import ROOT
+
+from ppo_anneal.settings.config import RunConfig
+from ppo_anneal.settings.errors import InputError
+from ppo_anneal.settings.files import read_params
+from ppo_anneal.settings.overrides import apply_overrides, settings_to_reach, write_overrides
+from ppo_anneal.settings.parsing import parse
+
+SHIPPED = read_params(ROOT / "params.yaml")
+
+
+def as_dvc_reads(overrides, folder):
+    path = folder / "params.yaml"
+    path.write_bytes((ROOT / "params.yaml").read_bytes())
+    dvc_apply(path, overrides)
+    return read_params(path)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["schedule.policy_lr_final=0.00001", "ppo.total_steps=1e5"],
+        ["+env.kwargs.a={b:off}", "+env.kwargs.c=010", "+env.kwargs.d=True"],
+        ["network.hidden.0=128"],
+        ["network.hidden=[1,2,3]", "network.hidden.2=9"],
+        ["ppo.value_lr=${ppo.policy_lr}", "ppo.policy_lr=0.5"],
+        ["ppo.weight_decay={value:0.1}", "ppo.max_grad_norm=NULL"],
+        ["env.wrappers=['gymnasium.wrappers:ClipAction']", "seeds=[3,4]"],
+    ],
+    ids=" ".join,
+)
+def test_overrides_are_read_as_dvc_reads_them(overrides, tmp_path):
+    ours = parse(apply_overrides(SHIPPED, overrides, print))
+    assert ours == parse(as_dvc_reads(overrides, tmp_path))
+    assert not ours[1]
+    assert ours != parse(SHIPPED)
+
+
+def test_a_list_item_can_be_set_with_no_file():
+    assert apply_overrides({}, ["network.hidden.0=128"], print) == {
+        "network": {"hidden": [128, 64]}
+    }
+
+
+def test_emptying_a_mapping_works_and_says_that_dvc_differs():
+    said, data = [], {"env": {"curriculum": {"length": {"start": 1, "final": 2}}}}
+    assert apply_overrides(data, ["env.curriculum={}"], said.append) == {"env": {"curriculum": {}}}
+    assert "`dvc exp run` would keep it" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("ppo.gamma", "expected one key=value"),
+        ("ppo.gamma=0.9,0.8", "sweeps"),
+        ("a b=1", "expected one key=value"),
+        ("network.hidden.2=1", "a list of 2"),
+        ("a=" + "[" * 500 + "]" * 500, "expected one key=value"),
+    ],
+    ids=range(5),
+)
+def test_a_malformed_override_is_refused(override, message):
+    with pytest.raises(InputError, match=message):
+        apply_overrides(SHIPPED, [override], print)
+
+
+TEXT = st.text("a1 ,'\"\\:[{=.$-é", max_size=8)
+
+
+@settings(max_examples=20)
+@given(
+    st.dictionaries(st.sampled_from("abc"), TEXT | st.floats(-1e20, 1e20) | st.lists(TEXT)),
+    st.floats(1e-9, 1),
+)
+def test_a_recommended_command_reaches_its_settings_here_and_in_dvc(tmp_path_factory, kwargs, rate):
+    wanted = {"env.kwargs": kwargs, "ppo.policy_lr": rate, "schedule.gamma_points": [[0.5, rate]]}
+    config = RunConfig().with_settings(wanted)
+    if "${" in str(kwargs):  # both would take it for a reference
+        return
+    changes = settings_to_reach(config, RunConfig())
+    ours = apply_overrides({}, write_overrides(changes, None)[1::2], print)
+    theirs = as_dvc_reads(write_overrides(changes, SHIPPED)[1::2], tmp_path_factory.mktemp("p"))
+    assert parse(ours)[0].configured.config == parse(theirs)[0].configured.config == config

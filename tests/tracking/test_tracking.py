@@ -1,0 +1,218 @@
+import json
+import shutil
+import socket
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from projects import STUDY, curve, outputs, runs, sh, write_params
+
+from ppo_anneal.outputs.layout import stored_arm
+from ppo_anneal.settings.config import RunConfig
+from ppo_anneal.settings.project import Arm, Tracking
+from ppo_anneal.tracking import publisher, tracker
+from ppo_anneal.tracking.address import Address
+from ppo_anneal.tracking.connection import Connection
+
+
+def test_each_arms_run_says_how_it_did_and_how_to_get_it_back(cli, here):
+    studies = {"tiny": STUDY["tiny"] | {"controls": True}}
+    write_params(here, {"schedule.policy_lr_final": 1e-4}, studies)
+    cli("compare --out a")
+    client, found = runs(here)
+    named = {run.data.tags["study_arm"]: run for run in found}
+    assert {name: run.data.tags["verdict"] for name, run in named.items()} == {
+        "tiny/constant": "baseline",
+        "tiny/clip": "too_few_seeds",
+        "policy_lr 0.0003→0.0001 · configured": "too_few_seeds",
+    }
+    assert len({run.info.run_name[:8] for run in found}) == 3
+    assert len(runs(here, "ppo-anneal-controls")[1]) == 6
+    seeds = [run.data.tags["study_arm"] for run in runs(here, "ppo-anneal-seeds")[1]]
+    assert sorted(seeds) == sorted([*named] * 2)
+
+    clip = named["tiny/clip"].data
+    scores = pd.read_csv("a/data/report/scores.csv").query("arm == 'clip'").return_auc
+    row = json.loads(Path("a/data/report/summary.json").read_text())["comparisons"][0]
+    assert clip.metrics["score/return_auc"] == pytest.approx(scores.mean())
+    assert clip.metrics["score_std/return_auc"] == pytest.approx(scores.std())
+    assert clip.metrics["verdict/difference"] == row["difference"]
+    holder, _, path = clip.tags["report"].partition("/runs/")[2].partition("/artifacts/")
+    report = Path(client.download_artifacts(holder, path))
+    assert report.read_text() == Path("a/data/report/index.html").read_text()
+    cli(clip.tags["restore"].removeprefix("ppo-anneal"))
+    (restored,) = here.glob("runs/restored-*/models")
+    assert outputs(restored, ["ppo"]) == outputs("a/models/ablation/tiny/clip", ["ppo"])
+
+
+@pytest.mark.parametrize("silent", [False, True], ids=["down", "silent"])
+def test_a_server_that_never_answers_costs_one_warning(silent, cli, here, monkeypatch):
+    write_params(here)
+    monkeypatch.setattr(tracker, "PATIENCE_SECONDS", 0.5)
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if silent:
+            server.listen()
+        monkeypatch.setenv(
+            "MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{server.getsockname()[1]}"
+        )
+        output = cli("train --out a")
+        assert (output.count("warning"), "hunter2" in output) == (1, False)
+        assert Path("a/data/evaluate/metrics.json").exists()
+        if not silent:
+            assert "hunter2" not in cli("sync a", code=1)
+
+
+def test_the_database_is_in_the_project_whatever_its_folder_is_called(tmp_path, in_process):
+    home = tmp_path / "why? 50%25"
+    home.mkdir()
+    address = Address.of(Tracking(uri="sqlite:///mlflow.db?timeout=30"), home)
+    Connection(address)
+    assert address.database == home / "mlflow.db"
+    assert set(outputs(tmp_path, ["."])) <= {f"{home.name}/mlflow.db{end}" for end in ("", ".lock")}
+
+
+def test_a_deleted_experiment_long_runs_and_odd_names_do_not_stop_tracking(cli, here, monkeypatch):
+    monkeypatch.setattr(publisher, "MAX_POINTS", 2)
+    write_params(
+        here,
+        {
+            "env.id": "toy_envs:Spaces-v0",
+            "env.kwargs": {"action": "nested"},
+            "ppo.total_steps": 256,
+        },
+    )
+    assert "warning" not in cli("train --out a")
+    client, (run,) = runs(here)
+    assert [step for step, _ in curve(client, run, "train/entropy/z_move_0")] == [64, 192, 256]
+    client.delete_experiment(run.info.experiment_id)
+    cli("sync a")
+    assert runs(here)[1][0].data.metrics == run.data.metrics
+
+
+def test_a_diverged_seed_is_recorded_everywhere(cli, here):
+    write_params(here, {"ppo.policy_lr": 1e30})
+    assert "seed 1 diverged at update 0" in cli("train --out a")
+    assert all(
+        run.data.tags["diverged"].startswith("update 0")
+        for run in runs(here, "ppo-anneal-seeds")[1]
+    )
+
+
+def test_a_job_leaves_alone_an_arm_that_another_is_publishing(cli, here):
+    write_params(here)
+    cli("train --out a -S tracking.experiment=first")
+    arm, _ = stored_arm(Path("a"), Arm(None, "configured", RunConfig(), ()))
+    with publisher.Publisher(Address.of(Tracking(), here), {"dvc.experiment": "x"}) as other:
+        other.begin(arm, "train")
+        assert "; 0 points" in cli("sync a -S tracking.experiment=ppo-anneal")
+    assert "; 0 points" not in cli("sync a -S tracking.experiment=ppo-anneal")
+
+
+def test_sync_fills_the_store_that_the_folder_names(cli, here, monkeypatch):
+    Path("project").mkdir()
+    with monkeypatch.context() as inside:
+        inside.chdir("project")
+        write_params(Path(), {"tracking.experiment": "theirs"})
+        cli("train --out a -S tracking.experiment=mine")
+        assert "; 0 points" in cli("sync a")
+    shutil.copytree("project/a/data", "project/data")
+    assert "; 0 points" not in cli("sync project")
+    assert len(runs(here / "project", "theirs")[1]) == 1
+    assert "no outputs" in cli("sync missing", code=2)
+    assert [own.name for own in here.iterdir()] == ["project"]
+
+
+def test_a_rerun_with_other_results_gets_a_new_run(cli, here):
+    write_params(here, {"env.id": "toy_envs:Unrepeatable-v0"})
+    cli("train --out a")
+    cli("train --out a")
+    latest, earlier = runs(here)[1]
+    assert earlier.data.tags["ppo_anneal.key"] == "superseded"
+    loss = pd.read_csv("a/data/train/curves.csv")["train/value_loss"].iloc[-1]
+    assert latest.data.metrics["train/value_loss"] == pytest.approx(loss, rel=1e-12)
+    assert "; 0 points" in cli("sync a")
+
+
+@pytest.mark.parametrize(
+    ("uri", "place"),
+    [
+        ("sqlite+pysqlite:///x.db", "sqlite+pysqlite:///{home}/x.db"),
+        ("SQLite:///x.db ", "sqlite:///{home}/x.db"),
+        ("file:./runs", "file://{home}/runs"),
+        ("runs", "file://{home}/runs"),
+        ("azureml://region/workspace", "azureml://region/workspace"),
+    ],
+)
+def test_a_uri_is_anchored_in_the_project_only_if_it_is_local(uri, place, tmp_path):
+    address = Address.of(Tracking(uri=uri), tmp_path)
+    assert address.uri == place.format(home=tmp_path)
+    assert address.is_server == uri.startswith("azureml")
+
+
+def test_several_heads_are_tracked_in_a_store_of_files(cli, here):
+    write_params(here, {"env.id": "toy_envs:TwoHeads-v0", "tracking.uri": "file:./tracked"})
+    assert "warning" not in cli("train")
+    (run,) = runs((here / "tracked").as_uri())[1]
+    assert {"train/entropy", "train/entropy.op"} <= set(run.data.metrics)
+
+
+def test_reports_open_after_the_project_has_moved(cli, here, monkeypatch):
+    Path("old").mkdir()
+    monkeypatch.chdir("old")
+    write_params(Path())
+    cli("train --out a")
+    monkeypatch.chdir((here / "old").rename(here / "new"))
+    assert "warning" not in cli("train --out b --lr 0.01")
+    client, found = runs(here / "new")
+    assert [len(client.list_artifacts(run.info.run_id, "report")) for run in found] == [4, 4]
+    assert not (here / "old").exists()
+
+
+def test_two_users_of_one_database_each_keep_their_own_reports(cli, here, monkeypatch):
+    """MLflow would send the second user's to the path of the first, who made the experiment."""
+    uri = f"sqlite:///{here}/mlflow.db"
+    monkeypatch.setattr(Address, "artifacts", property(lambda self: self.home / "mlartifacts"))
+    for user, rate in (("ann", 0.01), ("bo", 0.02)):
+        (here / user).mkdir()
+        monkeypatch.chdir(here / user)
+        write_params(Path(), {"tracking.uri": uri, "ppo.policy_lr": rate})
+        cli("train")
+    client, found = runs(uri)
+    for user, run in zip(("bo", "ann"), found, strict=True):
+        assert run.info.artifact_uri.startswith((here / user).as_uri())
+        assert len(client.list_artifacts(run.info.run_id, "report")) == 4
+
+
+def test_a_failed_upload_costs_a_warning_and_all_else_is_sent(cli, here):
+    write_params(here, studies=STUDY)
+    Path("mlartifacts").write_text("in the way")
+    assert "the report could not be sent" in cli("compare --out a")
+    assert all("score/return_auc" in run.data.metrics for run in runs(here)[1])
+    Path("mlartifacts").unlink()
+    assert "warning" not in cli("sync a")
+    assert len(list(here.glob("mlartifacts/*/artifacts/report/index.html"))) == 1
+
+
+def test_a_project_in_a_git_subfolder_is_tagged_with_the_commit(cli, here, monkeypatch):
+    sh(here, "git", "init", "-q")
+    sh(here, "git", "commit", "-q", "--allow-empty", "-m", "first")
+    Path("inner").mkdir()
+    monkeypatch.chdir("inner")
+    write_params(Path())
+    cli("train")
+    (run,) = runs(here / "inner")[1]
+    assert run.data.tags["mlflow.source.git.commit"] == sh(here, "git", "rev-parse", "HEAD").strip()
+
+
+@pytest.mark.parametrize("password", ["open sesame42", "mlflow", "a@b/c#d"])
+def test_a_password_is_never_stored_printed_or_implied(password, cli, here):
+    said = []
+    for each in (password, "another"):
+        shutil.rmtree("a", ignore_errors=True)
+        write_params(here, {"tracking.uri": f"mysql+absent://me:{each}@127.0.0.1:1/mlflow"})
+        said.append([line for line in cli("train --out a").splitlines() if "warning" in line])
+        assert b"mysql+absent" not in b"".join(outputs(here, ["a", ".ppo-anneal"]).values())
+    assert "mysql+absent://***" in said[0][0]
+    assert "#" in password or said[0] == said[1]
+    assert "warning" not in cli("sync a -S tracking.uri=null")
