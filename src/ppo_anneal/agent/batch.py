@@ -1,5 +1,6 @@
 """What one update learns from, and the settings that it learns with."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,11 +141,16 @@ def entropy_weights(
 
 def shuffle(learner: Learner, update: int) -> Minibatches:
     config, num_envs = learner.agent.config, learner.envs.num_envs
-    # If chunks do not divide the rollout, the last one overlaps the one before it.
-    last = learner.steps - config.chunk_steps
-    first_steps = np.append(np.arange(0, last, config.chunk_steps), last)
-    starts = (first_steps[:, None] * num_envs + np.arange(num_envs)).ravel()
-    permutations = np.tile(starts, (config.ppo.epochs, 1))
+    starts = _chunk_starts(learner.steps, config.chunk_steps, num_envs)
+    permutations = np.empty((config.ppo.epochs, len(starts)), np.int64)
+    permutations[:] = starts
     learner.stream("shuffling", update).permuted(permutations, axis=1, out=permutations)
     size = min(config.ppo.minibatch_size // config.chunk_steps, len(starts))
     return Minibatches(permutations, size, config.chunk_steps, num_envs)
+
+
+@lru_cache(maxsize=1)
+def _chunk_starts(steps: int, chunk_steps: int, num_envs: int) -> np.ndarray:
+    """If chunks do not divide the rollout, the last one overlaps the one before it."""
+    first_steps = np.append(np.arange(0, steps - chunk_steps, chunk_steps), steps - chunk_steps)
+    return (first_steps[:, None] * num_envs + np.arange(num_envs)).ravel()

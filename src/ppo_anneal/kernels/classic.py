@@ -66,7 +66,7 @@ class ClassicVecEnv(VecEnv):
 
     def catch_up(self, ahead: int) -> None:
         """Report the episodes that have ended, and draw the starts of so many more."""
-        copies = self.copies
+        copies, size = self.copies, len(self._low)
         counts = zip(
             self._reported.tolist(), copies.episodes.tolist(), copies.drawn.tolist(), strict=True
         )
@@ -74,14 +74,15 @@ class ClassicVecEnv(VecEnv):
             for episode in range(reported, current):
                 total_reward, length = copies.ended[env, episode % RING].tolist()
                 self.finished.append(Episode(env, total_reward, int(length), {}))
+            if drawn > current + ahead // 4:  # several at a time are much cheaper than one
+                continue
             for episode in range(drawn + 1, current + ahead + 1):
                 generator = np.random.default_rng(episode_seed(self._keys[env], episode))
-                start = self._low + self._span * generator.random(len(self._low))
+                start = self._low + self._span * generator.random(size)
                 # Gymnasium's Acrobot alone rounds its start.
                 start = start.astype(np.float32) if self.task.name == "acrobot" else start
-                copies.starts[env, episode % RING, : len(start)] = start
+                copies.starts[env, episode % RING, :size], copies.drawn[env] = start, episode
         self._reported[:] = copies.episodes
-        np.maximum(copies.drawn, copies.episodes + ahead, out=copies.drawn)
 
     def unfinished(self, env: int) -> Episode:
         return Episode(env, self.copies.returns.item(env), self.copies.lengths.item(env), {})
