@@ -13,7 +13,7 @@ SCORES = pd.DataFrame(REPORT.score_rows())
 def test_it_gives_a_studys_verdicts_whatever_the_order_of_the_seeds():
     expected = pd.DataFrame(REPORT.summary()["comparisons"]).drop(columns="study")
     shuffled = SCORES.groupby("arm", sort=False).sample(frac=1, random_state=0)
-    pd.testing.assert_frame_equal(judge(shuffled, "return_auc", margin=5), expected)
+    pd.testing.assert_frame_equal(judge(shuffled, "return_auc", margin="5"), expected)
     assert expected.verdict.tolist() == ["better", "equivalent", "better"]
 
 

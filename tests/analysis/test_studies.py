@@ -5,6 +5,7 @@ import pytest
 from results import arm, report_of, study
 
 from ppo_anneal.analysis.scores import SCORES
+from ppo_anneal.report import advice as answers
 
 NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
 DECAY = {"schedule.value_coef_final": 0.01, "network.shared": True}
@@ -124,7 +125,8 @@ def test_an_arm_on_another_environment_cannot_be_compared():
         ((5, 10), "schedule_better", "decay"),
         ((5, 90), "constant_better", "decay@last"),
         ((5, 40 + NOISE), "equivalent", "decay@last"),
-        ((5, 40 + 9 * NOISE), "inconclusive", "decay"),
+        ((5, 40 + 9 * NOISE), "inconclusive", "decay@last"),
+        ((0, 25 + 30 * NOISE), "inconclusive", "decay"),
     ],
 )
 def test_a_schedule_is_credited_only_if_it_beats_every_constant(constants, verdict, recommended):
@@ -161,3 +163,87 @@ def test_over_all_tasks_each_counts_alike_whatever_its_scale():
     assert rows[None]["p_adjusted"] == 4 * 2 / 1024  # α is held across all four
     assert rows[None]["difference"] == pytest.approx((-2 / 56 + 2 * 9 / 63) / 3)
     assert rows[None]["probability_of_improvement"] == pytest.approx((0.32 + 2 * 0.995) / 3)
+
+
+def constants(mean, last):
+    levels = {"mean": (mean, 0.255), "last": (last, 0.01)}
+    return [arm(f"d@{name}", by, {"ppo.value_coef": at}) for name, (by, at) in levels.items()]
+
+
+def answer(result):
+    return " ".join(answers.answer(report_of(result)))
+
+
+def test_a_configured_run_that_equals_an_arm_has_that_arms_controls():
+    twins = [arm(name, 40, DECAY) for name in ("d", "configured")]
+    result = study(arm(), *twins, *constants(5, 90), controls=True)
+    assert result.controls[None, "configured"] == result.controls[None, "d"]
+    assert answer(result).startswith("Use a constant ppo.value_coef = 0.01 rather than a schedule")
+
+
+def test_the_constant_that_is_named_is_one_that_is_shown_to_beat_the_schedule():
+    result = study(arm(), arm("d", 40, DECAY), *constants(60, 64 + 50 * NOISE), controls=True)
+    control = result.controls[None, "d"]
+    assert (control.verdict, control.constant, control.ci_high) == (
+        "constant_better",
+        "d@mean",
+        -20,
+    )
+
+
+def test_a_constant_that_beats_the_baseline_is_recommended_though_its_schedule_does_not():
+    result = study(arm(), arm("d", NOISE, DECAY), *constants(NOISE + 1, 60), controls=True)
+    assert (comparison(result, "d").verdict, result.recommended(None)) == ("inconclusive", "d@last")
+
+
+def on_task(task, **shifts):
+    return [arm(name, by, {"ppo.epochs": len(name)}, task=task) for name, by in shifts.items()]
+
+
+def test_a_flat_task_does_not_widen_the_overall_margin():
+    flat = [
+        arm(name, task="flat", columns={"train/episode_return": -200, "train/entropy": len(name)})
+        for name in ("constant", "b")
+    ]
+    arms = on_task("live", constant=0, b=30 + 20 * NOISE)
+    result = study(*arms, *flat, tasks=dict.fromkeys(("live", "flat")), margin=10)
+    assert comparison(result).verdict != "equivalent"
+    assert result.table.margins[None] < 0.1
+
+
+def test_one_task_is_one_test():
+    arms = [arm(name, by, task="t", seeds=6) for name, by in (("constant", 0), ("b", 5))]
+    verdicts = study(*arms, tasks={"t": None}).comparisons.values()
+    assert [(each.verdict, each.p_adjusted) for each in verdicts] == [("better", 2 / 64)] * 2
+
+
+def test_the_overall_advice_names_a_task_on_which_it_fails():
+    arms = *on_task("x", constant=0, b=40), *on_task("y", constant=0, b=-3)
+    assert "On y, though, it is worse" in answer(study(*arms, tasks=dict.fromkeys("xy")))
+
+
+def test_an_arm_that_cannot_be_compared_moves_no_other_verdict():
+    arms = arm(), arm("b", 30, diverged=[1])
+    foreign = arm("other", -9999, {"env.id": "Acrobot-v1"})
+    assert comparison(study(*arms, foreign)) == comparison(study(*arms))
+    assert study(*arms, foreign).spans == study(*arms).spans
+
+
+def test_arms_with_other_scores_are_not_identical():
+    arms = [
+        arm(name, settings={"ppo.evaluate_every": 1}, columns={"evaluate/return": score})
+        for name, score in (("constant", 1), ("b", 2))
+    ]
+    assert comparison(study(*arms, metric="evaluation_auc")).verdict == "better"
+
+
+def test_an_arm_that_diverged_is_never_equivalent_and_the_answer_says_so():
+    result = study(arm(), arm("configured", NOISE, DECAY, diverged=[3]), margin=500)
+    assert comparison(result, "configured").verdict == "inconclusive"
+    assert "1 of its 10 runs diverged" in answer(result)
+
+
+def test_the_answer_gives_exact_settings_and_says_what_the_score_compares():
+    text = answer(study(arm(), arm("b", 9, {"ppo.gamma": 0.9997, "env.kwargs.wind": 0})))
+    assert "Use b (env.kwargs.wind = 0, ppo.gamma = 0.9997)" in text
+    assert "a gain may only mean an easier one" in text

@@ -165,6 +165,9 @@ def test_an_arm_can_be_stated_relative_to_each_tasks_settings():
     assert (found, swing.env.id, swing.ppo.gamma) == ([], "Pendulum-v1", 0.5)
     assert swing.describe_schedules() == "policy_lr 0.002→0.0002"
     assert plain.describe_schedules() == "policy_lr 0.0006→6e-05"
+    arm = {"ppo": {"value_coef": 1}, "schedule": {"value_coef_final": {"times": 0.1}}}
+    (typed_whole,) = parse(nest({"ablation.studies.s.arms.a": arm}))[0].studies["s"].arms
+    assert typed_whole.config.schedule.value_coef_final == 0.1
 
 
 @pytest.mark.parametrize(

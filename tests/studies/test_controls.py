@@ -13,6 +13,7 @@ from ppo_anneal.settings.project import Arm
 from ppo_anneal.studies.controls import controls_of
 
 ENV, LEARNS = "toy_envs:Spaces-v0", TINY | {"ppo.total_steps": 384, "ppo.policy_lr": 0.02}
+SHORT = {"name": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 20}}
 FIVE_UPDATES = {"ppo.total_steps": 160, "ppo.policy_lr": 1.0, "ppo.entropy_coef": 0.4}
 
 
@@ -105,6 +106,7 @@ def test_the_configured_run_gets_added_seeds_of_its_own(cli, here):
             "wrappers",
             "not_comparable",
         ),
+        (SHORT, "wrappers", "not_comparable"),
         ("gymnasium.wrappers:NormalizeReward", "wrappers", "not_comparable"),
         ("gymnasium.wrappers:NormalizeReward", "train_wrappers", "inconclusive"),
         ("gymnasium.wrappers:TimeAwareObservation", "wrappers", "inconclusive"),

@@ -141,3 +141,17 @@ def test_a_study_over_tasks_starts_each_from_its_preset(in_process):
     assert result.controls.task.fillna("all").tolist() == ["swing", "pole", "all"]
     assert set(result.scores.task) == {"swing", "pole"}
     assert "performance profile" in result.html
+
+
+def test_settings_to_paste_undo_the_users_own_schedule(in_process):
+    settings = TINY | {"seeds": 8, "ppo.policy_lr": 1e-5, "schedule.policy_lr_final": 0}
+    (advice,) = ppo_anneal.search(
+        ENV, {"policy_lr": [0.01, 0.03]}, settings, 4
+    ).recommendations.settings
+    assert advice.get("schedule.policy_lr_final", 0) != 0
+
+
+def test_a_score_need_only_suit_the_arms(in_process):
+    arms = {name: {"ppo.evaluate_every": steps} for name, steps in (("often", 64), ("once", 999))}
+    result = ppo_anneal.compare(ENV, arms, TINY | {"ablation.metric": "evaluation_auc"})
+    assert result.scores.evaluation_auc.notna().all()

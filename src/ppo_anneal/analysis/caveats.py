@@ -25,8 +25,8 @@ CHANGES_THE_SCORE = {
         " final values, so a gain may only mean an easier task"
     ),
     "env.wrappers": (
-        "the score assumes that they change no reward and end no episode sooner. A short trial with"
-        " random actions showed the same rewards"
+        "the score assumes that they change no reward and end no episode sooner, as a short trial"
+        " with random actions showed"
     ),
     "ppo.total_steps": "the score compares runs of different lengths, and so also their budgets",
     "ppo.extra_steps": "the score compares runs of different lengths, and so also their budgets",
@@ -121,13 +121,16 @@ def at_the_edge(study: StudyResult, arm: ArmResult) -> Iterator[str]:
     if not search or arm.name not in (BEST_CONSTANT, BEST_SCHEDULE):
         return
     for name, schedule in arm.config.schedules().items():
-        for key, value in ((name, schedule.start), (f"{name}_target_kl", schedule.target_kl)):
+        found = {name: schedule.start, f"{name}_final": schedule.final}
+        for label, value in (found | {f"{name}_target_kl": schedule.target_kl}).items():
+            key = label.removesuffix("_final")
             if key in search.ranges and value is not None:
                 low, high = search.ranges[key]
                 place = search.position(key, value)
                 if not EDGE < place < 1 - EDGE:
+                    side = "lower" if place < 0.5 else "upper"
                     yield (
-                        f"Its {key} of {value:.3g} is at the {'lower' if place < 0.5 else 'upper'}"
+                        f"Its {label} of {value:.3g} is at the {side}"
                         f" edge of the range {low:g} to {high:g}, and a better value may lie"
                         f" beyond: widen search.ranges.{key}."
                     )

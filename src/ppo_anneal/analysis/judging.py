@@ -10,8 +10,14 @@ from ppo_anneal.analysis.scores import PERIODIC_SCORES, SCORES
 from ppo_anneal.analysis.table import ScoreTable
 from ppo_anneal.analysis.verdicts import compare_arms
 from ppo_anneal.settings.errors import InputError, did_you_mean, refuse
-from ppo_anneal.settings.project import Ablation, StudySection
+from ppo_anneal.settings.project import Alpha
 from ppo_anneal.settings.validation import validate
+from ppo_anneal.settings.values import PositiveOrNull, Section
+
+
+class Options(Section):
+    alpha: Alpha = 0.05
+    margin: PositiveOrNull = None
 
 
 def judge(
@@ -23,7 +29,8 @@ def judge(
     is better, unless `metric` is one of our scores for which it is not, or starts with `-`. The
     result has the columns of `Comparison.verdicts`.
     """
-    refuse(validate(Ablation, {"alpha": alpha})[1] + validate(StudySection, {"margin": margin})[1])
+    options, problems = validate(Options, {"alpha": alpha, "margin": margin})
+    refuse(problems)
     column = metric if metric in getattr(scores, "columns", ()) else metric.removeprefix("-")
     by_arm = _by_arm(scores, column)
     known = (SCORES | PERIODIC_SCORES).get(column)
@@ -34,8 +41,8 @@ def judge(
         {(None, arm): values for arm, values in by_arm.items()},
         arms,
         higher_is_better,
-        alpha,
-        margins={None: margin},
+        options.alpha,
+        margins={None: options.margin},
         same_as={(None, arm): twin for arm, twin in twins.items() if twin != arm},
     )
     return pd.DataFrame(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from ppo_anneal.analysis.verdicts import (
     ControlComparison,
     compare_arms,
     compare_controls,
+    constants_ahead,
 )
 from ppo_anneal.settings.parsing import SEARCH_BASELINE
 from ppo_anneal.settings.project import CONFIGURED, Study
@@ -67,13 +69,28 @@ class StudyResult:
     def on(self, task: str | None) -> list[ArmResult]:
         return [member for member in self.members if member.arm.task == task]
 
+    def comparable(self, task: str | None) -> list[ArmResult]:
+        """Those whose scores are in the baseline's units."""
+        return [
+            member
+            for member in self.on(task)
+            if (task, member.arm.control_of or member.name) not in self._not_comparable
+        ]
+
+    @cached_property
+    def _not_comparable(self) -> dict[Key, str]:
+        judged = (key for key in self.results if key[1] in self.arms)
+        return {key: why for key in judged if (why := self._why_not_comparable(self.results[key]))}
+
     def scores_by(self, metric: str) -> dict[Key, np.ndarray]:
         scores: dict[Key, np.ndarray] = {}
         for task in self.study.tasks:
             members = self.on(task)
             # A study that adds seeds has made its decisions before the configured run joins it.
             late = CONFIGURED if self.study.options.max_seeds else None
-            reference = [m for m in members if not m.arm.control_of and m.name != late]
+            reference = [
+                m for m in self.comparable(task) if not m.arm.control_of and m.name != late
+            ]
             each = score_arms(members, metric, reference, self.first_seeds)
             scores |= {(task, m.name): values for m, values in zip(members, each, strict=True)}
         return scores
@@ -90,8 +107,9 @@ class StudyResult:
         """
         scores, spans = self.scores_by(self.metric), {}
         for task in self.study.tasks:
-            seen = np.concatenate([scores[task, m.name][: self.first_seeds] for m in self.on(task)])
-            rollouts = [m.returns[: self.first_seeds].ravel() for m in self.on(task)]
+            members = self.comparable(task)
+            seen = np.concatenate([scores[task, m.name][: self.first_seeds] for m in members])
+            rollouts = [m.returns[: self.first_seeds].ravel() for m in members]
             low = np.fmin.reduce(
                 np.concatenate([seen, *rollouts]) if self.score.is_return else seen
             )
@@ -100,18 +118,16 @@ class StudyResult:
 
     @cached_property
     def table(self) -> ScoreTable:
-        study = self.study
+        study, scores = self.study, self.scores_by(self.metric)
         judged = [(key, result) for key, result in self.results.items() if key[1] in self.arms]
-        reasons = {key: why for key, result in judged if (why := self._why_not_comparable(result))}
-        same_as = {}
-        for index, (key, result) in enumerate(judged):
-            twins = (
-                k for k, other in judged[:index] if k[0] == key[0] and result.same_results(other)
-            )
-            if twin := next(twins, None):
-                same_as[key] = twin[1]
+        same_as: dict[Key, str] = {}
+        for (first, earlier), (key, result) in combinations(judged, 2):
+            ours, theirs = (scores[each][: self.first_seeds] for each in (key, first))
+            same = first[0] == key[0] and np.array_equal(ours, theirs, equal_nan=True)
+            if same and result.same_results(earlier):
+                same_as.setdefault(key, first[1])
         table = ScoreTable(
-            self.scores_by(self.metric),
+            scores,
             self.arms,
             self.score.higher_is_better,
             study.alpha,
@@ -119,13 +135,14 @@ class StudyResult:
             margins={task: study.margin(task) for task in study.tasks},
             constants={key: names for key, _ in judged if (names := self._constants_of(key))},
             same_as=same_as,
-            not_comparable=reasons,
+            not_comparable=self._not_comparable,
+            diverged={key for key, result in self.results.items() if result.diverged.any()},
             reserved=self.reserved,
         )
         if not study.options.tasks:
             return table
         return table.with_overall(
-            {task: high - low or 1 for task, (low, high) in self.spans.items()}
+            {t: max(high - low, study.margin(t) or 0) or 1 for t, (low, high) in self.spans.items()}
         )
 
     @cached_property
@@ -136,9 +153,18 @@ class StudyResult:
     def controls(self) -> dict[Key, ControlComparison]:
         return compare_controls(self.table)
 
+    @cached_property
+    def _constants_ahead(self) -> set[Key]:
+        return constants_ahead(self.table)
+
     def _constants_of(self, key: Key) -> list[str]:
         task, arm = key
-        names = [each.name for each in self.on(task) if each.arm.control_of == arm]
+        controls = [each.arm for each in self.on(task) if each.arm.control_of]
+        # A configured run that equals an arm is given no controls, since it has that arm's.
+        owners = (str(each.control_of) for each in controls)
+        equal = [a for a in owners if self.results[task, a].config == self.results[key].config]
+        owner = equal[0] if equal and arm not in equal else arm
+        names = [each.name for each in controls if each.control_of == owner]
         if self.study.options.search and arm == BEST_SCHEDULE:
             searched = (
                 self.baseline(task).config.scheduled().keys() & self.study.options.search.ranges
@@ -152,7 +178,7 @@ class StudyResult:
             return f"it plays {result.config.env.id}, not {baseline.config.env.id}. Use `tasks`"
         if (result.arm.task, result.name) in self.other_rewards:
             return (
-                "the same seed and actions earn other rewards under its env.wrappers. To shape only"
+                "the same seed and actions earn other returns under its env.wrappers. To shape only"
                 " what is learned, use env.train_wrappers"
             )
         cut = any(np.nansum(each.curves("train/cut_episodes")) for each in (result, baseline))
@@ -165,17 +191,22 @@ class StudyResult:
         return None
 
     def recommended(self, task: str | None) -> str:
-        """The best arm that is shown to beat the baseline, or else the baseline.
+        """The best arm or control that is shown to beat the baseline, or else the baseline.
 
         A schedule gives way to its best constant if that does as well, or if that too beats the
         baseline and the schedule is not shown to add anything.
         """
         verdicts = {arm: each for (on, arm), each in self.comparisons.items() if on == task}
         better = [arm for arm, each in verdicts.items() if each.verdict == "better"]
+        better += sorted(arm for on, arm in self._constants_ahead if on == task)
 
         def simplest(arm: str) -> str:
             control = self.controls.get((task, arm))
             if not control or control.verdict == "schedule_better":
+                return arm
+            constant = self.results.get((task, control.constant))
+            is_baseline = constant and constant.config == self.baseline(task).config
+            if is_baseline and arm != self.arms[0]:  # which the arm is shown to beat
                 return arm
             does_as_well = control.verdict != "inconclusive" or control.constant in better
             return control.constant if does_as_well else arm
@@ -185,7 +216,7 @@ class StudyResult:
                 self.table.sign * np.subtract(*self.table.paired((task, arm), self.arms[0])).mean()
             )
 
-        best = max(map(simplest, better), key=gain, default=simplest(self.arms[0]))
+        best = max([*map(simplest, better), simplest(self.arms[0])], key=gain)
         if task is None and self.study.options.tasks:
             return best
         # A control may be an arm that has a name of its own.

@@ -1,8 +1,7 @@
 """A study as numbers alone: one score per task, arm and seed, and the rules to judge them by."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 
 import numpy as np
 
@@ -30,6 +29,7 @@ class ScoreTable:
     constants: Mapping[Key, Sequence[str]] = field(default_factory=dict)  # for each scheduled arm
     same_as: Mapping[Key, str] = field(default_factory=dict)  # an earlier arm with the same results
     not_comparable: Mapping[Key, str] = field(default_factory=dict)  # why
+    diverged: Collection[Key] = ()  # arms with a diverged seed, which are equivalent to nothing
     reserved: int = 0  # comparisons that will join each family later
 
     @property
@@ -58,12 +58,17 @@ class ScoreTable:
         differences = np.subtract(*self.paired(key, other))
         if not np.isfinite(differences).all():
             return None
-        return sign_flip_test(differences, self.alpha / self.shares, self.margins.get(key[0]))
+        return sign_flip_test(differences, self.alpha / self.shares, self.margin(key, other))
+
+    def margin(self, key: Key, other: str) -> float | None:
+        failed = key in self.diverged or (key[0], other) in self.diverged
+        return None if failed else self.margins.get(key[0])
 
     def with_overall(self, scales: Mapping[str | None, float]) -> "ScoreTable":
         """Add the task None: each seed's mean over the tasks, of its score over that task's scale.
 
-        A seed has the same random streams on every task, so it stays the unit of the test.
+        A seed has the same random streams on every task, so it stays the unit of the test. The
+        margin is the smallest of the tasks', since one that is wide would hide the others' effects.
         """
         tasks = self.tasks
 
@@ -82,9 +87,10 @@ class ScoreTable:
         return replace(
             self,
             scores=scores,
-            margins={**self.margins, None: fmean(margins) if len(margins) == len(tasks) else None},
+            margins={**self.margins, None: min(margins) if len(margins) == len(tasks) else None},
             constants={**self.constants}
             | {(None, arm): names for arm in self.arms if (names := common(self.constants, arm))},
+            diverged={*self.diverged, *((None, arm) for _, arm in self.diverged)},
             same_as={**self.same_as}
             | {(None, arm): names[0] for arm in self.arms if (names := common(twins, arm))},
             not_comparable={**self.not_comparable}

@@ -2,7 +2,7 @@
 constant? Each kind of claim is wrong in at most α of studies, by Holm's correction."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -53,9 +53,22 @@ class ControlComparison:
     unbeaten: tuple[str, ...]  # the constants on which more seeds could change the verdict
 
 
+def _distinct(table: ScoreTable, keys: Iterable[Key]) -> dict[Key, Key]:
+    """For each key, the one whose test it is. Over a single task, that is the task's own."""
+    only, *others = table.tasks
+    return {key: (only, key[1]) if len(others) == 1 else key for key in keys}
+
+
+def _family_size(table: ScoreTable, keys: Iterable[Key]) -> int:
+    """Into how many shares α is cut for the strictest test."""
+    return max(len(set(_distinct(table, keys).values())) + table.reserved, 1) * table.shares
+
+
 def _adjusted(table: ScoreTable, p_values: Mapping[Key, float]) -> dict[Key, float]:
-    family = [*(table.shares * p for p in p_values.values()), *[1.0] * table.reserved]
-    return dict(zip(p_values, holm(family), strict=False))
+    tests = _distinct(table, p_values)
+    family = {test: table.shares * p_values[key] for key, test in tests.items()}
+    adjusted = dict(zip(family, holm([*family.values(), *[1.0] * table.reserved]), strict=False))
+    return {key: adjusted[test] for key, test in tests.items()}
 
 
 def compare_arms(table: ScoreTable) -> dict[Key, Comparison]:
@@ -70,7 +83,7 @@ def compare_arms(table: ScoreTable) -> dict[Key, Comparison]:
     }
     differ = _adjusted(table, {key: test.p_value for key, test in tests.items()})
     match = _adjusted(table, {key: max(t.p_above, t.p_below) for key, t in tests.items()})
-    shares = (len(tests) + table.reserved) * table.shares
+    shares = _family_size(table, tests)
 
     def comparison(key: Key) -> Comparison:
         key = key if key in table.not_comparable else table.original(key)
@@ -123,32 +136,56 @@ def compare_controls(table: ScoreTable) -> dict[Key, ControlComparison]:
         for key, each in tests.items()
     }
     wins = {key: max(each.values()) for key, each in leads.items()}
-    losses, matches = {}, {}
+    # For each constant: against "it is no better than the schedule", and "worse by the margin".
+    beats: dict[Key, dict[str, float]] = {key: {} for key in tests}
+    keeps_up: dict[Key, dict[str, float]] = {key: {} for key in tests}
+    matches = {}
     for key, each in tests.items():
-        behind = [t.p_value for t in each.values() if table.sign * t.difference < 0]
-        losses[key] = len(each) * min(behind, default=1.0)
-        not_worse, not_better = zip(
-            *((t.p_above, t.p_below)[:: table.sign] for t in each.values()), strict=True
-        )
-        matches[key] = max(*not_worse, len(each) * min(not_better))
+        not_worse = []
+        for name, test in each.items():
+            above, below = (test.p_above, test.p_below)[:: table.sign]
+            beats[key][name] = len(each) * (test.p_value if table.sign * test.difference < 0 else 1)
+            keeps_up[key][name] = len(each) * below
+            not_worse.append(above)
+        matches[key] = max(*not_worse, min(keeps_up[key].values()))
+    losses = {key: min(each.values()) for key, each in beats.items()}
     differ = _adjusted(table, {key: min(wins[key], losses[key]) for key in tests})
     match = _adjusted(table, matches)
-    strictest = table.alpha / table.shares / max(len(tests) + table.reserved, 1)
+    strictest = table.alpha / _family_size(table, tests)
 
     def comparison(key: Key) -> ControlComparison:
         key = table.original(key) if _has_twin(table, key) else key
-        best = min(
-            tests[key],
-            key=lambda name: np.nan_to_num(table.sign * tests[key][name].difference, nan=np.inf),
-        )
-        verdict: ControlVerdict = "equivalent" if match[key] <= table.alpha else "inconclusive"
-        if differ[key] <= table.alpha:
-            verdict = "schedule_better" if wins[key] < losses[key] else "constant_better"
+        verdict: ControlVerdict = "inconclusive"
+        shown = list(tests[key])  # the constants of which the verdict is true
+        if differ[key] <= table.alpha and wins[key] < losses[key]:
+            verdict = "schedule_better"
+        elif differ[key] <= table.alpha:
+            verdict = "constant_better"
+            shown = [name for name in shown if beats[key][name] <= max(losses[key], strictest)]
+        elif match[key] <= table.alpha:
+            verdict = "equivalent"
+            shown = [name for name in shown if keeps_up[key][name] <= max(matches[key], strictest)]
+        lead = {name: table.sign * tests[key][name].difference for name in shown}
+        best = min(shown, key=lambda name: np.nan_to_num(lead[name], nan=np.inf))
         unbeaten = tuple(name for name, p in leads[key].items() if p > strictest or name == best)
         seeds = len(table.paired(key, best)[0])
         return ControlComparison(best, *tests[key][best][:3], verdict, seeds, unbeaten)
 
     return {key: comparison(key) for key, names in table.constants.items() if names}
+
+
+def constants_ahead(table: ScoreTable) -> set[Key]:
+    """The controls that are shown to beat the baseline. They are a family of their own."""
+    tests = {
+        (key[0], name): test
+        for key, names in table.constants.items()
+        if key not in table.not_comparable
+        for name in names
+        if name not in table.arms
+        if (test := table.test((key[0], name), table.arms[0])) and test.difference
+    }
+    adjusted = _adjusted(table, {key: test.p_value for key, test in tests.items()})
+    return {k for k in tests if adjusted[k] <= table.alpha and table.sign * tests[k].difference > 0}
 
 
 def _has_twin(table: ScoreTable, key: Key) -> bool:

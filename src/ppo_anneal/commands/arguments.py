@@ -66,7 +66,7 @@ def with_only_study(
 ) -> dict[str, Any]:
     """The user's schedules become the study's base, so its arms start from all their settings."""
     data = dict(settings)
-    base = merge({"schedule": data.pop("schedule", None) or {}}, study.get("base", {}))
+    base = merge({"schedule": data.get("schedule") or {}}, study.get("base", {}))
     return data | {
         "ablation": {**(data.get("ablation") or {}), "studies": {name: {**study, "base": base}}}
     }

@@ -108,7 +108,8 @@ def checked(
                 name: replace(s, hosts_configured=False) for name, s in project.studies.items()
             }
             project = replace(project, studies=studies)
-        for remark in check_project(project, catalog, problems + caller.problems(project)):
+        problems += caller.problems(project)
+        for remark in check_project(project, catalog, problems, caller.judges_configured):
             say(remark)
         yield project, catalog
 

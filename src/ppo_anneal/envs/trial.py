@@ -39,6 +39,7 @@ class Trace(NamedTuple):
     observations: np.ndarray
     rewards: np.ndarray  # as they are scored
     done: np.ndarray
+    scored: np.ndarray  # where an episode ended for the score too, which a lost life may not
     used_global_random: bool
     reported_episodes: bool
     step_seconds: float
@@ -72,7 +73,7 @@ def play_randomly(
 ) -> Trace:
     """The same settings always get the same seeds and, where masks allow, the same actions."""
     interface, generator = Interface(environment.traits.description), stream(0, "trial")
-    observations, rewards, done, durations = [], [], list[bool](), []
+    observations, rewards, done, scored, durations = [], [], list[bool](), [], []
     with closing(open_envs(environment, interface, 1, 0, training)) as envs:
         before, deadline, earned = global_state(), time.monotonic() + seconds, 0.0
         envs.set_attributes(environment.config.attributes_at(0))
@@ -83,13 +84,16 @@ def play_randomly(
             began = time.perf_counter()
             envs.step(np.stack(actions))
             durations.append((time.perf_counter() - began) / envs.num_envs)
-            ended = sum(episode.total_reward for episode in envs.finished if episode.env == 0)
+            ended = [episode.total_reward for episode in envs.finished if episode.env == 0]
             envs.finished.clear()
-            rewards.append(ended + envs.unfinished(0).total_reward - earned)
+            scored.append(bool(ended))
+            rewards.append(sum(ended) + envs.unfinished(0).total_reward - earned)
             earned = envs.unfinished(0).total_reward
             done.append(envs.terminated[0] | envs.truncated[0])
         traits = global_state() != before, envs.tallies[0].reports_episodes, min(durations)
-    return Trace(np.array(observations), np.array(rewards), np.array(done), *traits)
+    return Trace(
+        np.array(observations), np.array(rewards), np.array(done), np.array(scored), *traits
+    )
 
 
 def _look(config: Env, source: Source) -> Traits:

@@ -2,11 +2,20 @@
 
 import math
 
+from ppo_anneal.analysis.caveats import other_measure
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.studies import BEST_SCHEDULE, StudyResult
 from ppo_anneal.report import wording
 from ppo_anneal.report.report import Report
-from ppo_anneal.report.words import action, assignments, confidence, evidence, interval, number
+from ppo_anneal.report.words import (
+    action,
+    assignments,
+    confidence,
+    evidence,
+    interval,
+    listed,
+    number,
+)
 from ppo_anneal.settings.project import CONFIGURED
 
 
@@ -16,7 +25,9 @@ def answer(report: Report) -> list[str]:
     return paragraphs + [
         f"{study.name}: {recommendation(report, study, None)}"
         for study in report.studies
-        if set(study.arms[1:]) - {CONFIGURED} or study.controls.keys() - {(None, CONFIGURED)}
+        if set(study.arms[1:]) - {CONFIGURED}
+        or study.controls.keys() - {(None, CONFIGURED)}
+        or study.recommended(None) not in study.arms
     ]
 
 
@@ -57,8 +68,10 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
         )
     sentences = [
         f"{opening}: {wording.versus(study, key, baseline.name)} ({confidence(report.alpha)}"
-        f" interval {interval(comparison)}).{wording.smallness(study, key)}",
+        f" interval {interval(comparison)}).{wording.smallness(study, key)}"
+        + wording.divergence(study, key),
         evidence(arm, baseline),
+        *other_measure(study, arm),
     ]
     if comparison.verdict == "better" and schedules:
         sentences.append(
@@ -89,19 +102,30 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
                 wording.more_seeds(study, left[0].seeds).replace("settle it", "settle them")
             )
     else:
-        chosen = name
+        key, chosen, caveats = (task, name), name, _exceptions(study, name)
         if not wording.is_overall(study, task):
-            changes = study.results[task, name].config.changes_from(study.baseline(task).config)
-            chosen = f"{name} ({assignments(changes)})" if 0 < len(changes) < 7 else name
+            arm = study.results[key]
+            changes = assignments(arm.config.changes_from(study.baseline(task).config))
+            chosen, caveats = name + f" ({changes})" * bool(changes), [*other_measure(study, arm)]
         sentences = [
-            f"Use {chosen} rather than {baseline}: {wording.versus(study, (task, name), baseline)}."
+            f"Use {chosen} rather than {baseline}: {wording.versus(study, key, baseline)}."
+            + wording.divergence(study, key),
+            *caveats,
+            *_why_this_form(report, study, task, name),
+            *_beside_yours(report, study, task, name),
         ]
-        sentences += _why_this_form(report, study, task, name) + _beside_yours(
-            report, study, task, name
-        )
     if study.study.options.search and name != BEST_SCHEDULE:
         sentences.append(wording.explain_control(report, study, (task, BEST_SCHEDULE)))
     return " ".join(sentences)
+
+
+def _exceptions(study: StudyResult, name: str) -> list[str]:
+    """The tasks on which the arm that is best over all of them is worse than the baseline."""
+    found = study.comparisons.items()
+    worse = [
+        task for (task, arm), each in found if task and arm == name and each.verdict == "worse"
+    ]
+    return [f"On {listed(worse)}, though, it is worse."] if worse else []
 
 
 def _why_this_form(report: Report, study: StudyResult, task: str | None, name: str) -> list[str]:
@@ -109,11 +133,12 @@ def _why_this_form(report: Report, study: StudyResult, task: str | None, name: s
     if (task, name) in study.controls:
         return [wording.explain_control(report, study, (task, name))]
     arm = study.results[task or study.study.tasks[0], name]
-    if arm.arm.control_of and not study.study.options.search:
-        does = {"constant_better": "beats"}.get(
-            study.controls[task, arm.arm.control_of].verdict, "does as well as"
-        )
-        return [f"It is a constant, and {does} the schedule {arm.arm.control_of}."]
+    if (schedule := arm.arm.control_of) and not study.study.options.search:
+        control = study.controls[task, schedule]
+        does = {"constant_better": "beats", "equivalent": "does as well as"}.get(control.verdict)
+        if does and control.constant == name:
+            return [f"It is a constant, and {does} the schedule {schedule}."]
+        return [f"It is one of the constants that {schedule} was compared with."]
     scheduled = arm.config.scheduled() and not study.study.options.search
     return [wording.WITHOUT_CONTROLS] if scheduled else []
 
@@ -130,7 +155,7 @@ def _beside_yours(report: Report, study: StudyResult, task: str | None, name: st
         study.table.scores[task, name].mean(),
         host.all_scores[study.metric][None, CONFIGURED].mean(),
     )
-    if same_task and study.table.sign * (ours - theirs) <= 0:
+    if same_task and study.table.sign * (ours - theirs) <= (study.study.margin(task) or 0):
         return [
             f"That holds on this study's base only: your own run already scores {number(theirs)}."
         ]

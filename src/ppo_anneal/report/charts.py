@@ -84,7 +84,7 @@ def arm_charts(study: StudyResult, task: str | None, name: str) -> Iterator[Char
             **options,
         )
 
-    peers = [each for each in study.on(task) if (task, each.name) not in study.table.not_comparable]
+    peers = study.comparable(task)
     means = np.concatenate([mean(each.returns, 0) for each in peers])
     yield of(
         "episode return", "returns", True, y_range=[np.fmin.reduce(means), np.fmax.reduce(means)]

@@ -118,6 +118,7 @@ class Report:
     def _recommendation_row(self, study: StudyResult) -> Row:
         row = {"study": study.name, **self.recommendation(study, None)}
         if study.study.options.tasks:
+            row["settings_for"] = study.study.tasks[0]
             row["tasks"] = {task: self.recommendation(study, task) for task in study.study.tasks}
         return row
 

@@ -156,6 +156,7 @@ def grouped_warnings(report: Report) -> list[tuple[str, str]]:
     groups: dict[str, list[tuple[str, str]]] = {}
     for study, (task, arm, message) in report.warnings:
         twin = study.table.original((task, arm))[1]
+        twin = twin if (study, (task, twin, message)) in report.warnings else arm
         name = "/".join(filter(None, (study.name if len(report.studies) > 1 else None, task, twin)))
         groups.setdefault(re.sub(r"[-−+]?\d[\d,.e+-]*", "", message), []).append((name, message))
     found = []

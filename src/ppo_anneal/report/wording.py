@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ppo_anneal.analysis.statistics import unseen_rate
 from ppo_anneal.analysis.studies import StudyResult
 from ppo_anneal.analysis.table import Key
@@ -58,8 +60,19 @@ def assumption(study: StudyResult, seeds: int) -> str:
     )
 
 
+def divergence(study: StudyResult, key: Key) -> str:
+    """A sentence that starts with a space, if any of the arm's seeds diverged."""
+    tasks = study.study.tasks if is_overall(study, key[0]) else [key[0]]
+    each = np.concatenate([study.results[task, key[1]].diverged for task in tasks])
+    return f" {each.sum()} of its {len(each)} runs diverged." * bool(each.any())
+
+
 def explain(study: StudyResult, key: Key) -> str:
     """The verdict as the end of a sentence that starts with the arm's name."""
+    return _verdict(study, key) + divergence(study, key)
+
+
+def _verdict(study: StudyResult, key: Key) -> str:
     comparison, baseline, alpha = study.comparisons[key], study.arms[0], study.study.alpha
     metric, margin = score_name(study, key[0]), study.table.margins.get(key[0])
     effect = f"{number(comparison.difference, '+')} in {metric}"
@@ -97,11 +110,13 @@ def explain(study: StudyResult, key: Key) -> str:
             " That would count in a single test, but not among this study's several (adjusted p ="
             f" {comparison.p_adjusted:.2g})."
         )
+    elif max(-comparison.ci_low, comparison.ci_high) < (study.table.margin(key, baseline) or 0):
+        several = " That would be equivalent in a single test, but not among this study's several."
     return f"is inconclusive against {baseline}: {effect} ({bounds}).{several}"
 
 
 def smallness(study: StudyResult, key: Key) -> str:
-    comparison, margin = study.comparisons[key], study.table.margins.get(key[0])
+    comparison, margin = study.comparisons[key], study.table.margin(key, study.arms[0])
     if not margin or abs(comparison.difference) >= margin:
         return ""
     certain = max(abs(comparison.ci_low), abs(comparison.ci_high)) < margin
@@ -125,7 +140,7 @@ def explain_control(report: Report, study: StudyResult, key: Key) -> str:
         f"{versus(study, key, control.constant)} ({confidence(study.study.alpha)} interval"
         f" {interval(control)})"
     )
-    margin = study.table.margins.get(key[0]) or 0
+    margin = study.table.margin(key, control.constant) or 0
     small = " The gap is small: inside the margin." * (abs(control.difference) < margin)
     return {
         "schedule_better": (

@@ -62,7 +62,7 @@ def listed(items: Any, word: str = "and") -> str:
     return f"{', '.join(others)} {word} {last}" if others else last
 
 
-def assignments(settings: Mapping[str, Any], digits: int = 3) -> str:
+def assignments(settings: Mapping[str, Any], digits: int = 6) -> str:
     def text(value: Any) -> str:
         return (
             f"{value:.{digits}g}"

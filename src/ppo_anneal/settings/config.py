@@ -251,11 +251,9 @@ class RunConfig(Section):
     def changes_from(self, other: "RunConfig") -> dict[str, Any]:
         """Our value of each setting that differs. None if only `other` has it."""
         ours, theirs = self.dotted(), other.dotted()
-        return {
-            key: ours.get(key)
-            for key in ours | theirs
-            if ours.get(key) != theirs.get(key) and key not in NO_EFFECT
-        }
+        changed = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        filled = {key.rpartition(".")[0] for key in changed if key in ours}  # mappings, once empty
+        return {key: ours.get(key) for key in changed if key not in (*NO_EFFECT, *filled)}
 
     def with_settings(self, dotted: Mapping[str, Any]) -> "RunConfig":
         return RunConfig.model_validate(merge(self.plain(), nest(dotted)))

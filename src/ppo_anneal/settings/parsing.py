@@ -88,7 +88,7 @@ def _resolve_relative(
                     )
                     continue
                 value = float(f"{start * value['times']:.12g}")
-                value = round(value) if isinstance(start, int) else value
+                value = round(value) if isinstance(below[section][name], int) else value
             resolved[section][name] = value
         starts |= resolved[section]
     return resolved

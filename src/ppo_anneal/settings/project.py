@@ -85,6 +85,7 @@ def _range_names(ranges: Any) -> Any:
 
 
 Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
+Alpha = Annotated[float, number(0.001, 0.5)]
 ScoreName = Annotated[str, AfterValidator(_score_name)]
 Ranges = Annotated[dict[str, tuple[NonNegative, NonNegative]], BeforeValidator(_range_names)]
 
@@ -124,7 +125,7 @@ class StudySection(Section):
 
 class Ablation(Section):
     metric: ScoreName = "return_auc"
-    alpha: Annotated[float, number(0.001, 0.5)] = 0.05
+    alpha: Alpha = 0.05
     studies: Annotated[dict[str, StudySection], BeforeValidator(_entries)] = {}
 
 

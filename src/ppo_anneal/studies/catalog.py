@@ -173,7 +173,7 @@ class Catalog:
         }
 
     def pays_differently(self, env: Env, baseline: Env) -> bool:
-        """Whether the same seed and actions earn other rewards under the baseline's wrappers."""
+        """Whether the same seed and actions earn other returns under the baseline's wrappers."""
         if env.wrappers == baseline.wrappers or env.id != baseline.id:
             return False
         rewrapped = env.model_copy(update={"wrappers": baseline.wrappers, "train_wrappers": ()})
@@ -218,7 +218,8 @@ def _pays_differently(*both: Environment) -> bool:
         sizes = [np.sqrt(np.square(trace.rewards).mean()) for trace in (first, second)]
         return bool(max(sizes) > 1.5 * min(sizes))
     steps = np.append(first.done != second.done, True).argmax() + 1
-    return not np.allclose(first.rewards[:steps], second.rewards[:steps], rtol=1e-3, atol=1e-9)
+    same = np.allclose(first.rewards[:steps], second.rewards[:steps], rtol=1e-3, atol=1e-9)
+    return not (same and np.array_equal(first.scored[:steps], second.scored[:steps]))
 
 
 def _try_encoder(kind: Any, named: Any, description: dict[str, Any]) -> EncoderCost:

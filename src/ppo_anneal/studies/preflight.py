@@ -21,7 +21,9 @@ MAX_TELEMETRY_ROWS, MAX_EPISODES = 20_000_000, 5_000_000
 MUST_MATCH = ("network.shared", "network.activation", "env.normalize_observations")
 
 
-def check_project(project: Project, catalog: Catalog, problems: list[str]) -> list[str]:
+def check_project(
+    project: Project, catalog: Catalog, problems: list[str], judges_configured: bool
+) -> list[str]:
     """Raise one error that lists `problems` and all others. It returns remarks for the user."""
     problems, remarks, seen = [*problems, *_compute_problems(catalog)], [], set[str]()
     problems += _size_problems(project)
@@ -30,7 +32,9 @@ def check_project(project: Project, catalog: Catalog, problems: list[str]) -> li
         study, found = project.studies.get(arm.study or "", project.host), list[str]()
         try:
             found += _dataset_problems(arm.config, catalog.root)
-            found += _arm_problems(arm, study, project, catalog)
+            found += _arm_problems(arm, study, catalog)
+            if arm.study or judges_configured:
+                found += _metric_problems(arm.config, study, project, catalog)
             traits = catalog.environment(arm.config.env).traits
             remarks += [f"warning: {arm.config.env.id}: {remark}" for remark in traits.remarks]
         except InputError as error:
@@ -89,16 +93,19 @@ def _compute_problems(catalog: Catalog) -> Iterator[str]:
         yield str(error)
 
 
-def _arm_problems(
-    arm: Arm, study: Study | None, project: Project, catalog: Catalog
+def _metric_problems(
+    config: RunConfig, study: Study | None, project: Project, catalog: Catalog
 ) -> Iterator[str]:
+    metric = study.metric if study else project.params.ablation.metric
+    threshold = catalog.environment(config.env).traits.reward_threshold
+    if problem := metric_problem(metric, config, threshold):
+        key = f"ablation.studies.{study.name}" if study and study.options.metric else "ablation"
+        yield f"{key}.metric = {metric!r}: {problem}"
+
+
+def _arm_problems(arm: Arm, study: Study | None, catalog: Catalog) -> Iterator[str]:
     config, env = arm.config, arm.config.env
     traits, interface = catalog.environment(env).traits, catalog.interface(config)
-    metric = study.metric if study else project.params.ablation.metric
-    if problem := metric_problem(metric, config, traits.reward_threshold):
-        own_metric = study and study.options.metric
-        key = f"ablation.studies.{study.name}" if study and own_metric else "ablation"
-        yield f"{key}.metric = {metric!r}: {problem}"
     if traits.vector_size not in (None, env.num_envs):
         yield (
             f"env.num_envs = {env.num_envs}, but the vector environment has"

@@ -52,9 +52,10 @@ class Tuner:
 
     def run(self) -> Generator[Wanted, list[float], None]:
         """Proposals do not depend on the budget, so a larger one starts with those of a smaller."""
-        proposals = max(2, round(self.search.budget * PROPOSING_SHARE))
+        race = int(self.search.budget * (1 - PROPOSING_SHARE)) // 2 * 2  # its last round has a pair
+        proposals = self.search.budget - race
         yield from self._propose(proposals)
-        yield from self._race(self.search.budget - proposals)
+        yield from self._race(race)
 
     def settings_at(self, point: dict[str, float]) -> dict[str, Any]:
         """From a point of the unit cube."""

@@ -36,6 +36,7 @@ def save_view(connection: Connection) -> str:
                 "name": "Learning curves and schedules",
                 "display": True,
                 "isReordered": True,
+                "columns": 2,
                 "deleted": False,
                 "isGenerated": False,
             }
@@ -51,6 +52,8 @@ def save_view(connection: Connection) -> str:
                 "scaleType": "linear",
                 "xAxisScaleType": "linear",
                 "lineSmoothness": 0,
+                "displayPoints": False,
+                "useGlobalLineSmoothing": False,
                 "range": {},
                 "deleted": False,
                 "isGenerated": False,
