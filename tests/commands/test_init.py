@@ -50,3 +50,19 @@ def test_a_task_on_unit_scale_keeps_its_observations(cli):
 def test_an_environment_that_fails_makes_no_project(cli):
     assert "unknown environment" in cli("init project --env CartPoel-v1", code=2)
     assert not Path("project").exists()
+
+
+def test_files_that_name_each_other_and_their_data_come_along(here):
+    Path("stall.py").write_text(
+        "import gymnasium\nfrom stall_base import Stall\n"
+        "gymnasium.register('Stall-v0', 'stall:Stall')"
+    )
+    Path("stall_base.py").write_text(
+        "import toy_envs\nclass Stall(toy_envs.Counter):\n"
+        "    def __init__(self, path): super().__init__(reward=float(open(path).read()))"
+    )
+    Path("price.csv").write_text("7")
+    tests = {"PYTHONPATH": str(ROOT / "tests")}
+    arguments = ["--env", "stall:Stall-v0", "-S", "env.kwargs.path=price.csv"]
+    assert "returns 21" in sh(here, "ppo-anneal", "init", "project", *arguments, **tests)
+    assert "valid" in sh(here / "project", "ppo-anneal", "check", **tests)

@@ -239,3 +239,45 @@ def test_an_action_far_from_zero_is_learned_unless_scaling_is_off():
         returns[scale] = np.mean(column(episodes, "return"))
     assert returns["auto"] > -2.5
     assert returns[False] == -17.5
+
+
+def observing_a_mask(action_space, mask):
+    def make():
+        env = Scripted(space=spaces.Dict(action_mask=spaces.MultiBinary(len(mask))))
+        env.shown, env.action_space = {"action_mask": np.int8(mask)}, action_space
+        return env
+
+    return make
+
+
+def test_an_observed_mask_of_bits_says_which_may_be_set():
+    rows, _ = train(config_of(), source=observing_a_mask(spaces.MultiBinary(3), [1, 0, 1]))
+    assert rows[0]["train/entropy"] == pytest.approx(2 * np.log(2), abs=1e-2)
+
+
+def test_an_observed_mask_that_fits_no_action_is_only_observed():
+    make = observing_a_mask(spaces.Box(-1, 1, (2,)), [1, 0])
+    assert "masks nothing" in try_environment(Env(), make).remarks[0]
+    assert len(train(config_of(), source=make)[0]) == 4
+
+
+def test_randomness_at_the_end_of_a_long_episode_is_noticed():
+    def lottery(result):
+        return result[0], np.random.default_rng().random(), True, False, {}
+
+    class Long(Scripted):
+        def step(self, action):
+            observation, reward, _, *rest = super().step(action)
+            return observation, reward, self.steps > 90, *rest
+
+    assert not try_environment(Env(), lambda: Long(lottery, after=90)).repeats
+
+
+def test_a_factorys_environment_has_a_spec():
+    class Curious(Counter):
+        def reset(self, **kwargs):
+            self.reward = self.spec.max_episode_steps
+            return super().reset(**kwargs)
+
+    rows, _ = train(config_of({"env.kwargs.max_episode_steps": 2}), source=Curious)
+    assert rows[0]["train/episode_return"] == 4

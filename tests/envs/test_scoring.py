@@ -4,13 +4,15 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from learners import column, config_of, evaluate, toy, train, weights
+from learners import advance, column, config_of, evaluate, start, toy, train, weights
 from projects import TINY
 from stable_baselines3.common.monitor import Monitor
 from toy_envs import Counter
 
 import ppo_anneal
 from ppo_anneal import InputError
+from ppo_anneal.envs.trial import try_environment
+from ppo_anneal.settings.config import Env
 
 CLIP = {"name": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 1}}
 
@@ -50,6 +52,38 @@ def test_the_return_is_the_whole_games_where_info_gives_it(recorder):
     assert set(column(rows, "train/episode_return")) == {300}
     episodes = evaluate(config_of(), checkpoint, source=make)
     assert [(each["return"], each["length"]) for each in episodes] == [(300, 12)] * 3
+
+
+@pytest.mark.parametrize("mode", gymnasium.vector.AutoresetMode, ids=str)
+def test_the_whole_game_counts_in_a_vector_environment_too(mode):
+    def make():
+        one = lambda: EndAtLostLife(wrappers.RecordEpisodeStatistics(Game()))  # noqa: E731
+        return gymnasium.vector.SyncVectorEnv([one] * 2, autoreset_mode=mode)
+
+    rows, checkpoint = train(config_of(), source=make)
+    assert set(column(rows, "train/episode_return")) == {300}
+    assert column(evaluate(config_of(), checkpoint, source=make), "return") == [300] * 3
+
+
+class LongGame(Counter):
+    """Lives of three steps. It reports a game only after twenty of them, long after the trial."""
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"episode": {"r": 300, "l": 60}} if self.total % 60 == 0 else {}
+
+
+def test_a_report_that_first_comes_in_training_holds_for_evaluation():
+    trainer = start(config_of(), source=LongGame)
+    advance(trainer)
+    assert "may be those of single lives" in trainer.notes[0]
+    assert column(evaluate(config_of(), trainer.blobs(), source=LongGame), "return") == [300] * 3
+
+
+def test_a_train_wrapper_that_changes_observations_earns_a_remark():
+    for wrapper, remarks in (("gymnasium.wrappers:NormalizeObservation", 1), (CLIP, 0)):
+        traits = try_environment(Env(train_wrappers=[wrapper]), Game)
+        assert ["what the policy observes" in each for each in traits.remarks] == [True] * remarks
 
 
 def test_train_wrappers_shape_what_is_learned_and_no_score():

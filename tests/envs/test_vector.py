@@ -3,13 +3,15 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from learners import BACKENDS, advance, column, config_of, evaluate, iterate, start, train
 from projects import TINY
-from toy_envs import Counter, Masked, Spaces
+from toy_envs import Counter, Masked, Spaces, TwoHeads
 
 import ppo_anneal
 from ppo_anneal import InputError
+from ppo_anneal.envs.trial import try_environment
+from ppo_anneal.settings.config import Env
 
 in_every_mode = pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)
 
@@ -98,3 +100,22 @@ def test_a_factory_chooses_its_number_of_copies(in_process):
         ppo_anneal.train(lambda: gymnasium.make_vec("CartPole-v1", 3, "sync"), TINY)
     with pytest.raises(InputError, match="no vector_entry_point"):
         ppo_anneal.train("Pendulum-v1", TINY | {"env.vector": True})
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_the_copies_masks_and_table_of_heads_are_read(kind):
+    rows, _ = train(config_of(), source=lambda: kind([lambda: Masked(method=True)] * 2))
+    assert rows[0]["train/entropy"] == pytest.approx(np.log(2), abs=1e-2)
+    rows, _ = train(config_of(), source=lambda: kind([TwoHeads] * 2))
+    assert rows[0]["train/entropy/spare"] is None
+
+
+def test_copies_in_subprocesses_that_share_their_random_numbers_earn_a_remark():
+    class NumpyRandom(Fresh):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, np.random.normal(), *rest
+
+    for make, remarks in ((NumpyRandom, 1), (Fresh, 0)):
+        traits = try_environment(Env(), lambda make=make: AsyncVectorEnv([make] * 2))
+        assert ["same numbers" in remark for remark in traits.remarks] == [True] * remarks

@@ -123,6 +123,7 @@ def test_play_prints_the_returns_of_evaluation_and_writes_a_gif(cli, here):
     assert f"episode 2: return {lengths[1]}.0 in" in output
     with Image.open("policy.gif") as gif:
         assert (gif.size, gif.n_frames > sum(lengths) / 2) == ((600, 400), True)
+    assert "trained with another env.kwargs" in cli("play a -S env.kwargs.max_episode_steps=5")
     assert "ends in .gif" in cli("play a --out policy.mp4", code=2)
 
 

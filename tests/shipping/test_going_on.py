@@ -86,3 +86,19 @@ def test_a_finished_run_goes_on_with_its_optimisers_and_its_schedules_at_their_e
     monkeypatch.setenv("PPO_ANNEAL_STORE", "off")
     cli("train -S ppo.extra_steps=128 --out b")
     assert outputs("a") == outputs("b")
+
+
+def test_a_run_that_cannot_be_repeated_is_extended_from_its_own_files(cli, here, work):
+    write_params(here, {"env.id": "toy_envs:Unrepeatable-v0"})
+    cli("train --out a")
+    for steps in (256, 320):
+        before, _ = pd.read_csv("a/data/train/telemetry.csv"), work()
+        cli(f"train --resume a --total-steps {steps}")
+        assert {**work(), "evaluate": 0} == {"train": 2 * 64, "evaluate": 0}
+        kept = pd.read_csv("a/data/train/telemetry.csv").query(f"step < {steps}")
+        pd.testing.assert_frame_equal(kept.reset_index(drop=True), before)
+
+
+def test_a_checkpoint_that_is_not_used_earns_a_remark(in_process, capsys):
+    ppo_anneal.train(ENV, TINY | {"pretrain.checkpoint": "start.pt"})
+    assert "does nothing without pretrain.method = checkpoint" in capsys.readouterr().err

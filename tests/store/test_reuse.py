@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium
 import pytest
 import toy_envs
+from gymnasium.envs.registration import EnvSpec
 from projects import ROOT, STUDY, TINY, background, outputs, sh, write_params
 
 import ppo_anneal
@@ -187,3 +188,52 @@ def test_gc_and_the_size_limit_remove_what_was_unused_for_longest(cli, here, wor
     assert "2 learners are new" in cli("check")
     assert "keeps 0 (0.0 MB)" in cli("gc --max-gb 0")
     assert "2 learners are new" in cli("check -S seeds=[7,8]")
+
+
+SCRIPT = """
+import functools, pathlib, gymnasium, ppo_anneal, projects, toy_envs
+import shop.rules.prices
+
+class Double(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return reward * (2 if "a" in {"a", "b", "c", "d", "e"} else 0)
+
+def make(folder):
+    tip = float(pathlib.Path(folder, "tip.txt").read_text())
+    fee = gymnasium.make("fees:Fee-v0").unwrapped.reward
+    return toy_envs.Counter(lengths=[1], reward=shop.rules.prices.PAY + tip + fee)
+
+settings = projects.TINY | {"seeds": 1, "env.wrappers": [Double]}
+print(ppo_anneal.train(functools.partial(make, folder="data"), settings).episodes["return"][0])
+"""
+FEES = "import gymnasium\ngymnasium.register('Fee-v0', 'toy_envs:Counter', kwargs={{'reward': {}}})"
+
+
+def test_a_script_is_reused_until_anything_that_it_reaches_changes(here):
+    files = {"script.py": SCRIPT, "shop/rules/prices.py": "PAY = 1", "data/tip.txt": "0"}
+    edits = [{}, {"shop/rules/prices.py": "PAY = 10"}, {"data/tip.txt": "100"}]
+    results = []
+    for edit in (files | {"fees.py": FEES.format(0)}, *edits, {"fees.py": FEES.format(1000)}):
+        for name, text in edit.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(text)
+        output = sh(here, sys.executable, "script.py", PYTHONPATH=str(ROOT / "tests"))
+        results.append((float(output.split()[-1]), "train: 1 learner done (1 reused)" in output))
+    assert results == [(2, False), (2, True), (20, False), (220, False), (2220, False)]
+
+
+class Logging(toy_envs.Counter):
+    def __init__(self, log):
+        super().__init__()
+        with Path(log).open("a") as file:
+            file.write("made\n")
+
+
+def test_a_file_that_the_environment_writes_is_named_and_can_be_left_out(work, capsys, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Logging-v0", EnvSpec("Logging-v0", Logging))
+    settings = TINY | {"env.kwargs.log": "run.log"}
+    ppo_anneal.train("Logging-v0", settings)
+    assert 'add "!run.log" to env.files' in capsys.readouterr().err
+    for _ in range(2):
+        work(), ppo_anneal.train("Logging-v0", settings | {"env.files": ["!run.log"]})
+    assert not work()

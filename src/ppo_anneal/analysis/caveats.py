@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppo_anneal.analysis.diagnosis import diagnose
+from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.scores import score_named
 from ppo_anneal.analysis.studies import BEST_CONSTANT, BEST_SCHEDULE, StudyResult
@@ -98,7 +99,7 @@ def stuck_score(study: StudyResult, arm: ArmResult) -> Iterator[str]:
         )
         yield (
             f"Most seeds are stuck at one value of {study.metric}"
-            f" ({np.median(study.table.scores[key]):.4g}). Such a ceiling or floor hides"
+            f" ({number(np.median(study.table.scores[key]))}). Such a ceiling or floor hides"
             f" differences: {next(other_scores, '')}change ppo.total_steps."
         )
 
@@ -111,8 +112,9 @@ def large_margin(study: StudyResult, arm: ArmResult) -> Iterator[str]:
         if margin > LARGE_MARGIN * size:
             what = "what the baseline learned" if study.score.is_return else "the baseline's score"
             yield (
-                f"The margin of {margin:g} is large beside {what} ({size:,.3g} in {study.metric}),"
-                " so `equivalent` says little: lower the study's margin, or raise ppo.total_steps."
+                f"The margin of {margin:g} is large beside {what} ({number(size)} in"
+                f" {study.metric}), so `equivalent` says little: lower the study's margin, or raise"
+                " ppo.total_steps."
             )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, last_share, mean
 from ppo_anneal.analysis.scores import final_return
 
@@ -59,8 +60,8 @@ def nothing_learned(arm: ArmResult) -> Iterator[str]:
         elif not arm.config.env.normalize_observations:
             advice = f"set env.normalize_observations to true, {advice}"
         yield (
-            f"Nothing was learned: the return went from {start:,.4g} to"
-            f" {mean(final_return(arm)):,.4g}."
+            f"Nothing was learned: the return went from {number(start)} to"
+            f" {number(mean(final_return(arm)))}."
             f" To change that, {advice}. `ppo-anneal init --env` suggests settings for a task."
         )
 
@@ -70,7 +71,7 @@ def observations_off_scale(arm: ArmResult) -> Iterator[str]:
     far = scale > UNIT_SCALE[1] or 0 < scale < UNIT_SCALE[0]
     if far and not arm.config.env.normalize_observations:
         yield (
-            f"Observations are far from unit scale: the largest feature is about {scale:,.3g} in"
+            f"Observations are far from unit scale: the largest feature is about {number(scale)} in"
             " size. Set env.normalize_observations to true."
         )
 

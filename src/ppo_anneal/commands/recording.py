@@ -17,7 +17,6 @@ from ppo_anneal.envs.spaces import leaves, part_name
 from ppo_anneal.policy.episodes import Played, RandomPolicy
 from ppo_anneal.settings.errors import InputError
 from ppo_anneal.settings.streams import environment_keys, episode_seed
-from ppo_anneal.studies.catalog import encoder_class
 
 STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
 
@@ -43,7 +42,7 @@ def record(
         )
         _require_storable(env)
         random = RandomPolicy(interface, seed)
-        player = loaded_policy(checkpoint, env, encoder_class(config)) if checkpoint else random
+        player = loaded_policy(checkpoint, env, config) if checkpoint else random
         warnings.simplefilter("ignore")  # Minari remarks on any spec that it cannot serialise
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".recording-") as scratch:

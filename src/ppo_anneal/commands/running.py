@@ -74,6 +74,8 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], caller: Caller) -> "
         if caller.tracks:
             job.tracker = stack.enter_context(tracker)
 
+        if phases[:2] == ["pretrain", "train"] and job.extends_its_outputs(project.configured):
+            phases.remove("pretrain")
         if phases:
             job.run([project.configured], phases)
         for study in studies:

@@ -49,7 +49,7 @@ def opened_playground(
         yield config, playground
 
 
-def loaded_policy(path: Path, env: Any, encoder: Any) -> Any:
+def loaded_policy(path: Path, env: Any, config: RunConfig) -> Any:
     """As `load_policy`, with the settings that would put a mismatch right."""
     from ppo_anneal.policy.policy import Policy, missing_wrappers
 
@@ -67,7 +67,13 @@ def loaded_policy(path: Path, env: Any, encoder: Any) -> Any:
         raise InputError(f"{error}.{hint}") from None
     if message := missing_wrappers(checkpoint, env):
         warn(f"warning: {message}{hint}")
-    policy = Policy(checkpoint, encoder)
+    elif trained_in["env.id"] != FACTORY and (
+        others := [
+            key for key, value in trained_in.items() if value != config.plain()["env"][key[4:]]
+        ]
+    ):
+        warn(f"warning: {path} was trained with another {' and '.join(others)}.{hint}")
+    policy = Policy(checkpoint, encoder_class(config))
     policy._interface.adopt_space(env)
     return policy
 
@@ -114,6 +120,8 @@ def export(
         file.write(content)
     if message := missing_wrappers(checkpoint):
         warn(f"warning: {message.partition(' Pass `env`')[0]} They are not part of the graph.")
+    if masks is None and "trainer" not in checkpoint and "action_mask" not in inputs:
+        warn("note: it does not record whether it was trained with masks. If it was, add --masks.")
     say(f"Wrote {out}, which takes {', '.join(inputs)}.")
 
 
@@ -158,7 +166,7 @@ def play(
                 picture: Any = playground.env.render()
                 frames.append(Image.fromarray(picture).quantize(64, Image.Quantize.FASTOCTREE))
 
-        policy, resets = loaded_policy(path, playground.env.env, encoder_class(config)), 0
+        policy, resets = loaded_policy(path, playground.env.env, config), 0
         while len(returns) < episodes:  # a game may take several of the learner's episodes
             played = playground.play(
                 policy, episode_seed(key, resets), sample, config.evaluate.max_episode_steps, draw

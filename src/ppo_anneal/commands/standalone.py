@@ -67,7 +67,8 @@ class OutputFolder:
                 again = replace(new, config=config, seeds=tuple(manifest["seeds"]))
                 if manifest["fingerprint"] != job.catalog.fingerprint(again):
                     raise InputError(
-                        f"{self.path} holds a run that other code or data made: {elsewhere}"
+                        f"{self.path} holds a run that other code or data made: {elsewhere}. To"
+                        " go on from its weights, use pretrain.method = checkpoint"
                     )
             elif old.study is None and not self._from_python and not _has_begun(new, job):
                 job.say(

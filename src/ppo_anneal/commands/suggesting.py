@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from ppo_anneal.analysis.formatting import number
 from ppo_anneal.commands.editing import parse_document
 from ppo_anneal.commands.exits import warn
 from ppo_anneal.commands.running import opened_catalog
-from ppo_anneal.commands.scaffold import USER_ENVS
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.making import Environment
 from ppo_anneal.envs.trial import Trace, naming_failures, play_randomly
 from ppo_anneal.settings.config import PPO
 from ppo_anneal.settings.dotted import nest
-from ppo_anneal.settings.errors import InputError, refuse
+from ppo_anneal.settings.errors import refuse
 from ppo_anneal.settings.parsing import parse
 
 STEPS, SECONDS = 4096, 15.0
@@ -28,23 +28,6 @@ class Choice(NamedTuple):
     key: str
     value: Any
     why: str
-
-
-def local_module(env_id: str, folder: Path) -> tuple[str, dict[str, bytes]]:
-    """A file in this folder that the id names goes into src/user_envs, where stages can import it.
-
-    It returns the id to use in the project, and that file.
-    """
-    module, _, name = env_id.rpartition(":")
-    file, copy = (
-        Path(f"{module.removesuffix('.py')}.py"),
-        USER_ENVS / Path(module.removesuffix(".py")).name,
-    )
-    if not module or not file.is_file():
-        return env_id, {}
-    if (folder / copy.with_suffix(".py")).exists():
-        raise InputError(f"{folder / copy}.py exists, and init overwrites nothing")
-    return f"user_envs.{copy.name}:{name}", {f"{copy.as_posix()}.py": file.read_bytes()}
 
 
 def look_at(settings: dict[str, Any], root: Path) -> tuple[Environment, Trace]:
@@ -79,7 +62,7 @@ def suggest(environment: Environment, trace: Trace) -> tuple[list[Choice], Choic
         abs(traits.reward_threshold - returns.mean()) if traits.reward_threshold is not None else 0
     )
     scale = goal or max(abs(returns.mean()), returns.std())
-    seen = f"a random policy returns {returns.mean():,.4g}" + " with no episode ending" * (
+    seen = f"a random policy returns {number(returns.mean())}" + " with no episode ending" * (
         not len(ends)
     )
     seen += f", and the threshold is {traits.reward_threshold:g}" if goal else ""
@@ -105,7 +88,7 @@ def _for_observations(interface: Interface, trace: Trace) -> list[Choice]:
     flags = np.isin(features, (0, 1)).all()
     off_scale = bool(not flags and (largest > UNIT_SCALE[1] or smallest < UNIT_SCALE[0]))
     why = (
-        f"its features are {smallest:,.3g} to {largest:,.3g} in size"
+        f"its features are {number(smallest)} to {number(largest)} in size"
         if not flags
         else "its features are 0 or 1"
     )

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from ppo_anneal.envs.actions import ActionCodec
 from ppo_anneal.envs.masks import MaskReader
@@ -36,6 +37,18 @@ def attribute(env: Any, name: str) -> Any:
             return None
         env = env.env
     return getattr(env, name)
+
+
+def copies_have(env: Any, name: str) -> bool:
+    """Whether it is one of Gymnasium's vectors of single environments, and each has `name`."""
+    is_vector = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+    return is_vector and all(env.unwrapped.call("has_wrapper_attr", name))
+
+
+def value_of(env: Any, name: str) -> Any:
+    """As `attribute`, but from the first copy where a vector environment has it only there."""
+    value = attribute(env, name)
+    return env.unwrapped.call(name)[0] if value is None and copies_have(env, name) else value
 
 
 def wrapper_names(env: Any) -> list[str]:
@@ -75,14 +88,15 @@ class Interface:
         )
         self.heads = self.actions.heads
         self.mask_reader = MaskReader(self.actions)
-        self.observes_mask: bool = description["observes_mask"]
+        self.observes_mask = bool(description["observes_mask"])
 
     @classmethod
     def of(cls, env: Any) -> "Interface":
         observation_space, action_space = spaces_of(env)
-        operation_head, table = attribute(env, "operation_head"), attribute(env, "heads_used")
+        operation_head, table = value_of(env, "operation_head"), value_of(env, "heads_used")
         # These refuse by name what they cannot use.
-        ObservationCodec(observation_space), ActionCodec(action_space, operation_head, table)
+        ObservationCodec(observation_space)
+        actions = ActionCodec(action_space, operation_head, table)
         boxes = [part for _, part in leaves(observation_space) if isinstance(part, spaces.Box)]
         description = {
             "observations": describe(observation_space, bounds=False),
@@ -90,8 +104,7 @@ class Interface:
             "operation_head": operation_head,
             "heads_used": table and sorted([int(op), sorted(row)] for op, row in table.items()),
             "scaled_actions": [],
-            "observes_mask": isinstance(observation_space, spaces.Dict)
-            and MASK in observation_space.spaces,
+            "observes_mask": _observed_mask(observation_space, actions),
             "wrappers": wrapper_names(env),
             "observation_bounds": [[_compact(box.low), _compact(box.high)] for box in boxes],
         }
@@ -116,7 +129,10 @@ class Interface:
         self.mask_reader.read(given, out)
         if self.observes_mask and isinstance(observation, Mapping):
             observed = np.ones_like(out)
-            self.mask_reader.read(observation[MASK], observed)
+            mask = observation[MASK]
+            # For a MultiBinary action, a 1 that could never be Gymnasium's 2 means "allowed".
+            is_binary = self.description["observes_mask"] == "binary"
+            self.mask_reader.read(2 * np.asarray(mask) if is_binary else mask, observed)
             out &= observed
 
     def require_same(self, stored: "Interface", source: str) -> None:
@@ -130,6 +146,27 @@ class Interface:
             raise InputError(
                 f"{source} does not match the environment. In it, {'; '.join(found[:4])}"
             )
+
+
+def _observed_mask(space: spaces.Space, actions: ActionCodec) -> bool | str:
+    """Whether a part of the observation is a mask for these actions: "binary" if of 0 and 1."""
+    if not isinstance(space, spaces.Dict) or MASK not in space.spaces:
+        return False
+    part = space[MASK]
+    try:
+        MaskReader(actions).read(_ones_like(part), np.ones(actions.heads.mask_shape, bool))
+    except InputError:
+        return False
+    narrow_box = isinstance(part, spaces.Box) and part.high.max() <= 1
+    return "binary" if narrow_box or isinstance(part, spaces.MultiBinary) else True
+
+
+def _ones_like(space: spaces.Space) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _ones_like(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_ones_like, space))
+    return np.ones(space.shape or ())
 
 
 def _compact(bounds: np.ndarray) -> Any:

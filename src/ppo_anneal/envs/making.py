@@ -5,13 +5,13 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from ppo_anneal.envs.contract import explain
 from ppo_anneal.envs.vec_env import ACTIVITY
@@ -19,6 +19,7 @@ from ppo_anneal.settings.config import Env, Named
 from ppo_anneal.settings.errors import InputError
 
 FACTORY = "Factory-v0"  # the id that stands for a Python factory
+MAIN = "__main__:"
 Source = EnvSpec | Callable[..., Any]  # from Gymnasium's registry, or a Python factory
 
 
@@ -29,6 +30,7 @@ class Traits:
     description: dict[str, Any]  # of its `Interface`
     reward_threshold: float | None = None
     vector_size: int | None = None  # its copies, if it is a Gymnasium VectorEnv
+    in_subprocesses: bool = False  # whether it is an AsyncVectorEnv
     uses_global_random: bool = False
     reports_episodes: bool = False  # in info["episode"]
     repeats: bool = True  # the same seed and actions gave the same steps
@@ -52,7 +54,17 @@ def find_spec(env_id: str) -> EnvSpec:
     if module:
         importlib.import_module(module)
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
-    return max(versions, key=lambda spec: spec.version or 0) if versions else gymnasium.spec(name)
+    spec = max(versions, key=lambda spec: spec.version or 0) if versions else gymnasium.spec(name)
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith(MAIN):
+        return replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
+    return spec
+
+
+def main_objects(config: Env) -> dict[str, Any]:
+    """The wrappers that a script or a notebook defines, by name. A worker cannot import them."""
+    names = [each.name for each in (*config.wrappers, *config.train_wrappers)]
+    found = {name.removeprefix(MAIN) for name in names if name.startswith(MAIN)}
+    return {name: pkgutil.resolve_name(MAIN + name) for name in sorted(found)}
 
 
 def make_env(config: Env, source: Source, **more_kwargs: Any) -> Any:
@@ -79,19 +91,27 @@ def _make_bare(config: Env, source: Source, kwargs: dict[str, Any]) -> Any:
     env = source(**kwargs)
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise InputError(f"the function returned {env!r:.60}, not a Gymnasium Env or VectorEnv")
+    if isinstance(env, gymnasium.Env) and env.unwrapped.spec is None:  # as `gymnasium.make` would
+        env.unwrapped.spec = EnvSpec(FACTORY, max_episode_steps=limit)
     if limit and isinstance(env, VectorEnv):
         raise InputError("a vector environment needs its time limit inside the function")
-    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env  # type: ignore[arg-type]
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 
 def wrap(env: Any, wrappers: Iterable[Named]) -> Any:
+    is_vector = isinstance(env, VectorEnv)
     for wrapper in wrappers:
         kind = pkgutil.resolve_name(wrapper.name)
         single = isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)
-        if single and isinstance(env, VectorEnv):
+        if single and is_vector:
             raise InputError(
                 f"{wrapper.name} wraps a single environment, and this is a vector one: use a"
                 " wrapper from gymnasium.wrappers.vector"
+            )
+        if isinstance(kind, type) and issubclass(kind, VectorWrapper) and not is_vector:
+            raise InputError(
+                f"{wrapper.name} wraps a vector environment, and this is a single one, as it always"
+                " is for play and record: give env.wrappers that wrap a single one"
             )
         env = kind(env, **_arguments(kind, wrapper.kwargs))
     return env

@@ -26,7 +26,6 @@ class SubEnv:
     ) -> None:
         config, traits = environment.config, environment.traits
         self.tally = Tally(index, config.metrics, envs.finished)
-        self.tally.reports_episodes = traits.reports_episodes
         self.scorekeeper = Scorekeeper(env, self.tally)
         self.env = wrap(self.scorekeeper, config.train_wrappers if training else ())
         if traits.uses_global_random:
@@ -124,6 +123,7 @@ class SyncVecEnv(VecEnv):
         interface.adopt_space(envs[0])
         self.sub_envs = [SubEnv(self, i, env, environment, training) for i, env in enumerate(envs)]
         self.tallies = [sub_env.tally for sub_env in self.sub_envs]
+        self.reports_episodes = environment.traits.reports_episodes
         self._attributes: Mapping[str, float] = {}
 
     def reset(self, keys: Sequence[int]) -> None:

@@ -12,11 +12,11 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.passive_env_checker import check_obs
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from ppo_anneal.envs.contract import explain
 from ppo_anneal.envs.global_random import global_state
-from ppo_anneal.envs.interface import Interface, attribute, spaces_of
+from ppo_anneal.envs.interface import MASK, Interface, spaces_of, value_of
 from ppo_anneal.envs.making import Environment, Source, Traits, close_env, make_env, wrap
 from ppo_anneal.envs.masks import random_action
 from ppo_anneal.envs.opening import open_envs
@@ -27,6 +27,7 @@ from ppo_anneal.settings.errors import InputError, RunError, did_you_mean, insta
 from ppo_anneal.settings.streams import environment_keys, stream
 
 TRIAL_STEPS, TRIAL_SECONDS = 48, 2.0
+LONGEST_TRIAL = 500  # steps, while no episode has ended
 
 
 class TrialFailed(InputError, RunError):
@@ -50,9 +51,11 @@ def try_environment(config: Env, source: Source) -> Traits:
         traits = _look(config, source)
         if classic_task(config, source):
             return traits
-        first = play_randomly(Environment(config, source, traits), TRIAL_STEPS, TRIAL_SECONDS)
-        second = play_randomly(Environment(config, source, traits), len(first.rewards))
-    repeats = all(map(np.array_equal, first[:3], second[:3]))
+        environment = Environment(config, source, traits)
+        first = play_randomly(environment, TRIAL_STEPS, TRIAL_SECONDS, at_most=LONGEST_TRIAL)
+        second = play_randomly(environment, len(first.rewards))
+        repeats = all(map(np.array_equal, first[:3], second[:3]))
+        traits.remarks.extend(_hidden_differences(environment, first) if repeats else ())
     if not repeats:
         traits.remarks.append(
             "the same seed and actions gave other steps, so results cannot repeat, seeds pair less"
@@ -68,17 +71,48 @@ def try_environment(config: Env, source: Source) -> Traits:
     )
 
 
+def _hidden_differences(environment: Environment, trace: Trace) -> Iterator[str]:
+    """Play it again with one thing changed that should not matter."""
+    steps = np.append(trace.done[:-1], True).argmax() + 1
+    if environment.config.train_wrappers:
+        evaluated = play_randomly(environment, int(steps), training=False)
+        if not evaluated.done[:-1].any() and not np.array_equal(
+            evaluated.observations, trace.observations[:steps]
+        ):
+            yield (
+                "env.train_wrappers change what the policy observes, and evaluation runs without"
+                " them. Unless that is meant, as with noise, move the wrapper to env.wrappers"
+            )
+    if environment.traits.in_subprocesses:
+        other = play_randomly(environment, len(trace.done), global_seed=1)
+        if not all(map(np.array_equal, other[:3], trace[:3])):
+            yield (
+                "it draws from np.random or random, and in an AsyncVectorEnv all copies get the"
+                " same numbers from those. Draw from self.np_random"
+            )
+
+
 def play_randomly(
-    environment: Environment, steps: int, seconds: float = np.inf, training: bool = True
+    environment: Environment,
+    steps: int,
+    seconds: float = np.inf,
+    training: bool = True,
+    at_most: int = 0,
+    global_seed: int = 0,
 ) -> Trace:
-    """The same settings always get the same seeds and, where masks allow, the same actions."""
+    """The same settings always get the same seeds and, where masks allow, the same actions.
+
+    Until an episode has ended, it goes on past `steps`, to `at_most`.
+    """
     interface, generator = Interface(environment.traits.description), stream(0, "trial")
-    observations, rewards, done, scored, durations = [], [], list[bool](), [], []
-    with closing(open_envs(environment, interface, 1, 0, training)) as envs:
+    observations, rewards, done, scored, durations = [], [], list[bool](), list[bool](), []
+    with closing(open_envs(environment, interface, 1, global_seed, training)) as envs:
         before, deadline, earned = global_state(), time.monotonic() + seconds, 0.0
         envs.set_attributes(environment.config.attributes_at(0))
         envs.reset(environment_keys(0, "trial", envs.num_envs))
-        while len(done) < steps and (len(done) < 2 or time.monotonic() < deadline):
+        while len(done) < (steps if any(scored) else max(steps, at_most)) and (
+            len(done) < 2 or time.monotonic() < deadline
+        ):
             observations.append(envs.observations[0].copy())
             actions = [random_action(interface.actions, m, generator) for m in envs.action_masks]
             began = time.perf_counter()
@@ -90,7 +124,7 @@ def play_randomly(
             rewards.append(sum(ended) + envs.unfinished(0).total_reward - earned)
             earned = envs.unfinished(0).total_reward
             done.append(envs.terminated[0] | envs.truncated[0])
-        traits = global_state() != before, envs.tallies[0].reports_episodes, min(durations)
+        traits = global_state() != before, envs.reports_episodes, min(durations)
     return Trace(
         np.array(observations), np.array(rewards), np.array(done), np.array(scored), *traits
     )
@@ -105,6 +139,9 @@ def _look(config: Env, source: Source) -> Traits:
         _require_same_spaces(interface, env)
         for name in config.curriculum:
             _require_number(env, name)
+        paths = [part.path for part in interface.observations.parts]
+        if not interface.observes_mask and any(path[:1] == (MASK,) for path in paths):
+            remarks.append(f"its observation[{MASK!r}] does not fit its actions, so masks nothing")
         if not classic_task(config, source):
             remarks += [] if vector else _gymnasium_remarks(env)
             if not config.max_instances:
@@ -117,6 +154,7 @@ def _look(config: Env, source: Source) -> Traits:
         interface.description,
         reward_threshold=None if threshold is None else float(threshold),
         vector_size=env.num_envs if vector else None,
+        in_subprocesses=isinstance(env.unwrapped, AsyncVectorEnv),
         second_instance=second_instance,
         remarks=remarks,
     )
@@ -132,10 +170,7 @@ def _require_same_spaces(interface: Interface, wrapped: Any) -> None:
 
 
 def _require_number(env: Any, name: str) -> None:
-    value = attribute(env, name)
-    if value is None and hasattr(env.unwrapped, "get_attr"):  # a vector of single environments
-        value = env.unwrapped.get_attr(name)[0]
-    if not isinstance(value, Real | np.number):
+    if not isinstance(value_of(env, name), Real | np.number):
         numeric = [key for key, held in vars(env.unwrapped).items() if isinstance(held, Real)]
         raise InputError(
             f"env.curriculum.{name} is no numeric attribute of it; {did_you_mean(name, numeric)}"

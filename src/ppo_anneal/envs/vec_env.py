@@ -55,6 +55,7 @@ class VecEnv:
     """
 
     gave_masks = False  # whether `info` or `action_masks()` has given one
+    tallies: Sequence[Any] = ()  # each copy's `scoring.Tally`, if it steps in Python
     filler: np.ndarray | None = None  # True where the next step will only reset that copy
 
     def __init__(self, interface: Interface, num_envs: int) -> None:
@@ -66,6 +67,16 @@ class VecEnv:
         self.final_obs = self.observations.copy()  # where an episode was, as it ended
         self.finished: list[Episode] = []  # whoever reads it empties it
         self.cut_episodes = 0  # those that `train_wrappers` ended, which have no true return
+
+    @property
+    def reports_episodes(self) -> bool:
+        """Whether `info["episode"]` gives returns. Setting it tells every copy to wait for that."""
+        return any(tally.reports_episodes for tally in self.tallies)
+
+    @reports_episodes.setter
+    def reports_episodes(self, known: bool) -> None:
+        for tally in self.tallies:
+            tally.reports_episodes |= known
 
     def reset(self, keys: Sequence[int]) -> None:
         """Start every copy on the stream of episodes that its key names."""

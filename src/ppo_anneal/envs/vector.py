@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gymnasium.vector.utils import iterate
 
 from ppo_anneal.envs.contract import FIVE_VALUES, explain, unpack_reset
 from ppo_anneal.envs.global_random import seed_globals
-from ppo_anneal.envs.interface import MASK, Interface, attribute
+from ppo_anneal.envs.interface import MASK, Interface, attribute, copies_have
 from ppo_anneal.envs.making import Environment, close_env, wrap
 from ppo_anneal.envs.scoring import Tally
 from ppo_anneal.envs.spaces import batch_of
@@ -54,6 +55,12 @@ class GymnasiumVecEnv(VecEnv):
             self.filler = np.zeros(self.num_envs, bool)
         self.tallies = [Tally(i, config.metrics, self.finished) for i in range(self.num_envs)]
         self._ask_for_masks = attribute(self.env, "action_masks")
+        if self._ask_for_masks is None and copies_have(env, "action_masks"):
+            self._ask_for_masks = partial(env.unwrapped.call, "action_masks")  # type: ignore[attr-defined]
+        # The attribute is that of Gymnasium's wrapper for this, and of Stable-Baselines3's.
+        self.reports_episodes = environment.traits.reports_episodes or copies_have(
+            env, "episode_returns"
+        )
         self._scored_keys = [*config.metrics, "episode"]
 
     def reset(self, keys: Sequence[int]) -> None:

@@ -1,6 +1,7 @@
 """What a job needs from its workers, wherever they run."""
 
 import pickle
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import cloudpickle
 
+from ppo_anneal.envs.making import main_objects
 from ppo_anneal.execution import user_code
 from ppo_anneal.execution.watchdog import POLL_SECONDS
 from ppo_anneal.settings.config import Env
@@ -24,7 +26,8 @@ class Workers:
         self, worker: int, env: Env, function: Callable[..., Any], *args: Any
     ) -> Future[Any]:
         """`env` is the environment that the call will step, whose `timeout` holds for it."""
-        return self.send(worker, env, (self.user_envs, cloudpickle.dumps((function, args))))
+        call = cloudpickle.dumps((function, args, main_objects(env)))
+        return self.send(worker, env, (self.user_envs, call))
 
     def send(self, worker: int, env: Env, packed: tuple[Path | bytes, bytes]) -> Future[Any]:
         """Have that worker call `run_packed(*packed)`."""
@@ -47,7 +50,8 @@ def run_packed(user_envs: Path | bytes, call: bytes) -> Any:
     """The call is unpickled only once the project's own modules can be imported."""
     folder = user_envs if isinstance(user_envs, Path) else Path(user_code.unpack(user_envs).name)
     user_code.install(folder)
-    function, args = pickle.loads(call)  # made by the job a moment ago, never read from disk
+    function, args, wrappers = pickle.loads(call)  # made by the job just now, never read from disk
+    vars(sys.modules["__main__"]).update(wrappers)
     return function(*args)
 
 

@@ -85,6 +85,6 @@ def read_csv(path: Path) -> Iterator[Row]:
 
 def _parse(text: str) -> Any:
     try:
-        return float(text) if text else None
+        return int(text) if text.isdecimal() else float(text) if text else None
     except ValueError:
         return {"True": True, "False": False}.get(text, text)

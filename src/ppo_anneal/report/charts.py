@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.studies import StudyResult
 from ppo_anneal.report.svg import Chart, Series, chart
-from ppo_anneal.report.words import SETTINGS, number
+from ppo_anneal.report.words import SETTINGS
 from ppo_anneal.settings.parsing import ADAPTIVE
 
 MAX_POINTS, COLOURS = 120, 6

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import mean
 from ppo_anneal.analysis.scores import reached_threshold
 from ppo_anneal.analysis.statistics import interquartile_mean
@@ -11,7 +12,7 @@ from ppo_anneal.analysis.studies import StudyResult
 from ppo_anneal.analysis.table import Key
 from ppo_anneal.report import wording
 from ppo_anneal.report.report import Report
-from ppo_anneal.report.words import assignments, confidence, interval, listed, number
+from ppo_anneal.report.words import assignments, confidence, interval, listed
 from ppo_anneal.settings.project import CONFIGURED
 from ppo_anneal.settings.schedules import SCHEDULABLE
 

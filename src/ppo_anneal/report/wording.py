@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.statistics import unseen_rate
 from ppo_anneal.analysis.studies import StudyResult
 from ppo_anneal.analysis.table import Key
 from ppo_anneal.report.report import Report
-from ppo_anneal.report.words import assignments, confidence, evidence, interval, number
+from ppo_anneal.report.words import assignments, confidence, evidence, interval
 
 WITHOUT_CONTROLS = (
     "This does not show that a schedule is needed: a schedule also has another average value, and a"

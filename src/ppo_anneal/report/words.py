@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult
 
 # For each schedulable setting: its name, the verbs for lowering and raising it, the telemetry that
@@ -37,14 +38,6 @@ SETTINGS = {
     "gamma": ("gamma", "lower", "raise", "explained_variance", "explained variance"),
     "gae_lambda": ("gae_lambda", "lower", "raise", "explained_variance", "explained variance"),
 }
-
-
-def number(value: Any, sign: str = "") -> str:
-    value = float(value)
-    if not math.isfinite(value):
-        return "–"
-    text = f"{value:{sign},.0f}" if 99.5 <= abs(value) < 1e9 else f"{value:{sign}.3g}"
-    return text.replace("-", "−") if value else "0"
 
 
 def interval(comparison: Any) -> str:

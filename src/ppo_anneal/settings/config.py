@@ -56,6 +56,8 @@ class Named(Section):
 
 
 def _bare_name(named: Any) -> Any:
+    if isinstance(named, type):  # from Python
+        named = f"{named.__module__}:{named.__qualname__}"
     if not isinstance(named, str):
         return named
     return {"name": "cnn" if named.lower() == "cnn" else named}
@@ -269,7 +271,10 @@ class RunConfig(Section):
 
     def remarks(self) -> list[str]:
         """Settings that are allowed, but probably not what was meant."""
-        return [text for name, each in self.schedules().items() for text in each.remarks(name)]
+        found = [text for name, each in self.schedules().items() for text in each.remarks(name)]
+        if self.pretrain.checkpoint and not self.pretrain.checkpoint_in_use:
+            found.append("pretrain.checkpoint does nothing without pretrain.method = checkpoint")
+        return found
 
     def contradictions(self) -> list[str]:
         found = []

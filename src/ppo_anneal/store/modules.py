@@ -19,6 +19,7 @@ from pathlib import Path
 from ppo_anneal.store.digests import LIBRARIES, file_digest
 
 KEYED_ELSEWHERE = ("ppo_anneal", "__main__", *LIBRARIES)
+REFERENCE = re.compile(r"[\w.]+:[\w./-]+")  # an entry point, or an id such as shop:Shop-v0
 SIMULATORS = {"gymnasium.envs.box2d": "Box2D", "gymnasium.envs.mujoco": "mujoco"}
 
 
@@ -48,7 +49,7 @@ def module_versions(roots: Iterable[str]) -> dict[str, str]:
         installed = bool(versions) and _in_site_packages(spec)
         if file and (name in roots or not installed):
             found[f"module {name}"] = file_digest(file)
-            waiting += _imports(file, spec.parent or "") if file.suffix == ".py" else ()
+            waiting += imports_in(file, spec.parent or "") if file.suffix == ".py" else ()
     return dict(sorted(found.items()))
 
 
@@ -89,7 +90,7 @@ def _versions(top: str, search: bool) -> dict[str, str]:
     return versions
 
 
-def _imports(file: Path, package: str) -> Iterator[str]:
+def imports_in(file: Path, package: str) -> Iterator[str]:
     """Names that may be modules: those imported, and those in entry points or `import_module`."""
     try:
         tree = ast.parse(file.read_bytes())
@@ -103,7 +104,7 @@ def _imports(file: Path, package: str) -> Iterator[str]:
                 with suppress(ImportError):
                     base = importlib.util.resolve_name("." * level + (module or ""), package)
                     yield from (base, *(f"{base}.{alias.name}" for alias in names))
-            case ast.Constant(value=str(text)) if re.fullmatch(r"[\w.]+:\w+", text):
+            case ast.Constant(value=str(text)) if REFERENCE.fullmatch(text):
                 yield text.partition(":")[0]
             case ast.Call(func=function, args=[ast.Constant(value=str(text)), *_]):
                 if ast.unparse(function).endswith(("import_module", "__import__")):

@@ -5,66 +5,50 @@ import hashlib
 import io
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from ppo_anneal.envs.making import Source
+from ppo_anneal.envs.making import Source, main_objects
 from ppo_anneal.settings.config import RunConfig
 from ppo_anneal.settings.errors import InputError
-from ppo_anneal.store.digests import digest, path_digest
-from ppo_anneal.store.modules import module_versions
-
-OUR_FOLDERS = (
-    "data",
-    "models",
-    "runs",
-    "src",
-    "stages",
-)  # a word in kwargs may equal one by chance
+from ppo_anneal.store.digests import digest, file_digest, path_digest
+from ppo_anneal.store.modules import REFERENCE, module_versions
+from ppo_anneal.store.named_files import named_files, texts_in
 
 
-def user_code_digest(config: RunConfig, source: Source, encoder: Any, root: Path) -> str:
+class Origin(NamedTuple):
+    digest: str
+    texts: set[str]  # its arguments, any of which may be a path
+
+
+def origin_of(config: RunConfig, source: Source, encoder: Any, root: Path) -> Origin:
     """Of the environment, its wrappers and its files, and the encoder. `root` is the project."""
-    env = config.env
-    describer = _Describer()
+    env, describer = config.env, _Describer()
     try:
-        describer.dump((source, encoder))
+        describer.dump((source, encoder, main_objects(env)))
     except Exception as error:
         raise InputError(
             f"it cannot be sent to a worker process ({error}). Make locks, files and connections"
             " inside the function or the environment, not outside it"
         ) from None
     named = [*env.wrappers, *env.train_wrappers, *filter(None, [config.network.encoder])]
-    references: list[Any] = [env.id, *(each.name for each in named)]
-    references += [getattr(source, key, None) for key in ("entry_point", "vector_entry_point")]
-    references += [wrapper.entry_point for wrapper in getattr(source, "additional_wrappers", ())]
-    modules = describer.modules | {
+    modules = describer.all_modules() | {
         text.partition(":")[0] if ":" in text else text.rpartition(".")[0]
-        for text in references
-        if isinstance(text, str)
+        for text in (env.id, *(each.name for each in named))
     }
-    arguments = [env.kwargs, getattr(source, "kwargs", None), *(each.kwargs for each in named)]
-    files = {name: path_digest(root / name) for name in (*_paths_in(arguments, root), *env.files)}
+    given = [getattr(source, name, None) for name in ("kwargs", "args", "keywords")]
+    texts = {*texts_in([env.kwargs, *given, *(each.kwargs for each in named)])}
+    files = {
+        name: [(file.name, file_digest(file)) for file in each]
+        for name, each in named_files(texts, env.files, root).items()
+    }
     user_envs = path_digest(root / "src" / "user_envs")
-    return digest(describer.hexdigest(), module_versions(modules), files, user_envs)
-
-
-def _paths_in(value: Any, root: Path) -> Iterator[str]:
-    """Text that names a file, or a folder inside the project."""
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _paths_in(item, root)
-    elif isinstance(value, str | Path):
-        with suppress(OSError, ValueError):
-            path, project = (root / value).resolve(), root.resolve()
-            inside = project in path.parents and str(path.relative_to(project)) not in OUR_FOLDERS
-            if path.is_file() or (path.is_dir() and inside):
-                yield str(value)
+    return Origin(digest(describer.hexdigest(), module_versions(modules), files, user_envs), texts)
 
 
 class _Describer(cloudpickle.Pickler):
@@ -75,11 +59,26 @@ class _Describer(cloudpickle.Pickler):
     """
 
     def __init__(self) -> None:
-        self._file, self.modules = io.BytesIO(), set[str]()
+        self._file, self.modules, self._names = io.BytesIO(), set[str](), set[str]()
         super().__init__(self._file)
 
     def hexdigest(self) -> str:
         return hashlib.sha256(self._file.getvalue()).hexdigest()
+
+    def all_modules(self) -> set[str]:
+        """With any that the code may reach as an attribute, as in `package.prices.PAY`."""
+        inner = {f"{module}.{name}" for module in self.modules for name in self._names}
+        packages = tuple(f"{name}." for name in inner & sys.modules.keys())
+        loaded = [name for name in list(sys.modules) if name.startswith(packages)]
+        deeper = {name for name in loaded if name.rpartition(".")[2] in self._names}
+        return self.modules | inner | deeper
+
+    def persistent_id(self, value: Any) -> Any:
+        """Pickle asks this of every object, even of text and sets."""
+        if type(value) is str and REFERENCE.fullmatch(value):
+            self.modules.add(value.partition(":")[0])
+        # The order of a set differs from one process to the next.
+        return sorted(value, key=repr) if type(value) in (set, frozenset) else None
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.ModuleType):
@@ -89,6 +88,7 @@ class _Describer(cloudpickle.Pickler):
             for step in dis.get_instructions(value):
                 if step.opname == "IMPORT_NAME":
                     self.modules.add(step.argval)
+            self._names.update(value.co_names)
             parts = (value.co_code, value.co_consts, value.co_names, value.co_varnames)
             return tuple, (parts,)
         if not isinstance(value, type | types.FunctionType):

@@ -19,7 +19,8 @@ from ppo_anneal.settings.config import Env, Phase, RunConfig
 from ppo_anneal.settings.errors import InputError, RunError
 from ppo_anneal.settings.project import Arm, Compute
 from ppo_anneal.store.digests import digest, path_digest, result_code_digest
-from ppo_anneal.store.origins import user_code_digest
+from ppo_anneal.store.named_files import named_files
+from ppo_anneal.store.origins import Origin, origin_of
 from ppo_anneal.training.recipe import Blobs, Recipe, backend_for
 
 REWARD_TRIAL_STEPS, REWARD_TRIAL_SECONDS = 1000, 5.0
@@ -69,10 +70,21 @@ class Catalog:
             source = self.source(env)
             if classic_task(env, source):
                 return Environment(env, source, try_environment(env, source))
-            self.user_code(RunConfig(env=env))  # this names a factory that cannot be sent
-            return Environment(env, source, self._in_worker(env, try_environment, env, source))
+            texts = self._origin(RunConfig(env=env)).texts  # or it names what cannot be sent
+            before = self._file_times(texts, env)
+            traits = self._in_worker(env, try_environment, env, source)
+            for name in dict(self._file_times(texts, env).items() - before.items()):
+                traits.remarks.append(
+                    f"it writes to {name}, which its arguments name, so every run counts as a new"
+                    f' environment. If it reads nothing from there, add "!{name}" to env.files'
+                )
+            return Environment(env, source, traits)
 
         return self._once(look, "environment", env)
+
+    def _file_times(self, texts: set[str], env: Env) -> dict[str, int]:
+        named = named_files(texts, env.files, self.root).items()
+        return {name: max(file.stat().st_mtime_ns for file in files) for name, files in named}
 
     def interface(self, config: RunConfig) -> Interface:
         description = self.environment(config.env).traits.description
@@ -124,15 +136,18 @@ class Catalog:
         return {"checkpoint": path.read_bytes()} if path else {}
 
     def user_code(self, config: RunConfig) -> str:
-        """It makes no environment."""
+        """A digest of the user's code, and the files that it reads. It makes no environment."""
+        return self._origin(config).digest
+
+    def _origin(self, config: RunConfig) -> Origin:
         env = config.env
         for name in env.files:
-            if not (self.root / name).exists():
+            if not name.startswith("!") and not (self.root / name).exists():
                 raise InputError(f"env.files lists {name!r}, which does not exist")
         source, encoder = self.source(env), encoder_class(config)
         with naming_failures(env):
             return self._once(
-                lambda: user_code_digest(config, source, encoder, self.root),
+                lambda: origin_of(config, source, encoder, self.root),
                 *("code", env, config.network.encoder),
             )
 

@@ -11,12 +11,12 @@ import loky
 from ppo_anneal.agent.checkpoint import decode
 from ppo_anneal.execution import resources, user_code
 from ppo_anneal.execution.workers import Workers
-from ppo_anneal.outputs.files import read_output
-from ppo_anneal.outputs.layout import ArmFolders
+from ppo_anneal.outputs.files import read_csv, read_output
+from ppo_anneal.outputs.layout import ArmFolders, stored_arm
 from ppo_anneal.outputs.writing import write_phase
 from ppo_anneal.settings.config import PHASES, Phase, RunConfig
 from ppo_anneal.settings.project import Arm, Project
-from ppo_anneal.store.store import Store
+from ppo_anneal.store.store import Entry, Store
 from ppo_anneal.studies.catalog import Catalog
 from ppo_anneal.studies.learners import Learners, Request, Requests
 from ppo_anneal.studies.listener import Listener
@@ -81,7 +81,8 @@ class Job:
     ) -> Keys:
         """Have that phase of every seed in the store. `parents` are the last phase's keys."""
         extended = [phase == "train" and arm.config.ppo.extra_steps > 0 for arm in arms]
-        if any(extended):  # it goes on from the run that it extends, which the store may hold
+        on_disk = not parents and len(arms) == 1 and self.extends_its_outputs(arms[0])
+        if any(extended) and not on_disk:  # it goes on from the run that it extends
             unextended = [replace(arm, config=without_extension(arm.config)) for arm in arms]
             bases = self.ensure(unextended, phase, parents)
         requests: list[list[Request]] = []
@@ -90,7 +91,9 @@ class Job:
             factory = Requests(self.catalog, arm.config, phase)
             requests.append([])
             for position, seed in enumerate(arm.seeds):
-                if extended[index]:
+                if extended[index] and on_disk:
+                    request = self._extension_of_outputs(factory, arm, seed)
+                elif extended[index]:
                     request = self._extension(factory, seed, bases[index][position])
                 elif parents:
                     request = factory.of(seed, partial(self._blobs, parents[index][position]))
@@ -115,6 +118,32 @@ class Job:
         if decode(request.parent()["checkpoint"], "the store")["diverged"]:
             return replace(request, key=base)  # it ended there
         return replace(request, earlier_rows=lambda: self.learners.read(base).lines)
+
+    def extends_its_outputs(self, arm: Arm) -> bool:
+        """Whether it goes on from the files of a shorter run, which the store may have lost."""
+        folders = self.folders(arm)
+        if not arm.config.ppo.extra_steps or not folders.manifest("train").exists():
+            return False
+        stored = stored_arm(self.workspace.outputs, arm)[0]
+        extra = {"ppo.extra_steps": stored.config.ppo.extra_steps}
+        shorter = replace(arm, config=arm.config.with_settings(extra))
+        # Two extensions differ from one, so what can be repeated starts from the first run.
+        repeats = self.catalog.environment(arm.config.env).traits.repeats
+        return (
+            stored.fingerprint == self.catalog.fingerprint(shorter)
+            and shorter.config.updates < arm.config.updates
+            and not (repeats and stored.config.ppo.extra_steps)
+            and not any(row["diverged"] for row in read_csv(folders.table("train")))
+        )
+
+    def _extension_of_outputs(self, factory: Requests, arm: Arm, seed: int) -> Request:
+        def earlier_rows() -> bytes:
+            entry, rows = Entry(), read_csv(self.folders(arm).table("train"))
+            entry.add_rows([row for row in rows if row.pop("seed") == seed])
+            return entry.lines
+
+        parent = partial(self._blobs_on_disk, arm, "evaluate", seed)
+        return replace(factory.of(seed, parent), earlier_rows=earlier_rows)
 
     def _blobs(self, key: str) -> Blobs:
         return self.learners.read(key).blobs

@@ -33,9 +33,11 @@ class Evaluator:
             self.backends[name].agent.load(start)
             if name == "checkpoint":
                 self.diverged = bool(start["diverged"])
+                whole_games = start.get("trainer", {}).get("whole_games", False)
         self.played = json.loads(saved["state"])["episodes"] if saved else 0
         limit = recipe.config.env.max_instances and recipe.config.env.num_envs
         self.envs = _open(recipe, self.backends["checkpoint"], "evaluate", limit)
+        self.envs.reports_episodes = whole_games
 
     @property
     def finished(self) -> bool:
@@ -59,11 +61,12 @@ class Evaluator:
         self.envs.close()
 
 
-def evaluate_during_training(recipe: Recipe, backend: Backend) -> list[Row]:
+def evaluate_during_training(recipe: Recipe, backend: Backend, whole_games: bool) -> list[Row]:
     """Always the same episodes, and never those of the final evaluation, which they would bias."""
     rows: list[Row] = []
     limit = recipe.config.env.max_instances and 1
     with closing(_open(recipe, backend, "validate", limit)) as envs:
+        envs.reports_episodes = whole_games
         while len(rows) < recipe.config.evaluate.episodes:
             rows += play_round(recipe, backend, envs, "validate", len(rows))
     return rows

@@ -26,10 +26,14 @@ PRETRAIN_COLUMNS = ("episode_return", "episodes", "value_loss", "explained_varia
 class OnPolicyTrainer(Trainer):
     def __init__(self, recipe: Recipe, parent: Blobs, saved: Blobs) -> None:
         super().__init__(recipe, parent, saved)
-        self.carried: dict[str, Any] = {"episodes": 0, "masked": False}  # even into an extension
+        # What lasts from update to update, and even into an extension.
+        self.carried: dict[str, Any] = {"episodes": 0, "masked": False, "whole_games": False}
         if self.start and self.continues:
             self.carried |= self.start["trainer"]
         self.envs = recipe.make_envs(self.interface, self.config.env.num_envs, recipe.phase)
+        if self.start:  # what an earlier phase or slice found out
+            self.envs.reports_episodes = self.start.get("trainer", {}).get("whole_games", False)
+        self.carried["whole_games"] = self.envs.reports_episodes
         self.learner = Learner(self.agent, self.envs, recipe.seed, recipe.phase)
         try:
             with recipe.blaming(recipe.phase, self.steps):
@@ -79,6 +83,12 @@ class OnPolicyTrainer(Trainer):
         measured = {k: rounded(v) for k, v in measure(self.agent, outcome, episodes).items()}
         self.carried["episodes"] += len(episodes)
         self.carried["masked"] |= self.envs.gave_masks
+        if self.envs.reports_episodes and not self.carried["whole_games"]:
+            self.carried["whole_games"] = self.envs.reports_episodes = True
+            self.notes.append(
+                f"warning: {self.config.env.id} gave its first info['episode'] only in training,"
+                " so the returns before that may be those of single lives"
+            )
         episodes.clear()
         return measured | {"episodes": self.carried["episodes"]}
 
@@ -155,7 +165,9 @@ class PPOTrainer(OnPolicyTrainer):
                 self.carried[name] = schedule.adapt(row[f"schedule/{name}"], row["train/approx_kl"])
         every, previous = self.config.ppo.evaluate_every, self.steps - self.config.steps_per_update
         if every and (self.steps // every > previous // every or self.is_complete()):
-            episodes = evaluate_during_training(self.recipe, self.backend)
+            episodes = evaluate_during_training(
+                self.recipe, self.backend, self.envs.reports_episodes
+            )
             row["evaluate/return"] = score = fmean(episode["return"] for episode in episodes)
             if score >= self.carried.get("best_return", score):
                 self.carried["best_return"] = score
