@@ -6,6 +6,7 @@ Each slot has a hidden need that only a noisy cue reveals, and some modules are 
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from typing import Any, ClassVar
 
 import gymnasium
@@ -47,8 +48,9 @@ class Slot:
     target: float = 0.0
     path: tuple[float, ...] = ()  # the alphas of the coming steps
 
-    def allows(self, op: int) -> bool:
-        return self.stage in ELIGIBLE[op] and not (op == Op.FOSSILIZE and self.path)
+    @property
+    def legal_ops(self) -> tuple[bool, ...]:
+        return _legal_ops(self.stage, is_moving=bool(self.path))
 
     def blend(self, target: float, speed: int, curve: int) -> None:
         steps, power = BLEND_STEPS[speed], BLEND_POWERS[curve]
@@ -86,7 +88,13 @@ ELIGIBLE: dict[int, tuple[Stage, ...]] = {
     Op.ADVANCE: (Stage.GROWING,),
     Op.FOSSILIZE: (Stage.BLENDING,),
 }
-SLOT_FEATURES = len(Stage) + NEEDS + 5
+STAGES = len(Stage)
+SLOT_FEATURES = STAGES + NEEDS + 5
+
+
+@cache
+def _legal_ops(stage: Stage, is_moving: bool) -> tuple[bool, ...]:
+    return tuple(stage in ELIGIBLE[op] and not (op == Op.FOSSILIZE and is_moving) for op in Op)
 
 
 class SyntheticSlotsEnv(gymnasium.Env):
@@ -114,7 +122,7 @@ class SyntheticSlotsEnv(gymnasium.Env):
     def step(self, action: dict[str, Any]) -> tuple[np.ndarray, float, bool, bool, dict]:
         choice = {name: int(value) for name, value in action.items()}
         op, slot = choice["op"], self.slots[choice["slot"]]
-        if not slot.allows(op):
+        if not slot.legal_ops[op]:
             raise ValueError(f"{Op(op).name} is not legal on a slot that is {slot.stage.name}")
         if op == Op.GERMINATE:
             slot.stage, slot.target = Stage.GROWING, ALPHAS[choice["alpha_target"]]
@@ -143,11 +151,11 @@ class SyntheticSlotsEnv(gymnasium.Env):
     def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
         features = [self._step / EPISODE_STEPS]
         for slot, (truth, guess, noise, _) in zip(self.slots, self._luck[self._step], strict=True):
-            flags = [0.0] * (len(Stage) + NEEDS)
+            flags = [0.0] * (STAGES + NEEDS)
             cue = slot.need if truth < CUE_TRUTH else int(guess * NEEDS)
-            flags[slot.stage] = flags[len(Stage) + cue] = 1.0
+            flags[slot.stage] = flags[STAGES + cue] = 1.0
             reading = slot.worth + 0.4 * (noise - 0.5)
             size = slot.blueprint // NEEDS / 3
             features += [*flags, slot.maturity, slot.alpha, slot.target, size, reading]
-        legal = np.array([[slot.allows(op) for slot in self.slots] for op in ELIGIBLE])
+        legal = np.array([slot.legal_ops for slot in self.slots]).T  # [op, slot]
         return np.array(features, np.float32), {"action_mask": {"op": legal.any(1), "slot": legal}}
