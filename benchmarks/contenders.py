@@ -48,25 +48,14 @@ class Sb3:
         self.model.learn(self.steps, reset_num_timesteps=False)
 
 
-def our_trainer(settings, backend="compiled"):
-    from ppo_anneal.envs.making import Environment, find_spec
-    from ppo_anneal.envs.trial import try_environment
-    from ppo_anneal.settings.config import RunConfig
-    from ppo_anneal.training.on_policy import PPOTrainer
-    from ppo_anneal.training.recipe import Recipe
-
-    config = RunConfig().with_settings(settings | {"ppo.total_steps": 10**9})
-    spec = find_spec(config.env.id)
-    environment = Environment(config.env, spec, try_environment(config.env, spec))
-    return PPOTrainer(Recipe("train", config, 0, environment, backend), {}, {})
-
-
 class Ours:
     """One learner, with all its telemetry."""
 
     def __init__(
         self, workload, env=None, lstm=None, activation="relu", backend="compiled", **more
     ):
+        from our_trainer import our_trainer  # not in the time of the run at the end of this file
+
         env_id, num_envs = ENVS[workload]
         settings = {
             "env": {"id": env or env_id, "num_envs": num_envs, **more},

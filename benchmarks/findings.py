@@ -1,177 +1,162 @@
-"""Reproduce docs/findings.md: python benchmarks/findings.py [NAME ...]
+"""Reproduce docs/findings.md: python benchmarks/findings.py [SECTION ...]
 
-Each study runs in a project of its own under runs/findings, through `dvc repro`, and is then
-read with the product's own analysis.
+The reports are kept under runs/findings. Learners that the store holds are not trained again.
 """
 
 import shlex
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pandas as pd
-from ppo_anneal.pipeline.reporting import read_result
-from ruamel.yaml import YAML
+from measuring import run_sections
 
 import ppo_anneal
-from ppo_anneal.analysis import figures, wording
-from ppo_anneal.analysis.studies import analyse
+from ppo_anneal.settings.dotted import merge
 from ppo_anneal.settings.files import preset_path, read_params
-from ppo_anneal.settings.parsing import parse
 
+ROOT = Path(__file__).resolve().parents[1]
 HOME = Path("runs/findings")
-MIXED = "data/datasets/pendulum-mixed"  # where the preset warm_start looks
 FIRST_SEED = 2000  # no setting was tuned on these
-
-
-def shell(folder, line):
-    return subprocess.run(
-        shlex.split(line), cwd=folder, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
-
-
-def reproduce(name, preset, seeds, prepare=()):
-    folder = HOME / name
-    if not folder.exists():
-        shell(".", f"ppo-anneal init {folder}" + (f" --preset {preset}" if preset else ""))
-        params = read_params(folder / "params.yaml") | {"seeds": list(seeds)}
-        YAML().dump(params, folder / "params.yaml")
-        for line in prepare:
-            print(shell(folder, line).splitlines()[-1])
-    shell(folder, "dvc repro")
-    project = parse(read_params(folder / "params.yaml"))[0]
-    return {
-        study: [read_result(folder, arm) for arm in arms] for study, arms in project.studies.items()
-    }
+DEFAULTS = read_params(ROOT / "params.yaml")
+STABILITY = ("final_return", "max_drawdown", "value_loss_spread", "ratio_spread")
 
 
 def fresh(count):
-    return range(FIRST_SEED, FIRST_SEED + count)
+    return {"seeds": list(range(FIRST_SEED, FIRST_SEED + count))}
 
 
-def show(studies, *metrics):
-    for metric in metrics:
-        for study in analyse(studies, metric, 0.05).studies:
-            print(f"\n{study.name}")
-            for row in wording.verdict_table(study):
-                print("| " + " | ".join(row) + " |")
+def shell(line):
+    print(subprocess.check_output(shlex.split(line), text=True).splitlines()[-1])
 
 
-def defaults():
-    """The default run on its own seeds, then the shipped studies on fresh ones."""
-    run = ppo_anneal.train("CartPole-v1")
-    passed = run.telemetry[run.telemetry["train/episode_length"] > 150].groupby("seed")
-    episodes = (
-        passed["train/episodes"].first()
-        + run.pretraining.groupby("seed")["pretrain/episodes"].max()
-    )
-    print("evaluation return", run.episodes["return"].mean())
-    print("episodes until 150 steps, by seed", episodes.tolist())
-    print(
-        "last value loss, by seed",
-        run.telemetry.groupby("seed")["train/value_loss"].last().round(2).tolist(),
-    )
-
-    studies = reproduce("defaults", None, fresh(24))
-    show(
-        studies,
-        "return_auc",
-        "final_return",
-        "max_drawdown",
-        "value_loss_spread",
-        "approx_kl_spread",
-        "ratio_spread",
-    )
-    shared = analyse(studies, "return_auc", 0.05).studies[1]
-    (HOME / "shared-trunk.png").write_bytes(figures.render(figures.learning_curves, shared, "png"))
+def run_study(params, name, seeds, **changes):
+    """One study of a params.yaml, on fresh seeds."""
+    ablation = params["ablation"]
+    study = ablation["studies"][name] | changes
+    settings = {key: params[key] for key in params.keys() - {"schedule", "ablation", "tracking"}}
+    settings = merge(settings, study.get("base", {})) | fresh(seeds)
+    settings["ablation"] = {"metric": study.get("metric") or ablation.get("metric", "return_auc")}
+    options = {key: study.get(key) for key in ("controls", "margin", "max_seeds")}
+    out = HOME / "-".join([name, *map(str, changes.values())])
+    return ppo_anneal.compare(settings["env"]["id"], study["arms"], settings, out=out, **options)
 
 
-def slots():
-    show(reproduce("slots", "slots", fresh(10)), "return_auc", "evaluation_return")
-    print(
-        shell(HOME / "slots", f"ppo-anneal record --episodes 500 --out {tempfile.mkdtemp()}/random")
-    )
+def show(result, *scores):
+    interval = ["difference", "ci_low", "ci_high", "verdict"]
+    names = list(dict.fromkeys([result.verdicts["metric"][0], *scores]))
+    print(result.answer)
+    for table in (
+        result.scores.groupby("arm", sort=False)[names].mean(),
+        result.verdicts[["arm", *interval]],
+        result.controls[["arm", "constant", *interval]],
+    ):
+        print(table.to_string(float_format="{:.4g}".format), flush=True)
+
+
+def draw_shared_trunk(result):
+    curves = result.telemetry.groupby(["arm", "step"])["train/episode_return"].mean()
+    figure, axes = plt.subplots(figsize=(7, 3.4), layout="constrained")
+    for arm, label, color, style in (
+        ("value_coef_decay@last", "constant 0.01", "#0072B2", "-"),
+        ("value_coef_rising", "schedule 0.01 → 0.5", "#D55E00", "--"),
+        ("value_coef_decay", "schedule 0.5 → 0.01", "#009E73", "--"),
+        ("constant", "constant 0.5", "#555555", "-"),
+    ):
+        axes.plot(curves[arm], style, color=color, label=label)
+    axes.set(xlabel="environment steps", ylabel="return", ylim=(0, 510))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(title="value_coef", frameon=False, loc="lower right")
+    figure.savefig(ROOT / "docs/images/shared-trunk.png", dpi=110)
+
+
+def shared_trunk():
+    result = run_study(DEFAULTS, "shared_trunk", 24)
+    show(result, *STABILITY)
+    draw_shared_trunk(result)
+    for metric in ("value_loss_spread", "ratio_spread"):  # is the critic steadier for a schedule?
+        show(run_study(DEFAULTS, "shared_trunk", 24, metric=metric, margin=None))
+
+
+def schedules():
+    show(run_study(DEFAULTS, "schedules", 24), *STABILITY)
+
+
+def added_seeds():
+    """What `max_seeds: 40` saves, against 40 seeds for every arm and control."""
+    for name in DEFAULTS["ablation"]["studies"]:
+        result = run_study(DEFAULTS, name, 10, max_seeds=40)
+        seeds = result.scores.groupby("arm", sort=False).size()
+        print(name, seeds.to_dict(), f"{seeds.sum()} of {40 * len(seeds)}")
+        print(result.verdicts["verdict"].tolist(), result.controls["verdict"].tolist())
 
 
 def curriculum():
-    show(
-        reproduce("curriculum", "curriculum", fresh(24)),
-        "max_drawdown",
-        "final_return",
-        "return_auc",
-    )
+    params = read_params(preset_path("curriculum"))
+    show(run_study(params, "collapse", 24), "final_return", "return_auc")
 
 
-def mixed_dataset(teacher):
-    """The commands that train a Pendulum teacher from that seed, and record it."""
-    return (
-        f"ppo-anneal train --preset pendulum --seeds [{teacher}] --out runs/teacher",
-        f"ppo-anneal record runs/teacher/models/ppo/seed_{teacher}.pt --preset pendulum"
-        f" --episodes 5 --random-episodes 45 --seed {teacher} --out {MIXED}",
-    )
+def slots():
+    show(run_study(read_params(preset_path("slots")), "credit", 10), "evaluation_return")
+    with tempfile.TemporaryDirectory() as folder:
+        shell(f"ppo-anneal record --preset slots --episodes 500 --out {folder}/random-v0")
+
+
+def recorded(name, preset, options):
+    """A dataset from a teacher that the preset trains."""
+    teacher, dataset = HOME / f"{name}-teacher", HOME / f"{name}-v0"
+    if not dataset.exists():
+        shell(f"ppo-anneal train --preset {preset} --seeds 1 --out {teacher}")
+        shell(
+            f"ppo-anneal record {teacher}/models/ppo/seed_0.pt --preset {preset} {options}"
+            f" --out {dataset}"
+        )
+    return str(dataset)
 
 
 def warm_start():
-    studies = reproduce("warm_start", "warm_start", fresh(10), mixed_dataset(0))
-    show(studies, "return_auc", "evaluation_return")
-    arms = {arm.name: arm for arm in studies["warm_start"]}
-    print("\nreturn by update; 0 is before any PPO step")
-    print(
-        pd.DataFrame({name: arm.returns.mean(0) for name, arm in arms.items()})
-        .round()
-        .T.to_string()
-    )
-    show({"iql against imitation": [arms["imitation"], arms["iql"]]}, "return_auc")
-    show({"warm-up": [arms["iql"], arms["iql_warmup"]]}, "return_auc")
-
-
-def warm_up():
-    """A verdict holds for its dataset, so this asks again with three other teachers."""
-    settings = read_params(preset_path("warm_start")) | {"seeds": list(fresh(16))}
-    arms = {"iql": {}, "warm-up": {"schedule.policy_lr_warmup": 0.3}}
-    for teacher in (1, 2, 3):
-        folder = HOME / f"warm_up_{teacher}"
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            for line in mixed_dataset(teacher):
-                shell(folder, line)
-        own = settings | {"pretrain.dataset": str(folder / MIXED)}
-        result = ppo_anneal.compare("Pendulum-v1", arms, own)
-        print(result.answer)
-        print(result.verdicts[["difference", "ci_low", "ci_high", "p_value"]].to_string())
-        returns = result.telemetry.groupby(["arm", "update"])["train/episode_return"].mean()
-        for arm, curve in returns.unstack().iterrows():
-            print(
-                f"{arm}: before PPO {curve[0]:.0f}, updates 1 to 4 {curve[1:5].mean():.0f},"
-                f" second half {curve[10:].mean():.0f}",
-                flush=True,
-            )
+    dataset = recorded("mixed", "pendulum", "--episodes 5 --random-episodes 45")
+    params = merge(read_params(preset_path("warm_start")), {"pretrain": {"dataset": dataset}})
+    result = run_study(params, "warm_start", 10)
+    show(result, "evaluation_return")
+    returns = result.telemetry.groupby(["arm", "update"])["train/episode_return"].mean().unstack()
+    parts = {"before PPO": [0], "updates 1 to 4": range(1, 5), "second half": range(10, 20)}
+    print(pd.DataFrame({name: returns[list(at)].mean(axis=1) for name, at in parts.items()}))
 
 
 def imitation():
-    folder = HOME / "imitation"
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        shell(folder, "ppo-anneal train --seeds 1 --out teacher")
-        print(
-            shell(folder, "ppo-anneal record teacher/models/ppo/seed_0.pt --episodes 20 --out good")
-        )
-    # One update at a rate of 0: what is evaluated is the pretrained policy.
-    frozen = {"seeds": list(fresh(10)), "ppo.total_steps": 1, "ppo.policy_lr": 0}
-    run = ppo_anneal.train(
-        "CartPole-v1",
-        frozen | {"pretrain": {"method": "imitation", "dataset": str(folder / "good")}},
-    )
-    print(
-        "evaluation return before PPO, by seed",
-        run.episodes.groupby("seed")["return"].mean().tolist(),
-    )
+    """One update at a rate of 0, so what is evaluated is the pretrained policy."""
+    pretrain = {"method": "imitation", "dataset": recorded("good", "cartpole", "--episodes 20")}
+    frozen = {"ppo.total_steps": 1, "ppo.policy_lr": 0, "pretrain": pretrain}
+    episodes = ppo_anneal.train("CartPole-v1", frozen | fresh(10)).episodes
+    print("evaluation return by seed", episodes.groupby("seed")["return"].mean().tolist())
 
 
-STUDIES = {
-    own.__name__: own for own in (defaults, curriculum, imitation, warm_start, warm_up, slots)
-}
-for chosen in sys.argv[1:] or STUDIES:
-    print(f"\n# {chosen}", flush=True)
-    STUDIES[chosen]()
+def searches():
+    """A task on which a constant should win, and one on which a schedule should."""
+    shared = DEFAULTS["ablation"]["studies"]["shared_trunk"]["base"] | fresh(24)
+    ranges = {"value_coef": (0.001, 1)}
+    result = ppo_anneal.search("CartPole-v1", ranges, shared, margin=10, out=HOME / "search")
+    show(result)
+    print(result.candidates.query("chosen").to_string())
+    settings = {
+        "env.num_envs": 4,
+        "network.hidden": [16],
+        "pretrain.episodes": 0,
+        "ppo": {"total_steps": 6400, "rollout_steps": 16, "epochs": 4},
+        "ppo.entropy_coef": 0,
+        "ppo.value_clip": None,
+        "ablation.metric": "final_return",
+    }
+    ranges, out = {"policy_lr": (0.001, 0.1)}, HOME / "search-target"
+    result = ppo_anneal.search(
+        "noisy_target:NoisyTarget-v0", ranges, settings | fresh(24), 256, out=out
+    )
+    show(result)
+    print(result.candidates.query("chosen").to_string())
+
+
+run_sections(
+    shared_trunk, schedules, added_seeds, searches, curriculum, slots, warm_start, imitation
+)

@@ -20,6 +20,7 @@ ROWS = {
     "taxi": ("taxi", 5, {}, None),
     "acrobot": ("acrobot", 5, {}, -73.5),
     "mountain_car": ("mountain_car", 5, {}, -110.4),
+    "minigrid": ("minigrid", 5, {}, 0.964),
     "lunar_lander": ("lunar_lander", 5, {}, 242),
     "hopper": ("hopper", 3, {}, 2410),
 }
@@ -31,7 +32,7 @@ for name in sys.argv[1:] or ROWS:
     result = ppo_anneal.train(settings["env"]["id"], settings)
     returns = result.episodes.groupby("seed")["return"].mean()
     print(
-        f"| {name} | {result.telemetry.step.max():,} | {returns.mean():.1f} ± {returns.std():.1f}"
-        f" | {returns.min():.1f} to {returns.max():.1f} | {published or ''} |",
+        f"| {name} | {result.telemetry.step.max():,} | {returns.mean():.4g} ± {returns.std():.3g}"
+        f" | {returns.min():.4g} to {returns.max():.4g} | {published or ''} |",
         flush=True,
     )

@@ -1,14 +1,11 @@
-"""Reproduce docs/performance.md: python benchmarks/speed.py [SECTION ...]
+"""Reproduce the speeds in docs/performance.md: python benchmarks/speed.py [SECTION ...]
 
-Run it with nothing else running. Contenders take turns, and a ratio is the median over the turns,
-so that a machine whose speed drifts treats them alike.
+Run it with nothing else running.
 """
 
-import contextlib
+import hashlib
 import json
 import os
-import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,39 +13,35 @@ import time
 from pathlib import Path
 from statistics import mean, median, stdev
 
-import psutil
 from contenders import WORKLOADS, Ours, Sb3, sb3_model
+from measuring import command, race, run_sections, timed
+from pictures import OurCnn, Sb3Cnn
 from stable_baselines3.common.callbacks import BaseCallback
 
 import ppo_anneal
+from ppo_anneal.store.store import Entry, Store
 
 HERE = Path(__file__).resolve().parent
 REJAX = Path(os.environ.get("REJAX_VENV", HERE / ".venv"))  # it needs older libraries than ours
+SB3 = "Stable-Baselines3"
+NO_STORE = {"PPO_ANNEAL_STORE": "off"}
 
 
-def speed_of(contender, at_least=0.7):
-    """Steps per CPU-second."""
-    began, steps = time.process_time(), 0
-    while not steps or time.process_time() - began < at_least:
-        contender.update()
-        steps += contender.steps
-    return steps / (time.process_time() - began)
+def throughput():
+    for workload in WORKLOADS:
+        race(f"workload {workload}", {SB3: timed(Sb3(workload)), "ours": timed(Ours(workload))}, 11)
 
 
-def race(title, contenders, turns=7):
-    """Each is a function that measures a speed. The first is the yardstick."""
-    speeds = [[measure() for measure in contenders.values()] for _ in range(turns + 1)][1:]
-    for index, name in enumerate(contenders):
-        ratios = [turn[index] / turn[0] for turn in speeds]
-        print(
-            f"{title:<14}{name:<24}{median(turn[index] for turn in speeds):>9,.0f} steps/s"
-            f"{median(ratios):>7.1f}× ({min(ratios):.1f} to {max(ratios):.1f})",
-            flush=True,
-        )
-
-
-def timed(contender):
-    return lambda: speed_of(contender)
+def variants():
+    tanh = {"activation": "tanh"}
+    race("A, tanh", {SB3: timed(Sb3("A", **tanh)), "ours": timed(Ours("A", **tanh))})
+    contenders = {
+        SB3: Sb3("A"),
+        # With kwargs, the environment is Gymnasium's own.
+        "ours, CartPole in Python": Ours("A", kwargs={"sutton_barto_reward": False}),
+        "ours, torch backend": Ours("A", backend="torch"),
+    }
+    race("workload A", {name: timed(each) for name, each in contenders.items()})
 
 
 def rejax(workload):
@@ -72,108 +65,118 @@ def rejax(workload):
     return measure
 
 
-def throughput():
-    for workload in WORKLOADS:
-        contenders = {"Stable-Baselines3": timed(Sb3(workload))}
-        contenders |= {f"ours, {size}": timed(Ours(workload, size)) for size in (1, 32)}
-        race(f"workload {workload}", contenders | {"rejax, 16": rejax(workload)}, turns=11)
+def jax():
+    for workload in "AB":
+        race(f"workload {workload}", {"rejax, 16": rejax(workload), "ours": timed(Ours(workload))})
 
 
 def lstm():
-    for workload in WORKLOADS:
-        race(
-            f"LSTM, {workload}",
-            {
-                "RecurrentPPO": timed(Sb3(workload, lstm=64)),
-                "ours, 16": timed(Ours(workload, 16, lstm=64)),
-            },
-            turns=3,
-        )
+    for workload in "AB":
+        contenders = {"RecurrentPPO": Sb3(workload, lstm=64), "ours": Ours(workload, lstm=64)}
+        race(f"LSTM, {workload}", {name: timed(each) for name, each in contenders.items()}, 3)
 
 
-def python_environment():
-    ours = Ours("A", 16, env="LunarLander-v3")
-    race(
-        "LunarLander",
-        {"Stable-Baselines3": timed(Sb3("A", env="LunarLander-v3")), "ours, 16": timed(ours)},
-        turns=5,
-    )
+def lunar_lander():
+    ours = Ours("A", env="LunarLander-v3")
+    race("LunarLander", {SB3: timed(Sb3("A", env="LunarLander-v3")), "ours": timed(ours)}, 5)
     ours.time_inside_environments()
     began = time.perf_counter()
-    ours.update()
+    for _ in range(20):
+        ours.update()
     print(f"inside the environment: {ours.inside / (time.perf_counter() - began):.0%} of our time")
 
 
-def compiled():
-    ours, began = Ours("A", 32, compile=True), time.perf_counter()
-    ours.update()
-    print(f"the first update, with compiling: {time.perf_counter() - began:.0f} s")
-    race("compile", {"off": timed(Ours("A", 32)), "on": timed(ours)})
+def pictures():
+    race("84×84×4", {"CnnPolicy": timed(Sb3Cnn()), "ours": timed(OurCnn())}, turns=3)
 
 
-def command(folder, line):
-    """Wall seconds, and the peak memory of all its processes together in GB."""
-    began, peak = time.perf_counter(), 0
-    process = psutil.Popen(shlex.split(line), cwd=folder, stdout=subprocess.DEVNULL)
-    while True:
-        try:
-            assert process.wait(0.25) == 0, line
-            return time.perf_counter() - began, peak / 1e9
-        except psutil.TimeoutExpired:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                peak = max(
-                    peak, sum(own.memory_info().rss for own in (process, *process.children(True)))
-                )
+def compiling():
+    with tempfile.TemporaryDirectory() as folder:
+        line, empty = "ppo-anneal train --seeds 1 --total-steps 1", {"PPO_ANNEAL_CACHE": folder}
+        first, second = (command(folder, line, **empty, **NO_STORE)[0] for _ in range(2))
+    print(f"the first run takes {first:.0f} s, and the next {second:.0f} s")
 
 
-def clone():
-    folder = Path(tempfile.mkdtemp())
-    subprocess.run(["git", "clone", "-q", HERE.parent, folder], check=True)
-    return folder
+def train_command():
+    """One seed with files and MLflow. A short run's time is taken off, which leaves start-up out."""
+
+    def measure(short=20_480, long=1_044_480):
+        seconds = []
+        for steps in (short, long):
+            with tempfile.TemporaryDirectory() as folder:
+                line = f"ppo-anneal train --seeds 1 --total-steps {steps}"
+                seconds.append(command(folder, line)[0])
+        return (long - short) / (seconds[1] - seconds[0])
+
+    race("workload A", {SB3: timed(Sb3("A")), "ppo-anneal train": measure}, turns=3)
+
+
+def offline():
+    """5,000 gradient steps on 50 Pendulum episodes, with one worker and start-up included."""
+    with tempfile.TemporaryDirectory() as folder:
+        command(folder, "ppo-anneal record --preset pendulum --episodes 50 --out random-v0")
+        for method, seeds in ((m, s) for m in ("imitation", "iql") for s in (1, 10)):
+            line = (
+                f"ppo-anneal train --preset warm_start --seeds {seeds} --total-steps 1"
+                f" -S pretrain.method={method} -S pretrain.dataset=random-v0 -S compute.workers=1"
+            )
+            print(f"{method}, {seeds} seeds: {command(folder, line)[0]:.1f} s", flush=True)
 
 
 def pipeline():
-    folder, single = clone(), f"{sys.executable} contenders.py"
-    yardsticks = [command(HERE, single)[0]]
-    repro, memory = command(folder, "dvc repro")
-    experiments = []
-    for clip in (0.2, 0.3, 0.4):
-        yardsticks.append(command(HERE, single)[0])
-        experiments.append(command(folder, f"dvc exp run -S schedule.value_clip_final={clip}")[0])
-    shutil.rmtree(folder)
+    """In fresh clones, so the store of learners starts empty. The kernels are compiled already."""
+    yardsticks, times = [], {}
+
+    def measure(name, folder, line):
+        yardsticks.append(command(HERE, f"{sys.executable} contenders.py")[0])
+        times.setdefault(name, []).append(command(folder, line))
+
+    Ours("A").update()
+    for controls in (False, True):
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(["git", "clone", "-q", HERE.parent, folder], check=True)
+            if not controls:
+                params = Path(folder, "params.yaml")
+                params.write_text(params.read_text().replace("controls: true", "controls: false"))
+            measure(f"dvc repro, controls: {controls}", folder, "dvc repro")
+            for clip in (0.2, 0.3, 0.4) if controls else ():
+                name = "dvc exp run, " + ("a study's value" if clip == 0.2 else "a new value")
+                measure(name, folder, f"dvc exp run -S schedule.value_clip_final={clip}")
     yardstick = median(yardsticks)
-    print(
-        f"one Stable-Baselines3 run: {yardstick:.1f} s ({min(yardsticks):.1f} to"
-        f" {max(yardsticks):.1f})"
-    )
-    print(f"dvc repro: {repro:.0f} s, {repro / yardstick:.1f} runs, {memory:.2f} GB")
-    print(
-        f"dvc exp run -S: {median(experiments):.1f} s, {median(experiments) / yardstick:.2f} runs"
-    )
+    print(f"one {SB3} run: {yardstick:.1f} s ({min(yardsticks):.1f} to {max(yardsticks):.1f})")
+    for name, each in times.items():
+        seconds, memory = map(median, zip(*each, strict=True))
+        print(f"{name}: {seconds:.1f} s, {seconds / yardstick:.2f} runs, {memory:.2f} GB")
 
 
 def workers():
-    """The 50 learners of a study's size, trained through real workers, without MLflow."""
-    ratios = []
+    """100 learners, with start-up and without MLflow."""
     for _ in range(2):
         seconds = []
         for count in (1, 2):
-            began = time.perf_counter()
-            ppo_anneal.train("CartPole-v1", {"seeds": 50, "compute.workers": count})
-            seconds.append(time.perf_counter() - began)
-        ratios.append(seconds[0] / seconds[1])
-        print(
-            f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {ratios[-1]:.2f}×", flush=True
-        )
+            settings = {"seeds": 100, "compute.workers": count}
+            code = f"import ppo_anneal; ppo_anneal.train('CartPole-v1', {settings})"
+            seconds.append(command(HERE, f'{sys.executable} -c "{code}"', **NO_STORE)[0])
+        print(f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s:", end=" ")
+        print(f"{seconds[0] / seconds[1]:.2f}×", flush=True)
 
 
-def scaling():
-    for seeds, steps in ((10, 30_720), (100, 30_720), (10, 307_200)):
-        with tempfile.TemporaryDirectory() as folder:
-            seconds, memory = command(
-                folder, f"ppo-anneal train --seeds {seeds} --total-steps {steps}"
-            )
-        print(f"{seeds} seeds, {steps:,} steps: {seconds:.0f} s, {memory:.2f} GB", flush=True)
+def lookup():
+    """Reading 100 entries of 120 kB, which is a default learner's size."""
+    keys = [hashlib.sha256(bytes(number)).hexdigest() for number in range(10_000)]
+    with tempfile.TemporaryDirectory() as folder:
+        stores = {size: Store(Path(folder, str(size)), print) for size in (100, 10_000)}
+        seconds = {size: [] for size in stores}
+        for size, store in stores.items():
+            for key in keys[:size]:
+                store.put(key, Entry(blobs={"checkpoint": bytes(120_000)}))
+        for _ in range(30):
+            for size, store in stores.items():
+                began = time.perf_counter()
+                assert all(map(store.get, keys[:100]))
+                seconds[size].append((time.perf_counter() - began) / 100)
+    for size, each in seconds.items():
+        print(f"{size:,} entries: {median(each) * 1e6:.0f} µs a lookup")
 
 
 class ReturnCurve(BaseCallback):
@@ -205,16 +208,17 @@ def returns():
     ):
         telemetry = ppo_anneal.train("CartPole-v1", settings | {"seeds": list(seeds)}).telemetry
         curves[name] = [
-            own.ffill().tolist() for _, own in telemetry.groupby("seed")["train/episode_return"]
+            curve.ffill().tolist() for _, curve in telemetry.groupby("seed")["train/episode_return"]
         ]
-    for name, own in curves.items():
-        means, lasts = [mean(curve) for curve in own], [curve[-1] for curve in own]
+    for name, by_seed in curves.items():
+        means, lasts = [mean(curve) for curve in by_seed], [curve[-1] for curve in by_seed]
         print(
             f"{name:<24}over training {mean(means):.0f} ± {stdev(means):.0f}, last update"
             f" {mean(lasts):.0f} ± {stdev(lasts):.0f}"
         )
 
 
-SECTIONS = (throughput, lstm, python_environment, compiled, pipeline, workers, scaling, returns)
-for chosen in sys.argv[1:] or [section.__name__ for section in SECTIONS]:
-    {section.__name__: section for section in SECTIONS}[chosen]()
+run_sections(
+    *(throughput, variants, jax, lstm, lunar_lander, pictures, compiling, train_command),
+    *(offline, pipeline, workers, lookup, returns),
+)
