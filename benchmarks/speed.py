@@ -98,7 +98,7 @@ def compiling():
 
 
 def train_command():
-    """One seed with files and MLflow. A short run's time is taken off, which leaves start-up out."""
+    """One seed with files and MLflow, less a short run's time, which leaves start-up out."""
 
     def measure(short=20_480, long=1_044_480):
         seconds = []
