@@ -2,7 +2,7 @@ PYTHON ?= python3
 INSTALL = .venv/bin/pip install --quiet --constraint constraints.txt --editable
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro setup test lint
+.PHONY: repro setup test lint atlas
 
 repro: setup .git
 	$(if $(PRESET),.venv/bin/ppo-anneal preset $(PRESET))
@@ -21,6 +21,9 @@ lint: .venv/dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+atlas: .venv/dev
+	.venv/bin/python benchmarks/atlas/run.py
 
 .venv/bin/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed")'
