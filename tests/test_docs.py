@@ -38,6 +38,8 @@ RUN_SECTIONS = ("env", "pretrain", "ppo", "evaluate")
 def shrunk(data):
     assert not parse(data)[1]
     data = merge(data, SHRUNK)
+    if data["ppo"].get("extra_steps"):
+        data["ppo"]["extra_steps"] = 32
     for study in (data.get("ablation") or {}).get("studies", {}).values():
         study["max_seeds"] = study.get("max_seeds") and 2
         study["base"] = merge(study.get("base") or {}, {k: SHRUNK[k] for k in RUN_SECTIONS})
@@ -133,14 +135,17 @@ def test_the_examples_run(page, cli, database, monkeypatch):
         getattr(reader, language)(code)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_named_files_exist(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
-        assert not anchor or re.search(
-            rf"^#+ {anchor.replace('-', '.')}$", linked.read_text(), re.I | re.M
-        )
+        assert not anchor or anchor in anchors(linked)
     for name in re.findall(r"`((?!src/user_envs)\w+/[\w/]+\.py)`", text):
         assert (ROOT / name).exists() or (ROOT / "src/ppo_anneal" / name).exists()

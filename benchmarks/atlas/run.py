@@ -40,7 +40,9 @@ def run(study):
     summary = json.loads((out / "data/report/summary.json").read_text())
     is_search = "search" in STUDIES[study]
     rows = pd.DataFrame(summary["controls" if is_search else "comparisons"]).dropna(subset="task")
-    means = pd.read_csv(out / "data/report/scores.csv").groupby(["task", "arm"])["return_auc"].mean()
+    means = (
+        pd.read_csv(out / "data/report/scores.csv").groupby(["task", "arm"])["return_auc"].mean()
+    )
     against = zip(rows["task"], rows["constant_arm" if is_search else "baseline"], strict=True)
     margins = rows["task"].map(STUDIES[study]["margin"])
     return rows.assign(constant=means[list(against)].to_numpy(), margin=margins)[COLUMNS]
