@@ -87,8 +87,10 @@ def added_seeds():
     """What `max_seeds: 40` saves, against 40 seeds for every arm and control."""
     for name in DEFAULTS["ablation"]["studies"]:
         result = run_study(DEFAULTS, name, 10, max_seeds=40)
-        seeds = result.scores.groupby("arm", sort=False).size()
-        print(name, seeds.to_dict(), f"{seeds.sum()} of {40 * len(seeds)}")
+        # A control that equals another arm is the same learner, and has the same scores.
+        learners = result.scores.drop(columns="arm").drop_duplicates()
+        arms = (learners["seed"] == FIRST_SEED).sum()
+        print(f"{name}: {len(learners)} learners of {40 * arms}")
         print(result.verdicts["verdict"].tolist(), result.controls["verdict"].tolist())
 
 

@@ -5,18 +5,18 @@ import numpy as np
 
 
 class NoisyTarget(gymnasium.Env):
-    """One step. The reward is −Σ|action − 6|, plus unit Gaussian noise."""
+    """One step, from an observation of 1. The reward is −Σ|action − 6|, plus unit Gaussian noise."""
 
     observation_space = gymnasium.spaces.Box(-1, 1, (1,))
     action_space = gymnasium.spaces.Box(-np.inf, np.inf, (4,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return np.zeros(1, np.float32), {}
+        return np.ones(1, np.float32), {}
 
     def step(self, action):
         reward = self.np_random.normal() - np.abs(action - 6).sum()
-        return np.zeros(1, np.float32), float(reward), True, False, {}
+        return np.ones(1, np.float32), float(reward), True, False, {}
 
 
 gymnasium.register("NoisyTarget-v0", NoisyTarget)

@@ -151,14 +151,12 @@ def pipeline():
 
 def workers():
     """100 learners, with start-up and without MLflow."""
-    for _ in range(2):
-        seconds = []
-        for count in (1, 2):
-            settings = {"seeds": 100, "compute.workers": count}
-            code = f"import ppo_anneal; ppo_anneal.train('CartPole-v1', {settings})"
-            seconds.append(command(HERE, f'{sys.executable} -c "{code}"', **NO_STORE)[0])
-        print(f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s:", end=" ")
-        print(f"{seconds[0] / seconds[1]:.2f}×", flush=True)
+    seconds = []
+    for count in (1, 2):
+        settings = {"seeds": 100, "compute.workers": count}
+        code = f"import ppo_anneal; ppo_anneal.train('CartPole-v1', {settings})"
+        seconds.append(command(HERE, f'{sys.executable} -c "{code}"', **NO_STORE)[0])
+    print(f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f}×")
 
 
 def lookup():
