@@ -5,6 +5,7 @@ The table and the figure of docs/atlas.md are then made from that file alone.
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -12,13 +13,15 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
+from ruamel.yaml import YAML
 
 from ppo_anneal.settings.files import read_params
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"
 SUMMARY = HERE / "summary.csv"
-STUDIES = read_params(HERE / "params.yaml")["ablation"]["studies"]
+PARAMS = read_params(HERE / "params.yaml")
+STUDIES = PARAMS["ablation"]["studies"]
 COLUMNS = ["study", "task", "constant", "difference", "ci_low", "ci_high", "margin", "verdict"]
 QUESTIONS = {"usual": "usual schedule − usual constant", "best": "best schedule − best constant"}
 VERDICTS = {  # the word for each, and its colour
@@ -34,9 +37,12 @@ VERDICTS = {  # the word for each, and its colour
 
 def run(study):
     """The study's verdict on each task, with the mean score of the constant that it is against."""
-    without_others = [f"-S~ablation.studies.{other}" for other in STUDIES if other != study]
     out = HERE / "runs" / study
-    subprocess.run(["ppo-anneal", "compare", "--out", out, *without_others], cwd=HERE, check=True)
+    out.mkdir(parents=True, exist_ok=True)
+    alone = PARAMS | {"ablation": PARAMS["ablation"] | {"studies": {study: STUDIES[study]}}}
+    YAML().dump(alone, out / "params.yaml")
+    shared = {"PPO_ANNEAL_STORE": str(HERE / ".ppo-anneal/store")} | dict(os.environ)
+    subprocess.run(["ppo-anneal", "compare", "--out", "."], cwd=out, env=shared, check=True)
     summary = json.loads((out / "data/report/summary.json").read_text())
     is_search = "search" in STUDIES[study]
     rows = pd.DataFrame(summary["controls" if is_search else "comparisons"]).dropna(subset="task")
