@@ -100,7 +100,8 @@ def curriculum():
 
 
 def slots():
-    show(run_study(read_params(preset_path("slots")), "credit", 10), "evaluation_return")
+    params = read_params(preset_path("slots"))
+    show(run_study(params, "credit", 10, controls=False), "evaluation_return")
     with tempfile.TemporaryDirectory() as folder:
         shell(f"ppo-anneal record --preset slots --episodes 500 --out {folder}/random-v0")
 

@@ -5,7 +5,7 @@ import numpy as np
 
 
 class NoisyTarget(gymnasium.Env):
-    """One step, from an observation of 1. The reward is −Σ|action − 6|, plus unit Gaussian noise."""
+    """One step from an observation of 1, for a reward of −Σ|action − 6| and unit Gaussian noise."""
 
     observation_space = gymnasium.spaces.Box(-1, 1, (1,))
     action_space = gymnasium.spaces.Box(-np.inf, np.inf, (4,))
