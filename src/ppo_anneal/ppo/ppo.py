@@ -65,6 +65,7 @@ def update(learners: Learners, critic_only: bool) -> Telemetry:
         telemetry.add_losses(terms, active, split_gradient=starts_epoch)
         loss = terms.critic_loss if critic_only else terms.actor_loss + terms.critic_loss
         gradient = learners.gradient(loss)
+        telemetry.add_trunk_shares(gradient, active)
         was_active, active = active, active & ~(terms.approx_kl > KL_MARGIN * hp.target_kl)
         if learners.network.is_shared and not critic_only:
             learners.clipped_adam_step(gradient, ["policy", "value", "shared"], active)

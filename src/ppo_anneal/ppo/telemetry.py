@@ -35,6 +35,7 @@ class Telemetry:
         self._learners, self._critic_only = learners, critic_only
         self._sums: dict[str, Any] = defaultdict(float)
         self._counts: dict[str, Any] = defaultdict(float)
+        self._by_policy: Tensor | None = None  # the actor loss's gradient, if the trunk is shared
         zeros = learners.everyone * 0.0
         self._plain = dict.fromkeys(("ratio_max", "largest_output", "policy_steps"), zeros)
 
@@ -57,6 +58,16 @@ class Telemetry:
         for name in ("ratio_max", "largest_output"):
             self._plain[name] = self._plain[name].maximum(getattr(terms, name).where(active, 0))
 
+    def add_trunk_shares(self, gradient: Tensor, active: Tensor) -> None:
+        """Each loss's part of the whole gradient, for a minibatch whose gradient was split."""
+        if (by_policy := self._by_policy) is None:
+            return
+        by_value, norm, self._by_policy = gradient - by_policy, self._learners.norm, None
+        policy, value = norm(by_policy, "shared"), norm(by_value, "shared")
+        self._add("value_grad_share", value / (policy + value).clamp(min=1e-30), 1, active)
+        self._add("policy_grad_norm", norm(by_policy, "policy", "shared"), 1, active)
+        self._add("value_grad_norm", norm(by_value, "value", "shared"), 1, active)
+
     def add_norms(self, policy_norm: Tensor, value_norm: Tensor, active: Tensor) -> None:
         self._add("policy_grad_norm", policy_norm, 1, active)
         self._add("value_grad_norm", value_norm, 1, self._learners.everyone)
@@ -66,7 +77,7 @@ class Telemetry:
         self._plain["kl_stopped"] = (~active & (not self._critic_only)).float()
 
     def _split_gradient(self, terms: Terms, active: Tensor) -> None:
-        """Each head's gradient, and on a shared trunk each loss's. It costs backward passes."""
+        """Each head's gradient. It costs a backward pass."""
         learners, heads = self._learners, self._learners.network.heads
         trunk = learners.architecture.groups["shared"]
         if len(heads.all) == 1 and trunk.stop == trunk.start:
@@ -81,11 +92,7 @@ class Telemetry:
         for head in heads.all:
             self._add(f"grad_norm/{head.name}", squares[:, head.outputs].sum(1).sqrt(), 1, active)
         if trunk.stop > trunk.start:
-            by_value = learners.gradient(terms.critic_loss, keep_graph=True)
-            policy, value = learners.norm(by_policy, "shared"), learners.norm(by_value, "shared")
-            self._add("value_grad_share", value / (policy + value).clamp(min=1e-30), 1, active)
-            self._add("policy_grad_norm", learners.norm(by_policy, "policy", "shared"), 1, active)
-            self._add("value_grad_norm", learners.norm(by_value, "value", "shared"), 1, active)
+            self._by_policy = by_policy
 
     def _add(self, name: str, total: Tensor, count: Tensor | int, counted: Tensor) -> None:
         self._sums[name] = self._sums[name] + total.where(counted, 0).double()
