@@ -15,7 +15,7 @@ from ppo_anneal.studies.tuning import Tuner
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from simulation import NOISES, run_study, tune
 
-TRIALS = 2000
+TRIALS, SEEDS = 2000, 10
 
 
 def rare_failures(generator, size):
@@ -27,25 +27,20 @@ def asymmetric():
     """The arm's noise is lopsided and the baseline's is small, so differences are not symmetric."""
     generator = np.random.default_rng(0)
     for name, noise in (NOISES | {"rare failures": rare_failures}).items():
-        for seeds in (10, 20):
-            claims = np.zeros(2)
-            for _ in range(TRIALS):
-                baseline, arm = 0.3 * generator.normal(size=seeds), noise(generator, seeds)
-                # First the means are equal. Then the arm is worse by exactly the margin.
-                for index, (shift, margin) in enumerate([(0, None), (-0.5, 0.5)]):
-                    scores = {"baseline": baseline, "arm": arm + shift}
-                    verdict = run_study(scores, {}, seeds, None, margin)[0]["arm"]
-                    claims[index] += verdict in (("better", "worse"), ("equivalent",))[index]
-            differs, equivalent = claims / TRIALS
-            print(
-                f"{name}, {seeds} seeds: false better or worse {differs:.1%},"
-                f" false equivalent {equivalent:.1%}",
-                flush=True,
-            )
+        claims = np.zeros(2)
+        for _ in range(TRIALS):
+            baseline, arm = 0.3 * generator.normal(size=SEEDS), noise(generator, SEEDS)
+            # First the means are equal. Then the arm is worse by exactly the margin.
+            for index, (shift, margin) in enumerate([(0, None), (-0.5, 0.5)]):
+                scores = {"baseline": baseline, "arm": arm + shift}
+                verdict = run_study(scores, {}, SEEDS, None, margin)[0]["arm"]
+                claims[index] += verdict in (("better", "worse"), ("equivalent",))[index]
+        differs, equivalent = claims / TRIALS
+        print(f"{name}: false better or worse {differs:.1%}, false equivalent {equivalent:.1%}")
 
 
 def tuner():
-    """How far below the best possible score the chosen candidate truly is, over 40 landscapes.
+    """How far below the best possible score the chosen candidate truly is, over 10 landscapes.
 
     The score falls by the squared distance, in decades, of the start and the end from their best
     values. Random search gives each candidate one seed, or four, and takes the best mean.
@@ -55,7 +50,7 @@ def tuner():
         search = Search(ranges={"policy_lr": (1e-5, 1e-2)}, budget=128)
         regrets = {"ours": [], "random, 1 seed": [], "random, 4 seeds": []}
         keys = ("ppo.policy_lr", "schedule.policy_lr_final")[: 1 + scheduled]
-        for _ in range(40):
+        for _ in range(10):
             peak = dict(zip(keys, generator.uniform(-4.5, -2.5, 2), strict=False))
 
             def truth(settings, peak=peak):
