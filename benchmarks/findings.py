@@ -96,7 +96,7 @@ def added_seeds():
 
 def curriculum():
     params = read_params(preset_path("curriculum"))
-    show(run_study(params, "collapse", 24), "final_return", "return_auc")
+    show(run_study(params, "collapse", 10), "final_return", "return_auc")
 
 
 def slots():
