@@ -80,9 +80,11 @@ class ActionCodec:
                 self.high[leaf.columns] = leaf.space.high.ravel()
         self.bounded = np.flatnonzero((abs(self.low) < UNBOUNDED) & (abs(self.high) < UNBOUNDED))
         self.scaled = list(scaled)
-        self._choices = []  # the usual space, decoded in advance
-        if isinstance(space, spaces.Discrete):
-            self._choices = _decode_leaf(space, np.arange(space.n))
+        self._choices = {  # the usual kind of part, decoded in advance
+            leaf.path: _decode_leaf(leaf.space, np.arange(leaf.space.n))
+            for leaf in self.leaves
+            if isinstance(leaf.space, spaces.Discrete)
+        }
         self.offset, self.scale = np.zeros(column), np.ones(column)
         self.offset[self.scaled] = (self.high[self.scaled] + self.low[self.scaled]) / 2
         self.scale[self.scaled] = (self.high[self.scaled] - self.low[self.scaled]) / 2
@@ -135,8 +137,8 @@ class ActionCodec:
 
     def decode(self, rows: np.ndarray) -> list[Any]:
         """Flat rows, [n, columns], as n members of the action space."""
-        if self._choices:
-            return [self._choices[int(index)] for (index,) in rows.tolist()]
+        if choices := self._choices.get(()):
+            return [choices[int(index)] for (index,) in rows.tolist()]
         if self.scaled:
             rows = rows * self.scale + self.offset
         if not self.leaves[0].path:
@@ -145,11 +147,14 @@ class ActionCodec:
 
         def build(space: spaces.Space) -> list[Any]:
             if isinstance(space, spaces.Dict):
-                parts = [build(part) for part in space.values()]
-                return [dict(zip(space.keys(), row, strict=True)) for row in across(parts)]
+                parts = [build(part) for part in space.spaces.values()]
+                return [dict(zip(space.spaces, row, strict=True)) for row in across(parts)]
             if isinstance(space, spaces.Tuple):
                 return across([build(part) for part in space])
-            return _decode_leaf(space, rows[:, next(remaining).columns])
+            leaf = next(remaining)
+            if choices := self._choices.get(leaf.path):
+                return [choices[int(index)] for index in rows[:, leaf.columns.start].tolist()]
+            return _decode_leaf(space, rows[:, leaf.columns])
 
         def across(parts: list[list[Any]]) -> list[Any]:
             return list(zip(*parts, strict=True)) if parts else [()] * len(rows)

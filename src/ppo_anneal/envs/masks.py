@@ -37,9 +37,19 @@ class MaskReader:
                 self._bit_shapes[leaf.path] = leaf.space.shape
         self._choices = {path: np.array(logits, int) for path, logits in choices.items()}
         self.logits = self._choices[()]  # the outputs that a flat mask covers
+        self._runs = {  # the usual masks, whose shape and place are known in advance
+            (path, shape): slice(logits[0], logits[-1] + 1)
+            for path, logits in choices.items()
+            if logits and logits[-1] - logits[0] + 1 == len(logits) and path not in self._bit_shapes
+            for shape in ((len(logits),), (codec.heads.mask_shape[0], len(logits)))
+        }
 
     def read(self, mask: Any, out: np.ndarray, path: Path = ()) -> None:
         """Write into `out`, [operations, outputs], which starts as all True."""
+        is_boolean = type(mask) is np.ndarray and mask.dtype.kind == "b"
+        if is_boolean and (run := self._runs.get((path, mask.shape))):
+            out[:, run] = mask
+            return
         if path not in self._choices:
             raise InputError(
                 f"the action mask names {head_name(path)}, which is no part of the action"

@@ -15,6 +15,8 @@ from gymnasium import spaces
 
 Op = IntEnum("Op", "WAIT GERMINATE SET_ALPHA_TARGET PRUNE ADVANCE FOSSILIZE", start=0)
 Stage = IntEnum("Stage", "EMPTY GROWING BLENDING FADING FOSSIL", start=0)
+WAIT, GERMINATE, SET_ALPHA_TARGET, PRUNE, ADVANCE, FOSSILIZE = Op  # quicker than `Op.WAIT`
+EMPTY, GROWING, BLENDING, FADING, FOSSIL = Stage
 
 SLOTS, NEEDS, EPISODE_STEPS = 3, 4, 40
 HEAD_SIZES = {
@@ -38,7 +40,7 @@ CUE_TRUTH, DUD_RISK, CROWDING, SHOCK, FOSSIL_RENT = 0.7, 0.2, 0.1, 0.5, 0.25
 @dataclass(slots=True)
 class Slot:
     need: int
-    stage: Stage = Stage.EMPTY
+    stage: Stage = EMPTY
     blueprint: int = 0
     style: int = 0
     tempo: int = 0
@@ -47,10 +49,6 @@ class Slot:
     alpha: float = 0.0
     target: float = 0.0
     path: tuple[float, ...] = ()  # the alphas of the coming steps
-
-    @property
-    def legal_ops(self) -> tuple[bool, ...]:
-        return _legal_ops(self.stage, is_moving=bool(self.path))
 
     def blend(self, target: float, speed: int, curve: int) -> None:
         steps, power = BLEND_STEPS[speed], BLEND_POWERS[curve]
@@ -66,46 +64,53 @@ class Slot:
 
     def tick(self) -> float:
         """Let one step pass, and return what the slot earned in it."""
-        if self.stage == Stage.EMPTY:
+        if self.stage == EMPTY:
             return 0.0
-        if self.stage == Stage.GROWING:
+        if self.stage == GROWING:
             self.maturity = min(self.maturity + GROWTH[self.tempo], CEILING[self.tempo])
         before = self.alpha
         if self.path:
             self.alpha, self.path = self.path[0], self.path[1:]
-        rent = RENT[self.blueprint // NEEDS] * (FOSSIL_RENT if self.stage == Stage.FOSSIL else 1)
+        rent = RENT[self.blueprint // NEEDS] * (FOSSIL_RENT if self.stage == FOSSIL else 1)
         gain = self.alpha * self.worth - CROWDING * self.alpha**2
-        if self.stage == Stage.FADING and not self.path:
-            self.stage, self.maturity, self.blueprint = Stage.EMPTY, 0.0, 0
+        if self.stage == FADING and not self.path:
+            self.stage, self.maturity, self.blueprint = EMPTY, 0.0, 0
         return gain - rent - SHOCK * (self.alpha - before) ** 2
 
 
 ELIGIBLE: dict[int, tuple[Stage, ...]] = {
-    Op.WAIT: tuple(Stage),
-    Op.GERMINATE: (Stage.EMPTY,),
-    Op.SET_ALPHA_TARGET: (Stage.BLENDING,),
-    Op.PRUNE: (Stage.GROWING, Stage.BLENDING),
-    Op.ADVANCE: (Stage.GROWING,),
-    Op.FOSSILIZE: (Stage.BLENDING,),
+    WAIT: tuple(Stage),
+    GERMINATE: (EMPTY,),
+    SET_ALPHA_TARGET: (BLENDING,),
+    PRUNE: (GROWING, BLENDING),
+    ADVANCE: (GROWING,),
+    FOSSILIZE: (BLENDING,),
 }
 STAGES = len(Stage)
 SLOT_FEATURES = STAGES + NEEDS + 5
+FLAGS = [  # a slot's stage and its cue, each one-hot
+    [[float(i in (stage, STAGES + cue)) for i in range(STAGES + NEEDS)] for cue in range(NEEDS)]
+    for stage in Stage
+]
 
 
 @cache
-def _legal_ops(stage: Stage, is_moving: bool) -> tuple[bool, ...]:
-    return tuple(stage in ELIGIBLE[op] and not (op == Op.FOSSILIZE and is_moving) for op in Op)
+def _masks(*slots: tuple[Stage, bool]) -> tuple[np.ndarray, np.ndarray]:
+    """What is legal, by [op] and by [op, slot], given each slot's stage and whether it moves."""
+    legal = np.array([[stage in ELIGIBLE[op] for stage, _ in slots] for op in Op])
+    legal[FOSSILIZE] &= [not is_moving for _, is_moving in slots]
+    return legal.any(axis=1), legal
 
 
 class SyntheticSlotsEnv(gymnasium.Env):
     operation_head = "op"
     heads_used: ClassVar[dict[int, tuple[str, ...]]] = {
-        Op.WAIT: (),
-        Op.GERMINATE: ("slot", "blueprint", "style", "tempo", "alpha_target"),
-        Op.SET_ALPHA_TARGET: ("slot", "style", "alpha_target", "alpha_speed", "alpha_curve"),
-        Op.PRUNE: ("slot", "alpha_speed", "alpha_curve"),
-        Op.ADVANCE: ("slot",),
-        Op.FOSSILIZE: ("slot",),
+        WAIT: (),
+        GERMINATE: ("slot", "blueprint", "style", "tempo", "alpha_target"),
+        SET_ALPHA_TARGET: ("slot", "style", "alpha_target", "alpha_speed", "alpha_curve"),
+        PRUNE: ("slot", "alpha_speed", "alpha_curve"),
+        ADVANCE: ("slot",),
+        FOSSILIZE: ("slot",),
     }
 
     def __init__(self) -> None:
@@ -120,42 +125,40 @@ class SyntheticSlotsEnv(gymnasium.Env):
         return self._observe()
 
     def step(self, action: dict[str, Any]) -> tuple[np.ndarray, float, bool, bool, dict]:
-        choice = {name: int(value) for name, value in action.items()}
-        op, slot = choice["op"], self.slots[choice["slot"]]
-        if not slot.legal_ops[op]:
+        op, index = int(action["op"]), int(action["slot"])
+        slot = self.slots[index]
+        if not self._legal[op, index]:
             raise ValueError(f"{Op(op).name} is not legal on a slot that is {slot.stage.name}")
-        if op == Op.GERMINATE:
-            slot.stage, slot.target = Stage.GROWING, ALPHAS[choice["alpha_target"]]
-            slot.blueprint, slot.style, slot.tempo = (
-                choice["blueprint"],
-                choice["style"],
-                choice["tempo"],
-            )
-            slot.dud = self._luck[self._step][choice["slot"]][3] < DUD_RISK
-        elif op == Op.ADVANCE:
-            slot.stage = Stage.BLENDING
+        if op == GERMINATE:
+            slot.stage, slot.target = GROWING, ALPHAS[action["alpha_target"]]
+            slot.blueprint, slot.style = int(action["blueprint"]), int(action["style"])
+            slot.tempo = int(action["tempo"])
+            slot.dud = self._luck[self._step][index][3] < DUD_RISK
+        elif op == ADVANCE:
+            slot.stage = BLENDING
             slot.blend(slot.target, speed=2, curve=0)
-        elif op == Op.SET_ALPHA_TARGET:
-            slot.style = choice["style"]
-            slot.blend(ALPHAS[choice["alpha_target"]], choice["alpha_speed"], choice["alpha_curve"])
-        elif op == Op.PRUNE:
-            slot.stage = Stage.FADING
-            slot.blend(0.0, choice["alpha_speed"], choice["alpha_curve"])
-        elif op == Op.FOSSILIZE:
-            slot.stage = Stage.FOSSIL
-        reward = sum(slot.tick() for slot in self.slots)
+        elif op == SET_ALPHA_TARGET:
+            slot.style = int(action["style"])
+            slot.blend(ALPHAS[action["alpha_target"]], action["alpha_speed"], action["alpha_curve"])
+        elif op == PRUNE:
+            slot.stage = FADING
+            slot.blend(0.0, action["alpha_speed"], action["alpha_curve"])
+        elif op == FOSSILIZE:
+            slot.stage = FOSSIL
+        reward = sum(map(Slot.tick, self.slots))
         self._step += 1
         observation, info = self._observe()
         return observation, reward, self._step == EPISODE_STEPS, False, info
 
     def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
-        features = [self._step / EPISODE_STEPS]
+        features, states = [self._step / EPISODE_STEPS], []
         for slot, (truth, guess, noise, _) in zip(self.slots, self._luck[self._step], strict=True):
-            flags = [0.0] * (STAGES + NEEDS)
             cue = slot.need if truth < CUE_TRUTH else int(guess * NEEDS)
-            flags[slot.stage] = flags[STAGES + cue] = 1.0
             reading = slot.worth + 0.4 * (noise - 0.5)
             size = slot.blueprint // NEEDS / 3
-            features += [*flags, slot.maturity, slot.alpha, slot.target, size, reading]
-        legal = np.array([slot.legal_ops for slot in self.slots]).T  # [op, slot]
-        return np.array(features, np.float32), {"action_mask": {"op": legal.any(1), "slot": legal}}
+            features += FLAGS[slot.stage][cue]
+            features += slot.maturity, slot.alpha, slot.target, size, reading
+            states.append((slot.stage, bool(slot.path)))
+        legal_ops, self._legal = _masks(*states)
+        mask = {"op": legal_ops.copy(), "slot": self._legal.copy()}
+        return np.array(features, np.float32), {"action_mask": mask}
