@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import caching
+from numba.core import caching, codegen
 
 from ppo_anneal.kernels.cache import cache_folder
 
@@ -14,6 +14,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Given a constant, Numba compiles a kernel once more, for that value. This makes it a plain number.
 any_int: Any = np.int64
+
+
+def has_avx512() -> bool:
+    """Whether the CPU that Numba compiles for does. Its cache keeps each CPU's code apart."""
+    features = numba.config.CPU_FEATURES
+    return "+avx512f" in (codegen.get_host_cpu_features() if features is None else features)
 
 
 def kernel(function: Function) -> Function:

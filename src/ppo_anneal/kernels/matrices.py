@@ -2,9 +2,10 @@
 
 from numpy import ndarray as Array
 
-from ppo_anneal.kernels.compiling import kernel
+from ppo_anneal.kernels.compiling import has_avx512, inlined, kernel
 from ppo_anneal.kernels.vector import (
     LANES,
+    Vector,
     broadcast,
     fma,
     load,
@@ -16,16 +17,55 @@ from ppo_anneal.kernels.vector import (
 )
 
 TILE = 4  # rows whose sums stay in registers together
+# Two multiply-add units need eight independent sums to stay busy. Without AVX-512 a vector fills
+# several registers, so a tile of one vector a row has that many. With it, a row takes a strip.
+USES_STRIPS, STRIP = has_avx512(), 4 * LANES
+Strip = tuple[Vector, Vector, Vector, Vector]
+
+
+@inlined
+def _load_strip(array: Array, i: int, j: int) -> Strip:
+    first, second = load(array, i, j), load(array, i, j + LANES)
+    return first, second, load(array, i, j + 2 * LANES), load(array, i, j + 3 * LANES)
+
+
+@inlined
+def _fma_strip(factor: Vector, row: Strip, sums: Strip) -> Strip:
+    first, second = fma(factor, row[0], sums[0]), fma(factor, row[1], sums[1])
+    return first, second, fma(factor, row[2], sums[2]), fma(factor, row[3], sums[3])
+
+
+@inlined
+def _store_strip(array: Array, i: int, j: int, sums: Strip, lowest: Vector) -> None:
+    for part in range(4):
+        store(array, i, j + part * LANES, maximum(sums[part], lowest))
 
 
 @kernel
 def matmul(a: Array, b: Array, out: Array, start: Array, floor: float) -> None:
     """out = max(start + a @ b, floor). `start` is one row for all, or may be `out` itself.
 
-    `a` may be a transposed view, and may be larger than `b` and `out` need.
+    `a` may be a transposed view, and may be larger than `b` and `out` need. Each entry is
+    summed in the same order, whether or not it lies in a strip.
     """
     down, lowest = int(len(start) > 1), splat(floor)
-    for j in range(0, out.shape[1], LANES):
+    in_strips = out.shape[1] // STRIP * STRIP if USES_STRIPS else 0
+    for j in range(0, in_strips, STRIP):
+        for i in range(0, len(out), TILE):
+            sums0, sums1 = _load_strip(start, down * i, j), _load_strip(start, down * (i + 1), j)
+            sums2 = _load_strip(start, down * (i + 2), j)
+            sums3 = _load_strip(start, down * (i + 3), j)
+            for k in range(len(b)):
+                strip = _load_strip(b, k, j)
+                sums0 = _fma_strip(broadcast(a, i, k), strip, sums0)
+                sums1 = _fma_strip(broadcast(a, i + 1, k), strip, sums1)
+                sums2 = _fma_strip(broadcast(a, i + 2, k), strip, sums2)
+                sums3 = _fma_strip(broadcast(a, i + 3, k), strip, sums3)
+            _store_strip(out, i, j, sums0, lowest)
+            _store_strip(out, i + 1, j, sums1, lowest)
+            _store_strip(out, i + 2, j, sums2, lowest)
+            _store_strip(out, i + 3, j, sums3, lowest)
+    for j in range(in_strips, out.shape[1], LANES):
         for i in range(0, len(out), TILE):
             sum0, sum1 = load(start, down * i, j), load(start, down * (i + 1), j)
             sum2, sum3 = load(start, down * (i + 2), j), load(start, down * (i + 3), j)
