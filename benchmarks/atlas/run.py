@@ -58,6 +58,12 @@ def read_summary():
     return pd.read_csv(SUMMARY) if SUMMARY.exists() else pd.DataFrame(columns=COLUMNS)
 
 
+def add_to_summary(study, rows):
+    cells = pd.concat([read_summary().query(f"study != {study!r}"), rows])
+    cells = cells.sort_values("study", key=lambda names: names.map([*STUDIES].index), kind="stable")
+    cells.to_csv(SUMMARY, index=False, float_format="%.5g")
+
+
 def table(cells):
     tasks = list(dict.fromkeys(task for study in STUDIES.values() for task in study["tasks"]))
     lines = ["| study | " + " | ".join(tasks) + " |", "|---" * (len(tasks) + 1) + "|"]
@@ -105,9 +111,7 @@ def publish(cells):
 
 
 if __name__ == "__main__":
-    for study in sys.argv[1:] or [name for name in STUDIES if name not in {*read_summary().study}]:
-        cells = pd.concat([read_summary().query("study != @study"), run(study)])
-        cells = cells.sort_values("study", key=lambda s: s.map([*STUDIES].index), kind="stable")
-        cells.to_csv(SUMMARY, index=False, float_format="%.5g")
-        publish(read_summary())
+    waiting = sys.argv[1:] or [name for name in STUDIES if name not in {*read_summary().study}]
+    for study in waiting:
+        add_to_summary(study, run(study))
     publish(read_summary())

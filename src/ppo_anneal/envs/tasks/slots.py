@@ -46,6 +46,7 @@ class Slot:
     tempo: int = 0
     dud: bool = False
     maturity: float = 0.0
+    worth: float = 0.0  # what it would earn at full alpha
     alpha: float = 0.0
     target: float = 0.0
     path: tuple[float, ...] = ()  # the alphas of the coming steps
@@ -56,11 +57,10 @@ class Slot:
         self.target = target
         self.path = tuple(self.alpha + gap * ((i + 1) / steps) ** power for i in range(steps))
 
-    @property
-    def worth(self) -> float:
+    def appraise(self) -> None:
         fit = 1.0 if self.blueprint % NEEDS == self.need else 0.4
         fit *= 1.0 if self.style == self.need else 0.7
-        return self.maturity * CAPACITY[self.blueprint // NEEDS] * (-0.3 if self.dud else fit)
+        self.worth = self.maturity * CAPACITY[self.blueprint // NEEDS] * (-0.3 if self.dud else fit)
 
     def tick(self) -> float:
         """Let one step pass, and return what the slot earned in it."""
@@ -68,13 +68,14 @@ class Slot:
             return 0.0
         if self.stage == GROWING:
             self.maturity = min(self.maturity + GROWTH[self.tempo], CEILING[self.tempo])
+            self.appraise()
         before = self.alpha
         if self.path:
             self.alpha, self.path = self.path[0], self.path[1:]
         rent = RENT[self.blueprint // NEEDS] * (FOSSIL_RENT if self.stage == FOSSIL else 1)
         gain = self.alpha * self.worth - CROWDING * self.alpha**2
         if self.stage == FADING and not self.path:
-            self.stage, self.maturity, self.blueprint = EMPTY, 0.0, 0
+            self.stage, self.maturity, self.worth, self.blueprint = EMPTY, 0.0, 0.0, 0
         return gain - rent - SHOCK * (self.alpha - before) ** 2
 
 
@@ -139,6 +140,7 @@ class SyntheticSlotsEnv(gymnasium.Env):
             slot.blend(slot.target, speed=2, curve=0)
         elif op == SET_ALPHA_TARGET:
             slot.style = int(action["style"])
+            slot.appraise()
             slot.blend(ALPHAS[action["alpha_target"]], action["alpha_speed"], action["alpha_curve"])
         elif op == PRUNE:
             slot.stage = FADING
