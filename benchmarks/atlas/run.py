@@ -22,7 +22,11 @@ DOCS = HERE.parents[1] / "docs"
 SUMMARY = HERE / "summary.csv"
 PARAMS = read_params(HERE / "params.yaml")
 STUDIES = PARAMS["ablation"]["studies"]
-COLUMNS = ["study", "task", "constant", "difference", "ci_low", "ci_high", "margin", "verdict"]
+COLUMNS = [
+    "study", "task", "difference", "ci_low", "ci_high", "margin", "verdict", "usual_constant",
+    "best_constant", "tuning_verdict", "constant_settings", "schedule_settings",
+]  # fmt: skip
+ALL = "all"  # the task of the row over all tasks, whose scores are normalised
 QUESTIONS = {"usual": "usual schedule − usual constant", "best": "best schedule − best constant"}
 VERDICTS = {  # the word for each, and its colour
     "better": ("schedule", "#009E73"),
@@ -36,39 +40,58 @@ VERDICTS = {  # the word for each, and its colour
 
 
 def run(study):
-    """The study's verdict on each task, with the mean score of the constant that it is against."""
+    """As a project of its own, so that it can end alone. All share one store of learners."""
     out = HERE / "runs" / study
     out.mkdir(parents=True, exist_ok=True)
     alone = PARAMS | {"ablation": PARAMS["ablation"] | {"studies": {study: STUDIES[study]}}}
     YAML().dump(alone, out / "params.yaml")
     shared = {"PPO_ANNEAL_STORE": str(HERE / ".ppo-anneal/store")} | dict(os.environ)
     subprocess.run(["ppo-anneal", "compare", "--out", "."], cwd=out, env=shared, check=True)
-    summary = json.loads((out / "data/report/summary.json").read_text())
-    is_search = "search" in STUDIES[study]
-    rows = pd.DataFrame(summary["controls" if is_search else "comparisons"]).dropna(subset="task")
-    means = (
-        pd.read_csv(out / "data/report/scores.csv").groupby(["task", "arm"])["return_auc"].mean()
-    )
-    against = zip(rows["task"], rows["constant_arm" if is_search else "baseline"], strict=True)
-    margins = rows["task"].map(STUDIES[study]["margin"])
-    return rows.assign(constant=means[list(against)].to_numpy(), margin=margins)[COLUMNS]
+
+
+def verdicts(study):
+    """The schedule against the constant, on each task and over all, from the study's report."""
+    data = HERE / "runs" / study / "data"
+    summary = json.loads((data / "report/summary.json").read_text())
+    comparisons = pd.DataFrame(summary["comparisons"]).fillna({"task": ALL}).set_index("task")
+    scores = pd.read_csv(data / "report/scores.csv")
+    means = scores.pivot_table("return_auc", index="task", columns="arm")
+    rows = comparisons
+    if "search" in STUDIES[study]:
+        chosen = pd.read_csv(data / "ablation" / study / "_candidates.csv").query("chosen")
+        settings = chosen.set_index(["side", "task"]).filter(like=".").apply(as_text, axis=1)
+        rows = pd.DataFrame(summary["controls"]).fillna({"task": ALL}).set_index("task")
+        rows = rows.assign(
+            best_constant=means["best_constant"],
+            tuning_verdict=comparisons.query("arm == 'best_constant'")["verdict"],
+            constant_settings=settings["constant"],
+            schedule_settings=settings["schedule"],
+        )
+    rows = rows.assign(usual_constant=means["constant"], margin=pd.Series(STUDIES[study]["margin"]))
+    return rows.reset_index().reindex(columns=COLUMNS)
+
+
+def as_text(settings):
+    return " ".join(f"{key}={value}" for key, value in settings.dropna().items())
 
 
 def read_summary():
     return pd.read_csv(SUMMARY) if SUMMARY.exists() else pd.DataFrame(columns=COLUMNS)
 
 
-def add_to_summary(study, rows):
-    cells = pd.concat([read_summary().query(f"study != {study!r}"), rows])
+def add_to_summary(study):
+    cells = pd.concat([read_summary().query(f"study != {study!r}"), verdicts(study)])
     cells = cells.sort_values("study", key=lambda names: names.map([*STUDIES].index), kind="stable")
-    cells.to_csv(SUMMARY, index=False, float_format="%.5g")
+    cells.infer_objects().to_csv(SUMMARY, index=False, float_format="%.5g")
 
 
 def table(cells):
     tasks = list(dict.fromkeys(task for study in STUDIES.values() for task in study["tasks"]))
+    tasks.append(ALL)
     lines = ["| study | " + " | ".join(tasks) + " |", "|---" * (len(tasks) + 1) + "|"]
     found = {
-        (cell.study, cell.task): f"{cell.difference:+.1f} {VERDICTS[cell.verdict][0]}"
+        (cell.study, cell.task): format(cell.difference, "+.1%" if cell.task == ALL else "+.1f")
+        + f" {VERDICTS[cell.verdict][0]}"
         for cell in cells.itertuples()
     }
     for name, study in STUDIES.items():
@@ -79,6 +102,7 @@ def table(cells):
 
 def draw(cells):
     """Each difference with its interval, in units of its task's margin."""
+    cells = cells[cells["task"] != ALL]
     cells = cells.join(cells["study"].str.extract(r"(?P<setting>.+)_(?P<question>.+)"))
     labels = list(dict.fromkeys(cells["setting"] + ", " + cells["task"]))
     asked = cells.groupby("question", sort=False)
@@ -113,5 +137,6 @@ def publish(cells):
 if __name__ == "__main__":
     waiting = sys.argv[1:] or [name for name in STUDIES if name not in {*read_summary().study}]
     for study in waiting:
-        add_to_summary(study, run(study))
+        run(study)
+        add_to_summary(study)
     publish(read_summary())

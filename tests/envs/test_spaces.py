@@ -89,6 +89,8 @@ FACTORED = spaces.Dict(
         ({"pair": (np.array([0, 1]), np.array([1, 0, 0]))}, ["1101100"] * 2),
         ({"pair": (None, [[1, 0, 0], [0, 0, 1]])}, ["1111100", "1111001"]),
         ({"pair": np.array([[1, 0, 1, 1, 1], [0, 1, 1, 1, 0]])}, ["1110111", "1101110"]),
+        (np.array([1, 0, 0, 1, 1, 0, 1], bool), ["1001101"] * 2),
+        ({"pair": (None, np.array([[1, 0, 0], [0, 0, 1]], bool))}, ["1111100", "1111001"]),
     ],
 )
 def test_mask_forms(mask, rows):
@@ -98,7 +100,12 @@ def test_mask_forms(mask, rows):
 
 
 @pytest.mark.parametrize(
-    ("mask", "message"), [({"op": [1]}, "op has shape"), ({"po": [1]}, "names po")]
+    ("mask", "message"),
+    [
+        ({"op": [1]}, "op has shape"),
+        ({"op": np.array([True])}, "op has shape"),
+        ({"po": [1]}, "names po"),
+    ],
 )
 def test_a_bad_mask_is_refused(mask, message):
     with pytest.raises(InputError, match=message):

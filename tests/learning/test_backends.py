@@ -38,6 +38,7 @@ NORMALISED = {"env.normalize_observations": True, "env.normalize_rewards": True}
 OPTIONS = {
     "default": {},
     "default widths": {"network.hidden": [64, 64], "ppo.minibatch_size": 32},
+    "strips and a remainder": {"network.hidden": [70, 140]},
     "linear": {"network.hidden": []},
     "tanh": {"network.activation": "tanh", "network.hidden": [8, 8]},
     "elu, another critic": {"network.activation": "elu", "network.value_hidden": [5, 19]},

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -123,7 +124,7 @@ def test_the_adaptive_rate_can_be_searched_and_each_task_is_searched_apart(cli, 
     search = {"ranges": RANGES | {"policy_lr_target_kl": [1e-3, 0.1]}, "budget": 4}
     tasks = {"spaces": {}, "recall": {"env": {"id": "toy_envs:Recall-v0"}}}
     write_params(here, {"env.id": ENV}, {"s": {"search": search, "tasks": tasks}})
-    cli("compare --out a")
+    assert not re.search("^s: .*mean return", cli("compare --out a"), re.MULTILINE)
     summary = json.loads(Path("a/data/report/summary.json").read_text())
     assert [row["task"] for row in summary["controls"]] == ["spaces", "recall", None]
     made = json.loads(Path("a/data/ablation/s/recall/best_schedule/train/run.json").read_text())

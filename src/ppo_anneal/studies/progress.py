@@ -49,6 +49,7 @@ class ProgressDisplay(Listener):
         self._shares: dict[tuple[str, int], float] = {}
         self._returns: dict[tuple[str, int], list[float]] = {}
         self._learners = sum(len(arm.seeds) for arm in arms)
+        self._one_task = len({arm.task for arm in arms}) == 1  # else returns have no common unit
         self._title = f"{arms[0].study}: {phase}" if arms[0].study else phase
         self._bar.reset(self._task, total=self._learners, description=self._title, note="")
         self._bar.start()
@@ -100,7 +101,7 @@ class ProgressDisplay(Listener):
 
     def _note(self) -> str:
         means = [statistics.fmean(each) for each in self._returns.values() if each]
-        return f"mean return {short(statistics.fmean(means))}" if means else ""
+        return f"mean return {short(statistics.fmean(means))}" if means and self._one_task else ""
 
 
 def short(value: float) -> str:
