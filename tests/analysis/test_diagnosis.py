@@ -8,6 +8,7 @@ from ppo_anneal.analysis.caveats import warnings_of
 
 NOISE = np.random.default_rng(0).normal(size=(10, 1))
 JITTER = np.random.default_rng(0).normal(size=(10, UPDATES))
+SEED, RISING = np.arange(10)[:, None], 10.0 * np.arange(UPDATES)
 SHARED, FALLING = {"network.shared": True}, np.geomspace(0.7, 0.001, UPDATES)
 KL, VALUE_COEF = {"ppo.target_kl": 0.01}, {"schedule.value_coef_final": 0.1}
 DIAGNOSES = {
@@ -51,6 +52,10 @@ DIAGNOSES = {
     "Nothing was learned.*normalize_observations": (
         {"columns": {"train/episode_return": -33_800 + 99 * JITTER}},
         {"columns": {"train/episode_return": np.linspace(-33_800, -30_000, UPDATES) + 99 * JITTER}},
+    ),
+    "1 of 10 seeds learned next to nothing.*seed 3.*add seeds": (
+        {"columns": {"train/episode_return": np.where(SEED == 3, 0, RISING) + JITTER}},
+        {"columns": {"train/episode_return": np.where(SEED == 3, RISING / 2, RISING) + JITTER}},
     ),
     "nearly always binds.*99%.*ppo.value_clip": (
         {"columns": {"train/value_clip_fraction": 0.99}},

@@ -45,10 +45,15 @@ def no_episodes(arm: ArmResult) -> Iterator[str]:
         )
 
 
+def _learns_from_scratch(arm: ArmResult) -> bool:
+    """Whether its return should rise, over enough updates to tell."""
+    warm = arm.config.pretrain.method != "value" or arm.config.env.curriculum
+    return arm.config.updates >= FEWEST_UPDATES and not warm and not arm.diverged.all()
+
+
 def nothing_learned(arm: ArmResult) -> Iterator[str]:
     """The gain must stand out from the curve's own noise, and from 2% of where it began."""
-    warm = arm.config.pretrain.method != "value" or arm.config.env.curriculum
-    if arm.config.updates < FEWEST_UPDATES or warm or arm.diverged.all() or _solved(arm):
+    if not _learns_from_scratch(arm) or _solved(arm):
         return
     returns = arm.returns[~arm.diverged]
     start, end = returns[:, 0].mean(), max(last_share(returns, 0.25).mean(), returns.mean())
@@ -63,6 +68,22 @@ def nothing_learned(arm: ArmResult) -> Iterator[str]:
             f"Nothing was learned: the return went from {number(start)} to"
             f" {number(mean(final_return(arm)))}."
             f" To change that, {advice}. `ppo-anneal init --env` suggests settings for a task."
+        )
+
+
+def seeds_stuck(arm: ArmResult) -> Iterator[str]:
+    """Some seeds gain under a tenth of what the median seed does, which stands out from noise."""
+    if not _learns_from_scratch(arm):
+        return
+    returns, seeds = arm.returns[~arm.diverged], np.array(arm.ordered_seeds)[~arm.diverged]
+    gains = np.maximum(last_share(returns, 0.25).mean(1), returns.mean(1)) - returns[:, 0]
+    usual_gain, noise = np.median(gains), np.diff(returns).std() / np.sqrt(2)
+    if usual_gain > 4 * noise and len(stuck := seeds[gains < usual_gain / 10]):
+        yield (
+            f"{len(stuck)} of {len(arm.seeds)} seeds learned next to nothing (first of them: seed"
+            f" {stuck[0]}), while the median seed's return rose by {number(usual_gain)}. Failures"
+            " like these make a verdict less sure: add seeds. To have fewer, raise"
+            " ppo.total_steps or ppo.entropy_coef."
         )
 
 
@@ -192,6 +213,7 @@ CHECKS = (
     no_episodes,
     environment_remarks,
     nothing_learned,
+    seeds_stuck,
     observations_off_scale,
     actions_at_bounds,
     critic_frozen,
