@@ -23,8 +23,8 @@ SUMMARY = HERE / "summary.csv"
 PARAMS = read_params(HERE / "params.yaml")
 STUDIES = PARAMS["ablation"]["studies"]
 COLUMNS = [
-    "study", "task", "difference", "ci_low", "ci_high", "margin", "verdict", "usual_constant",
-    "best_constant", "tuning_verdict", "constant_settings", "schedule_settings",
+    "study", "task", "difference", "ci_low", "ci_high", "margin", "verdict", "constant_arm",
+    "usual_constant", "best_constant", "tuning_verdict", "constant_settings", "schedule_settings",
 ]  # fmt: skip
 ALL = "all"  # the task of the row over all tasks, whose scores are normalised
 QUESTIONS = {"usual": "usual schedule − usual constant", "best": "best schedule − best constant"}
@@ -56,7 +56,7 @@ def verdicts(study):
     comparisons = pd.DataFrame(summary["comparisons"]).fillna({"task": ALL}).set_index("task")
     scores = pd.read_csv(data / "report/scores.csv")
     means = scores.pivot_table("return_auc", index="task", columns="arm")
-    rows = comparisons
+    rows = comparisons.assign(constant_arm="constant")
     if "search" in STUDIES[study]:
         chosen = pd.read_csv(data / "ablation" / study / "_candidates.csv").query("chosen")
         settings = chosen.set_index(["side", "task"]).filter(like=".").apply(as_text, axis=1)

@@ -222,6 +222,13 @@ def test_the_overall_advice_names_a_task_on_which_it_fails():
     assert "On y, though, it is worse" in answer(study(*arms, tasks=dict.fromkeys("xy")))
 
 
+def test_the_overall_advice_names_a_task_that_has_a_winner_of_its_own():
+    arms = *on_task("x", constant=0, b=5), *on_task("y", constant=0, b=-40)
+    said = answer(study(*arms, tasks=dict.fromkeys("xy")))
+    assert "Keep constant" in said
+    assert "task by task, use b on x." in said
+
+
 def test_an_arm_that_cannot_be_compared_moves_no_other_verdict():
     arms = arm(), arm("b", 30, diverged=[1])
     foreign = arm("other", -9999, {"env.id": "Acrobot-v1"})

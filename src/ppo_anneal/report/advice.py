@@ -116,7 +116,18 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
         ]
     if study.study.options.search and name != BEST_SCHEDULE:
         sentences.append(wording.explain_control(report, study, (task, BEST_SCHEDULE)))
+    if wording.is_overall(study, task):
+        sentences += _other_choices(study, name)
     return " ".join(sentences)
+
+
+def _other_choices(study: StudyResult, name: str) -> list[str]:
+    """The tasks whose own answer is another arm than the answer over all of them."""
+    choices = {task: study.recommended(task) for task in study.study.tasks}
+    others = [
+        f"{arm} on {task}" for task, arm in choices.items() if arm not in (name, study.arms[0])
+    ]
+    return [f"That is over all tasks: task by task, use {listed(others)}."] if others else []
 
 
 def _exceptions(study: StudyResult, name: str) -> list[str]:
