@@ -100,7 +100,7 @@ def _masks(*slots: tuple[Stage, bool]) -> tuple[np.ndarray, np.ndarray]:
     """What is legal, by [op] and by [op, slot], given each slot's stage and whether it moves."""
     legal = np.array([[stage in ELIGIBLE[op] for stage, _ in slots] for op in Op])
     legal[FOSSILIZE] &= [not is_moving for _, is_moving in slots]
-    return legal.any(axis=1), legal
+    return np.logical_or.reduce(legal, axis=1), legal
 
 
 class SyntheticSlotsEnv(gymnasium.Env):
