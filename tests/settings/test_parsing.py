@@ -71,6 +71,7 @@ def test_kwargs_are_yaml_1_2(tmp_path):
         (b"seeds: 1\nseeds: 2", "line 2.*duplicate"),
         (b"ppo:\n\tgamma: 1", "line 2"),
         (b"# caf\xe9", "UTF-8"),
+        ("# a\xa0b\nseeds:\xa0 2\nppo: {}".encode(), "Line 2 has U.00A0, which only looks like"),
         (b"", "mapping"),
         (b"day: 2024-13-45", "month"),
         (b"#" * 2_000_000, "limit"),
@@ -78,7 +79,7 @@ def test_kwargs_are_yaml_1_2(tmp_path):
         (b"a: &a [*a]", "inside its own anchor"),
         (b"a: " + b"[" * 500 + b"]" * 500, "nested deeper than the limit"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
     (tmp_path / "p.yaml").write_bytes(content)
@@ -96,6 +97,7 @@ def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
         ("ppo.epochs", 2.5, "ppo.epochs = 2.5: must be a whole number"),
         ("ppo.value_clip", "off", "above 0, or null"),
         ("ppo.gama", 1, "did you mean gamma?"),
+        ("ppo.\xa0gamma", 1, r"'ppo.\xa0gamma' = 1: unknown key"),
         ("ppo.value_clip_final", 1, "did you mean schedule.value_clip_final?"),
         ("network.activation", "gelu", "'relu', 'tanh' or 'elu'"),
         ("network.hidden", [64, 0], "network.hidden.1 = 0"),

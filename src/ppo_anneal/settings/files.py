@@ -1,5 +1,6 @@
 """Read params.yaml and presets the way DVC reads them."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,19 @@ def read_params(path: Path) -> dict[str, Any]:
         place = f", line {mark.line + 1}" if mark else ""
         problem = str(getattr(error, "problem", error)).partition(" with value")[0]
         raise InputError(
-            f"{path}{place} is not valid YAML: {without_credentials(problem)}"
+            f"{path}{place} is not valid YAML: {without_credentials(problem)}{_false_space(text)}"
         ) from None
     if not isinstance(data, dict):
         raise InputError(f"{path} must hold a mapping of keys to values")
     return data
+
+
+def _false_space(text: str) -> str:
+    """Text copied from a web page can hold no-break spaces, which YAML takes for letters."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := re.search(r"[^\S \t]", line.partition("#")[0]):
+            return f". Line {number} has U+{ord(found[0]):04X}, which only looks like a space"
+    return ""
 
 
 def _require_bounded(text: str, path: Path) -> None:

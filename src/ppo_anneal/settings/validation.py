@@ -93,6 +93,7 @@ def _drop(data: dict[Any, Any], location: Location) -> None:
 def _explain(model: type[BaseModel], error: Any) -> str:
     location, kind = error["loc"], error["type"]
     key = ".".join(map(str, location))
+    key = key if key.isprintable() else repr(key)  # shows a no-break space
     if kind == "missing":
         return f"{key} is missing"
     value = "null" if error["input"] is None else without_credentials(repr(error["input"]))[:100]
