@@ -1,7 +1,11 @@
 """Each kind of false claim is held to α per study, with stopping, at its least favourable truth."""
 
+import numpy as np
 import pytest
 from simulation import NOISES, share_of_studies
+
+from ppo_anneal.analysis.table import ScoreTable
+from ppo_anneal.analysis.verdicts import compare_controls
 
 TRIALS = 1000
 pytestmark = pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
@@ -45,3 +49,28 @@ def test_false_constant_better_or_equivalent(noise):
             return controls["a"] == wrong
 
         assert share_of_studies(claim, means, noise, TRIALS // 2, constants, margin=1.5) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("wrong", "others_lead"), [("constant_better", 0), ("schedule_better", -3), ("equivalent", 0)]
+)
+def test_false_claims_against_each_tasks_best_constant(noise, wrong, others_lead):
+    """On each task another constant is best. It ties, or for `equivalent` is a margin behind."""
+    generator, tasks, names, false = np.random.default_rng(0), "xyz", ["first", "mean", "last"], 0
+    for _ in range(300):
+        means = {(task, "0"): 0 for task in tasks} | {
+            (t, "a"): 1.5 * (wrong == "equivalent") for t in tasks
+        }
+        for task, best in zip(tasks, names, strict=True):
+            means |= {(task, name): others_lead * (name != best) for name in names}
+        table = ScoreTable(
+            {key: mean + noise(generator, 12) for key, mean in means.items()},
+            ["0", "a"],
+            margins=dict.fromkeys(tasks, 1.5),
+            constants={(task, "a"): names for task in tasks},
+        )
+        false += (
+            compare_controls(table.with_overall(dict.fromkeys(tasks, 1)))[None, "a"].verdict
+            == wrong
+        )
+    assert false <= 0.05 * 300

@@ -74,7 +74,7 @@ def test_the_studys_base_is_shown_and_is_in_the_command():
     page = text_of(
         pages.html(report_of(study(arm(settings=base), arm("b", 5, base | {"ppo.gamma": 0.5}))))
     )
-    assert "every arm with it, sets network.shared = true" in page
+    assert "The baseline sets network.shared = true" in page
     assert re.search(r"To train b: ppo-anneal train .*network.shared=true.*ppo.gamma=0.5", page)
 
 

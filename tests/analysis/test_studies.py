@@ -1,11 +1,15 @@
 import json
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from results import arm, report_of, study
 
 from ppo_anneal.analysis.scores import SCORES
+from ppo_anneal.analysis.verdicts import seeds_wanted
 from ppo_anneal.report import advice as answers
+from ppo_anneal.report import pages
 
 NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
 DECAY = {"schedule.value_coef_final": 0.01, "network.shared": True}
@@ -254,3 +258,67 @@ def test_the_answer_gives_exact_settings_and_says_what_the_score_compares():
     text = answer(study(arm(), arm("b", 9, {"ppo.gamma": 0.9997, "env.kwargs.wind": 0})))
     assert "Use b (env.kwargs.wind = 0, ppo.gamma = 0.9997)" in text
     assert "a gain may only mean an easier one" in text
+
+
+def test_a_schedule_gives_way_to_a_constant_that_beats_it_in_every_one_of_too_few_seeds():
+    shifts = {"constant": 0, "d": 10, "d@first": 1, "d@mean": 30 + NOISE[:6], "d@last": 2}
+    settings = {name: {"ppo.value_coef": len(name) / 10} for name in shifts} | {"d": DECAY}
+    arms = [arm(name, shift, settings[name], seeds=6) for name, shift in shifts.items()]
+    result = study(*arms, controls=True)
+    assert (comparison(result, "d").verdict, result.recommended(None)) == ("better", "d@mean")
+    assert result.controls[None, "d"].verdict == "inconclusive"
+    assert "would take 7 seeds or more" in answers.in_full(report_of(result), result)
+
+
+def scheduled_on(task, schedule, mean, last):
+    shifts = {"constant": 0, "d": schedule, "d@mean": mean, "d@last": last}
+    settings = {"constant": {}, "d": DECAY}
+    settings |= {"d@mean": {"ppo.value_coef": 0.255}, "d@last": {"ppo.value_coef": 0.01}}
+    return [arm(name, by, settings[name], task=task, seeds=14) for name, by in shifts.items()]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "verdict", "difference"),
+    [(40, "constant_better", -10 / 108), (60, "schedule_better", 10 / 118)],
+)
+def test_over_all_tasks_a_schedule_meets_each_tasks_own_best_constant(
+    schedule, verdict, difference
+):
+    arms = *scheduled_on("x", schedule, 50, 5), *scheduled_on("y", schedule, 5, 50)
+    result = study(*arms, tasks=dict.fromkeys("xy"), controls=True)
+    rows = report_of(result).summary()["controls"]
+    assert [row["verdict"] for row in rows] == [verdict] * 3
+    assert rows[2]["difference"] == pytest.approx(difference)
+    assert rows[2]["constant"] == {"x": {"ppo.value_coef": 0.255}, "y": {"ppo.value_coef": 0.01}}
+    assert "each task's best constant" in answer(result)
+    assert "@best" not in pages.html(report_of(result))
+
+
+def test_added_seeds_go_to_the_constants_that_the_mixture_stands_for():
+    noise = 9 * np.resize(NOISE, (14, 1))
+    arms = *scheduled_on("x", 40, 40 + noise, -90), *scheduled_on("y", 40, -90, 40 + noise)
+    table = study(*arms, tasks=dict.fromkeys("xy"), controls=True, max_seeds=28).table
+    assert seeds_wanted(table).keys() == {("x", "d"), ("x", "d@mean"), ("y", "d"), ("y", "d@last")}
+
+
+def test_a_search_that_finds_nothing_better_says_to_keep_the_users_schedule():
+    yours = arm("constant", 50, {"schedule.policy_lr_final": 0})
+    found = arm("best_constant", 0, {"ppo.policy_lr": 1e-5})
+    decay = arm("best_schedule", NOISE / 9, {"schedule.policy_lr_final": 1e-5})
+    said = answer(study(yours, found, decay, margin=5, search={"ranges": {"policy_lr": (1e-5, 1)}}))
+    assert "Keep your own settings (constant, with policy_lr 0.0003→0)" in said
+    assert "The search's schedule is not needed" in said
+
+
+def test_the_advice_turns_off_a_schedule_that_the_arm_was_judged_without():
+    result = study(arm(), arm("b", 9, {"ppo.gamma": 0.9}))
+    report = replace(
+        report_of(result), yours=arm(settings={"schedule.policy_lr_decay": 0.9}).config
+    )
+    assert "Use b (ppo.gamma = 0.9, schedule.policy_lr_decay = 0)" in answers.answer(report)[0]
+
+
+def test_markdown_headings_name_the_task():
+    arms = *on_task("x", constant=0, b=5), *on_task("y", constant=0, b=5)
+    text = pages.markdown(report_of(study(*arms, tasks=dict.fromkeys("xy"))))
+    assert re.findall("^## s.*", text, re.M) == ["## s on x", "## s on y", "## s, over all tasks"]

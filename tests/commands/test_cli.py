@@ -62,6 +62,11 @@ def test_check_shows_schedules_arms_steps_and_whether_seeds_suffice(cli, here):
     assert "2 seeds are too few" in output
     assert "3 arms, 6 learners, 1,152 PPO steps" in output
     assert "6 seeds are enough" in cli("check -S seeds=6")
+    with_controls = cli("check -S seeds=7 -S ablation.studies.tiny.controls=true")
+    assert "7 seeds are enough for a verdict" in with_controls
+    assert "6 seeds are too few to show that a constant beats" in cli(
+        "check -S seeds=6 -S ablation.studies.tiny.controls=true"
+    )
     assert "configured: ppo.gamma=0.99" in cli("check -S ablation.studies.tiny.base.ppo.gamma=0.5")
 
 

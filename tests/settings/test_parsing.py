@@ -172,6 +172,47 @@ def test_an_arm_can_be_stated_relative_to_each_tasks_settings():
     assert typed_whole.config.schedule.value_coef_final == 0.1
 
 
+def test_a_relative_end_follows_the_start_that_a_later_layer_sets():
+    study = {
+        "base": {"schedule": {"policy_lr_final": {"times": 0.1}}},
+        "tasks": {
+            "slow": {"ppo": {"policy_lr": 1e-5}},
+            "own": {"schedule": {"policy_lr_final": 0}},
+        },
+        "arms": {"a": {}, "fast": {"ppo": {"policy_lr": 0.01}}},
+    }
+    project, found = parse(nest({"ablation.studies.s": study}))
+    ends = [arm.config.schedule.policy_lr_final for arm in project.studies["s"].arms]
+    assert (ends, found) == ([1e-6, 1e-3, 0, 0], [])
+
+
+@pytest.mark.parametrize(
+    ("key", "times", "expected"),
+    [
+        ("env.num_envs", 0.5, 4),
+        ("pretrain.episodes", 0.01, 2),
+        ("schedule.policy_lr_warmup", 2, 0.2),
+        ("schedule.policy_lr_ceiling", 2, 6e-4),
+        ("ppo.total_steps", float("inf"), "needs a number"),
+        ("ppo.total_steps", 1e308, "must be a whole number"),
+        ("ppo.target_kl", 2, "finds null"),
+    ],
+)
+def test_any_number_can_be_relative(key, times, expected):
+    study = {"base.schedule.policy_lr_warmup": 0.1, f"arms.a.{key}.times": times}
+    project, found = parse(nest({"ablation.studies.s": nest(study)}))
+    if isinstance(expected, str):
+        assert expected in found[0]
+    else:
+        assert (project.studies["s"].arms[0].config.dotted()[key], found) == (expected, [])
+
+
+def test_a_bad_range_is_one_problem():
+    found = parse(nest({"ablation.studies.s.search.ranges.policy_lr": ["a", 1]}))[1]
+    assert len(found) == 1
+    assert "is empty" in parse(nest({"ablation.studies.s.search.budget": 8}))[1][0]
+
+
 @pytest.mark.parametrize(
     "password", ["open sesame42", "a@b", "a/b#c?d", "p%40ss", "x:y@z/", "two\nlines"]
 )

@@ -120,6 +120,13 @@ def test_workers_and_interruptions_change_nothing_and_candidates_are_no_runs(
     assert outputs("broken") == outputs("whole")
 
 
+def test_a_search_that_cannot_answer_says_so_before_it_spends_its_budget(cli, here):
+    write_params(here, {"env.id": ENV}, {"s": {"search": {"ranges": {"value_coef": [0.1, 1]}}}})
+    output = cli("check")
+    assert "warning: 2 seeds are too few for a verdict" in output
+    assert "warning: value_coef does next to nothing" in output
+
+
 def test_the_adaptive_rate_can_be_searched_and_each_task_is_searched_apart(cli, here):
     search = {"ranges": RANGES | {"policy_lr_target_kl": [1e-3, 0.1]}, "budget": 4}
     tasks = {"spaces": {}, "recall": {"env": {"id": "toy_envs:Recall-v0"}}}

@@ -194,7 +194,8 @@ class StudyResult:
         """The best arm or control that is shown to beat the baseline, or else the baseline.
 
         A schedule gives way to its best constant if that does as well, or if that too beats the
-        baseline and the schedule is not shown to add anything.
+        baseline and the schedule is not shown to add anything. One that beats the baseline also
+        gives way to a constant that is ahead of it by its whole interval.
         """
         verdicts = {arm: each for (on, arm), each in self.comparisons.items() if on == task}
         better = [arm for arm, each in verdicts.items() if each.verdict == "better"]
@@ -204,12 +205,15 @@ class StudyResult:
             control = self.controls.get((task, arm))
             if not control or control.verdict == "schedule_better":
                 return arm
+            if control.constant in self.table.mixtures:  # no single arm: each task has its answer
+                return arm
             constant = self.results.get((task, control.constant))
             is_baseline = constant and constant.config == self.baseline(task).config
             if is_baseline and arm != self.arms[0]:  # which the arm is shown to beat
                 return arm
             does_as_well = control.verdict != "inconclusive" or control.constant in better
-            return control.constant if does_as_well else arm
+            behind = max(self.table.sign * end for end in (control.ci_low, control.ci_high)) < 0
+            return control.constant if does_as_well or (behind and arm in better) else arm
 
         def gain(arm: str) -> float:
             return (

@@ -1,5 +1,6 @@
 """A study as numbers alone: one score per task, arm and seed, and the rules to judge them by."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -31,6 +32,8 @@ class ScoreTable:
     not_comparable: Mapping[Key, str] = field(default_factory=dict)  # why
     diverged: Collection[Key] = ()  # arms with a diverged seed, which are equivalent to nothing
     reserved: int = 0  # comparisons that will join each family later
+    # Over all tasks, `<arm>@best` stands for the constant that does best on each.
+    mixtures: Mapping[str, Mapping[str | None, str]] = field(default_factory=dict)
 
     @property
     def tasks(self) -> list[str | None]:
@@ -48,6 +51,17 @@ class ScoreTable:
     def original(self, key: Key) -> Key:
         return key[0], self.same_as.get(key, key[1])
 
+    def on_task(self, task: str | None, name: str) -> str:
+        """The arm that a name from the row over all tasks means on that one."""
+        return self.mixtures[name][task] if name in self.mixtures else name
+
+    def picked_from(self, key: Key, constant: str) -> int:
+        """Among how many it is one. Each had its chance to beat the schedule by luck."""
+        chances = len(self.constants[key])
+        if constant in self.mixtures:
+            chances *= math.prod(len(self.constants[task, key[1]]) for task in self.tasks if task)
+        return chances
+
     def paired(self, key: Key, other: str) -> tuple[np.ndarray, np.ndarray]:
         """Two arms' scores, on the seeds that both have."""
         ours, theirs = self.scores[key], self.scores[key[0], other]
@@ -64,11 +78,20 @@ class ScoreTable:
         failed = key in self.diverged or (key[0], other) in self.diverged
         return None if failed else self.margins.get(key[0])
 
+    def _best_constant(self, key: Key) -> str:
+        def lead(constant: str) -> float:
+            difference = np.subtract(*self.paired(key, constant)).mean()
+            return float(np.nan_to_num(self.sign * difference, nan=np.inf))
+
+        return min(self.constants[key], key=lead)
+
     def with_overall(self, scales: Mapping[str | None, float]) -> "ScoreTable":
         """Add the task None: each seed's mean over the tasks, of its score over that task's scale.
 
         A seed has the same random streams on every task, so it stays the unit of the test. The
         margin is the smallest of the tasks', since one that is wide would hide the others' effects.
+        A schedule that loses to another constant on each task may still beat every single one over
+        all, so it also meets the mixture of each task's best.
         """
         tasks = self.tasks
 
@@ -76,21 +99,32 @@ class ScoreTable:
             each = [names.get((task, arm), ()) for task in tasks]
             return [name for name in each[0] if all(name in others for others in each)]
 
-        scores = dict(self.scores)
+        def over_all(names: Mapping[str | None, str]) -> np.ndarray:
+            seeds = min(len(self.scores[key]) for key in names.items())
+            return np.mean([self.scores[key][:seeds] / scales[key[0]] for key in names.items()], 0)
+
+        scores, constants, mixtures = dict(self.scores), dict(self.constants), {}
         for arm in dict.fromkeys(arm for _, arm in self.scores):
             if all((task, arm) in self.scores for task in tasks):
-                seeds = min(len(self.scores[task, arm]) for task in tasks)
-                scaled = [self.scores[task, arm][:seeds] / scales[task] for task in tasks]
-                scores[None, arm] = np.mean(scaled, axis=0)
+                scores[None, arm] = over_all(dict.fromkeys(tasks, arm))
+        for arm in self.arms:
+            names = common(self.constants, arm)
+            if math.prod(len(self.constants.get((task, arm), ())) for task in tasks) > len(names):
+                name = f"{arm}@best"
+                mixtures[name] = {task: self._best_constant((task, arm)) for task in tasks}
+                scores[None, name], names = over_all(mixtures[name]), [*names, name]
+            if names:
+                constants[None, arm] = names
         margins = [margin / scales[task] for task in tasks if (margin := self.margins.get(task))]
         twins = {key: [twin] for key, twin in self.same_as.items()}
         return replace(
             self,
             scores=scores,
             margins={**self.margins, None: min(margins) if len(margins) == len(tasks) else None},
-            constants={**self.constants}
-            | {(None, arm): names for arm in self.arms if (names := common(self.constants, arm))},
-            diverged={*self.diverged, *((None, arm) for _, arm in self.diverged)},
+            constants=constants,
+            mixtures=mixtures,
+            diverged={*self.diverged, *((None, arm) for _, arm in self.diverged)}
+            | {(None, name) for name, each in mixtures.items() if each.items() & {*self.diverged}},
             same_as={**self.same_as}
             | {(None, arm): names[0] for arm in self.arms if (names := common(twins, arm))},
             not_comparable={**self.not_comparable}

@@ -50,6 +50,7 @@ class ControlComparison:
     ci_high: float
     verdict: ControlVerdict
     seeds: int
+    fewest_seeds: int  # with fewer, no outcome could show the leader to be better
     unbeaten: tuple[str, ...]  # the constants on which more seeds could change the verdict
 
 
@@ -144,8 +145,9 @@ def compare_controls(table: ScoreTable) -> dict[Key, ControlComparison]:
         not_worse = []
         for name, test in each.items():
             above, below = (test.p_above, test.p_below)[:: table.sign]
-            beats[key][name] = len(each) * (test.p_value if table.sign * test.difference < 0 else 1)
-            keeps_up[key][name] = len(each) * below
+            chances = table.picked_from(key, name)
+            beats[key][name] = chances * (test.p_value if table.sign * test.difference < 0 else 1)
+            keeps_up[key][name] = chances * below
             not_worse.append(above)
         matches[key] = max(*not_worse, min(keeps_up[key].values()))
     losses = {key: min(each.values()) for key, each in beats.items()}
@@ -169,7 +171,8 @@ def compare_controls(table: ScoreTable) -> dict[Key, ControlComparison]:
         best = min(shown, key=lambda name: np.nan_to_num(lead[name], nan=np.inf))
         unbeaten = tuple(name for name, p in leads[key].items() if p > strictest or name == best)
         seeds = len(table.paired(key, best)[0])
-        return ControlComparison(best, *tests[key][best][:3], verdict, seeds, unbeaten)
+        fewest = fewest_seeds(table.picked_from(key, best) if lead[best] < 0 else 1, strictest)
+        return ControlComparison(best, *tests[key][best][:3], verdict, seeds, fewest, unbeaten)
 
     return {key: comparison(key) for key, names in table.constants.items() if names}
 
@@ -181,7 +184,7 @@ def constants_ahead(table: ScoreTable) -> set[Key]:
         for key, names in table.constants.items()
         if key not in table.not_comparable
         for name in names
-        if name not in table.arms
+        if name not in table.arms and name not in table.mixtures
         if (test := table.test((key[0], name), table.arms[0])) and test.difference
     }
     adjusted = _adjusted(table, {key: test.p_value for key, test in tests.items()})
@@ -220,7 +223,7 @@ def seeds_wanted(table: ScoreTable, only_for: str | None = None) -> dict[Key, in
         look = next((count for count in table.looks if count > seeds), 0)
         is_overall = task is None and len(table.tasks) > 1
         for each in filter(None, table.tasks) if is_overall else [task]:
-            for key in ((each, arm), (each, other)):
+            for key in ((each, arm), (each, table.on_task(each, other))):
                 if len(table.scores[key]) < look:
                     wanted[key] = max(wanted.get(key, 0), look)
     return wanted

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ppo_anneal.analysis.statistics import fewest_seeds
-from ppo_anneal.analysis.table import looks_for
 from ppo_anneal.execution.resources import learner_seconds
 from ppo_anneal.kernels.cache import is_compiled
 from ppo_anneal.settings.config import RunConfig
@@ -15,6 +13,7 @@ from ppo_anneal.studies.catalog import Catalog
 from ppo_anneal.studies.controls import LEVELS, controls_of
 from ppo_anneal.studies.job import without_extension, worker_count
 from ppo_anneal.studies.learners import Requests
+from ppo_anneal.studies.seeds import seed_needs
 
 MARKS = (0, 0.25, 0.5, 0.75, 1)
 START_SECONDS = 4  # of each stage
@@ -36,7 +35,6 @@ def overview(project: Project) -> Iterator[str]:
 
 
 def _study(study: Study, configured: Arm) -> Iterator[str]:
-    distinct = 0
     for task in study.tasks:
         arms = [arm for arm in study.arms if arm.task == task]
         baseline = arms[0].config
@@ -46,19 +44,9 @@ def _study(study: Study, configured: Arm) -> Iterator[str]:
             same = "the baseline" if arm is arms[0] else "the same as the baseline"
             yield f"  {arm.name}{f' on {task}' if task else ''}: {', '.join(changes) or same}"
             yield from _schedules(arm, "    ", constant_too=False)
-        distinct = len({arm.config.model_dump_json() for arm in arms}) - 1
     if search := study.options.search:
-        distinct += 2
         yield f"  a search of {', '.join(search.ranges)}, with {search.budget} learners a side"
-    comparisons = distinct * (len(study.tasks) + bool(study.options.tasks))
-    looks = looks_for(len(configured.seeds), study.options.max_seeds, study.alpha)
-    needed = fewest_seeds(comparisons * len(looks), study.alpha)
-    if comparisons:
-        yield (
-            f"  {'up to ' * bool(study.options.max_seeds)}{looks[-1]} seeds are"
-            f" {'enough' if looks[-1] >= needed else 'too few'} for a verdict: {comparisons}"
-            f" comparisons at α = {study.alpha} need at least {needed}."
-        )
+    yield from (f"  {sentence}" for _, sentence in seed_needs(study, configured))
 
 
 def cost(project: Project, catalog: Catalog, store: Store | None) -> Iterator[str]:

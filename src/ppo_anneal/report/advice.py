@@ -17,6 +17,7 @@ from ppo_anneal.report.words import (
     number,
 )
 from ppo_anneal.settings.project import CONFIGURED
+from ppo_anneal.settings.schedules import SCHEDULABLE
 
 
 def answer(report: Report) -> list[str]:
@@ -87,13 +88,14 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
 
 def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
     name, baseline = study.recommended(task), study.arms[0]
+    called = _baseline_in_words(study, task)
     verdicts = [
         each for (on, arm), each in study.comparisons.items() if on == task and arm != CONFIGURED
     ]
     if name == baseline:
-        sentences = [f"Keep {baseline}. No arm is shown to be better."]
+        sentences = [f"Keep {called}. No arm is shown to be better."]
         if few := [each.seeds_needed for each in verdicts if each.verdict == "too_few_seeds"]:
-            sentences = [f"Keep {baseline} for now. A verdict takes at least {few[0]} seeds."]
+            sentences = [f"Keep {called} for now. A verdict takes at least {few[0]} seeds."]
         elif left := [
             each for each in verdicts if each.verdict == "inconclusive" and each.seeds_needed
         ]:
@@ -105,10 +107,15 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
         key, chosen, caveats = (task, name), name, _exceptions(study, name)
         if not wording.is_overall(study, task):
             arm = study.results[key]
-            changes = assignments(arm.config.changes_from(study.baseline(task).config))
+            changes = _changes(report, study, arm)
             chosen, caveats = name + f" ({changes})" * bool(changes), [*other_measure(study, arm)]
+        elif study.study.options.search:  # it found other values for each task
+            found = (
+                (on, _changes(report, study, study.results[on, name])) for on in study.study.tasks
+            )
+            caveats += [f"On {on}, that is {changes}." for on, changes in found if changes]
         sentences = [
-            f"Use {chosen} rather than {baseline}: {wording.versus(study, key, baseline)}."
+            f"Use {chosen} rather than {called}: {wording.versus(study, key, baseline)}."
             + wording.divergence(study, key),
             *caveats,
             *_why_this_form(report, study, task, name),
@@ -119,6 +126,26 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
     if wording.is_overall(study, task):
         sentences += _other_choices(study, name)
     return " ".join(sentences)
+
+
+def _baseline_in_words(study: StudyResult, task: str | None) -> str:
+    """A search calls the user's settings `constant`, even if they hold a schedule."""
+    tasks = study.study.tasks if wording.is_overall(study, task) else [task]
+    schedules = {study.baseline(each).config.describe_schedules() for each in tasks}
+    if not study.study.options.search or not any(schedules):
+        return study.arms[0]
+    which = f"with {schedules.pop()}" if len(schedules) == 1 else "with their schedules"
+    return f"your own settings ({study.arms[0]}, {which})"
+
+
+def _changes(report: Report, study: StudyResult, arm: ArmResult) -> str:
+    """What it changes in the baseline, and in the schedule at the top of params.yaml."""
+    changes = arm.config.changes_from(study.baseline(arm.arm.task).config)
+    if not study.study.options.tasks:
+        yours = report.yours.changes_from(report.yours.without_schedules(SCHEDULABLE))
+        differing = arm.config.changes_from(report.yours)
+        changes |= {key: value for key, value in differing.items() if key in yours}
+    return assignments(changes)
 
 
 def _other_choices(study: StudyResult, name: str) -> list[str]:
@@ -149,7 +176,11 @@ def _why_this_form(report: Report, study: StudyResult, task: str | None, name: s
         does = {"constant_better": "beats", "equivalent": "does as well as"}.get(control.verdict)
         if does and control.constant == name:
             return [f"It is a constant, and {does} the schedule {schedule}."]
-        return [f"It is one of the constants that {schedule} was compared with."]
+        ahead = control.constant == name and study.table.sign * control.difference < 0
+        return [
+            f"It is one of the constants that {schedule} was compared with"
+            + (", and scores better than that schedule." if ahead else ".")
+        ]
     scheduled = arm.config.scheduled() and not study.study.options.search
     return [wording.WITHOUT_CONTROLS] if scheduled else []
 

@@ -52,7 +52,10 @@ class Report:
         """The levels at which that scheduled arm's best constant holds its schedules."""
         name = study.controls[task, arm].constant
         if task is None and study.study.options.tasks:
-            return {str(each): _levels(study, each, arm, name) for each in study.study.tasks}
+            return {
+                str(each): _levels(study, each, arm, study.table.on_task(each, name))
+                for each in study.study.tasks
+            }
         return _levels(study, task, arm, name)
 
     def score_rows(self) -> list[Row]:

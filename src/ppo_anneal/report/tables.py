@@ -135,7 +135,7 @@ def stability_table(study: StudyResult, task: str | None) -> Table:
 
 
 def base_settings(report: Report, study: StudyResult, task: str | None) -> str:
-    """What the baseline changes in the user's settings, and so every arm with it."""
+    """What the baseline changes in the user's settings."""
     plain = report.yours.without_schedules(SCHEDULABLE)
     changes = study.baseline(task).config.changes_from(plain)
     return assignments(changes, 9)
@@ -204,5 +204,5 @@ def setting(report: Report, study: StudyResult, task: str | None) -> str:
         f"{baseline.config.env.id}, {seeds} paired seeds, {number(baseline.steps[-1])} steps each."
         f" Declared score: {study.metric} ({'higher' if study.table.higher_is_better else 'lower'}"
         f" is better){f', with a margin of {number(margin)}' if margin else ''}."
-        + (f" The baseline, and every arm with it, sets {base}." if base else "")
+        + (f" The baseline sets {base}, as does each arm unless it changes that." if base else "")
     )

@@ -8,6 +8,7 @@ from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.statistics import unseen_rate
 from ppo_anneal.analysis.studies import StudyResult
 from ppo_anneal.analysis.table import Key
+from ppo_anneal.analysis.verdicts import ControlComparison
 from ppo_anneal.report.report import Report
 from ppo_anneal.report.words import assignments, confidence, evidence, interval
 
@@ -15,6 +16,7 @@ WITHOUT_CONTROLS = (
     "This does not show that a schedule is needed: a schedule also has another average value, and a"
     " constant may do as well. Set `controls: true` to find out."
 )
+SEVERAL = " That would count in a single test, but not among this study's several."
 
 
 def is_overall(study: StudyResult, task: str | None) -> bool:
@@ -107,10 +109,7 @@ def _verdict(study: StudyResult, key: Key) -> str:
         )
     several = ""
     if comparison.ci_low * comparison.ci_high > 0:
-        several = (
-            " That would count in a single test, but not among this study's several (adjusted p ="
-            f" {comparison.p_adjusted:.2g})."
-        )
+        several = f"{SEVERAL.rstrip('.')} (adjusted p = {comparison.p_adjusted:.2g})."
     elif max(-comparison.ci_low, comparison.ci_high) < (study.table.margin(key, baseline) or 0):
         several = " That would be equivalent in a single test, but not among this study's several."
     return f"is inconclusive against {baseline}: {effect} ({bounds}).{several}"
@@ -128,7 +127,8 @@ def smallness(study: StudyResult, key: Key) -> str:
 
 def constant_name(report: Report, study: StudyResult, key: Key) -> str:
     if is_overall(study, key[0]):
-        return study.controls[key].constant
+        name = study.controls[key].constant
+        return "each task's best constant" if name in study.table.mixtures else name
     return f"a constant {assignments(report.constant_settings(study, *key))}"
 
 
@@ -143,15 +143,24 @@ def explain_control(report: Report, study: StudyResult, key: Key) -> str:
     )
     margin = study.table.margin(key, control.constant) or 0
     small = " The gap is small: inside the margin." * (abs(control.difference) < margin)
+    # The user's own settings may have a schedule too, of which this says nothing.
+    schedule = "The search's schedule" if study.study.options.search else "The schedule"
     return {
         "schedule_better": (
-            f"The schedule beats each of its constants. Against the best, {constant}:"
+            f"{schedule} beats each of its constants. Against the best, {constant}:"
             f" {numbers}.{small}"
         ),
-        "constant_better": f"The schedule loses to {constant}: {numbers}.{small}",
-        "equivalent": f"The schedule is not needed, since {constant} does as well: {numbers}.",
-        "inconclusive": f"The schedule is not shown to beat {constant}: {numbers}.",
+        "constant_better": f"{schedule} loses to {constant}: {numbers}.{small}",
+        "equivalent": f"{schedule} is not needed, since {constant} does as well: {numbers}.",
+        "inconclusive": f"{schedule} is not shown to beat {constant}: {numbers}."
+        + _why_open(control),
     }[control.verdict]
+
+
+def _why_open(control: ControlComparison) -> str:
+    if control.seeds < control.fewest_seeds:
+        return f" Showing that lead to be real would take {control.fewest_seeds} seeds or more."
+    return SEVERAL if control.ci_low * control.ci_high > 0 else ""
 
 
 def describe(study: StudyResult, key: Key) -> str:

@@ -10,6 +10,7 @@ from ppo_anneal.settings.dotted import merge
 from ppo_anneal.settings.errors import InputError, did_you_mean
 from ppo_anneal.settings.files import preset_path, read_params
 from ppo_anneal.settings.project import CONFIGURED, Arm, Params, Project, Study, StudySection
+from ppo_anneal.settings.relative import resolve_relative, split_relative_ends
 from ppo_anneal.settings.schedules import SCHEDULABLE
 from ppo_anneal.settings.validation import kwargs_problems, require_bounded, validate
 
@@ -38,10 +39,10 @@ def parse(data: Mapping[str, Any]) -> tuple[Project, list[str]]:
 def _parse_study(name: str, params: Params, problems: list[str]) -> Study:
     """An arm is params.yaml or its task's preset without `schedule`, then base, task and arm."""
     key, options = f"ablation.studies.{name}", params.ablation.studies[name]
-    problems += _option_problems(key, options, params)
+    problems += _option_problems(key, options, params, problems)
 
     def layered(below: Mapping[str, Any], overrides: Mapping[str, Any], where: str) -> RunConfig:
-        absolute = _resolve_relative(overrides, below, f"{key}.{where}", problems)
+        absolute = resolve_relative(overrides, below, f"{key}.{where}", problems)
         config, found = validate(RunConfig, merge(below, absolute), f"{key}.{where}.")
         problems.extend(found)
         return config
@@ -56,10 +57,13 @@ def _parse_study(name: str, params: Params, problems: list[str]) -> Study:
             except InputError as error:
                 problems.append(f"{key}.tasks.{task}.preset: {error}")
         start["schedule"] = RunConfig().plain()["schedule"]
-        base = layered(start, options.base, "base")
+        # A schedule's end that is relative to its start waits for the last word on that start.
+        base_overrides, ends = split_relative_ends(options.base, {})
+        task_overrides, ends = split_relative_ends(task_overrides, ends)
+        base = layered(start, base_overrides, "base")
         base = layered(base.plain(), task_overrides, f"tasks.{task}") if task else base
         for arm, overrides in ({SEARCH_BASELINE: {}} if options.search else options.arms).items():
-            config = layered(base.plain(), overrides, f"arms.{arm}")
+            config = layered(base.plain(), merge({"schedule": ends}, overrides), f"arms.{arm}")
             where = f"{key}.arms.{arm}" + (f", on {task}" if task else "")
             found = config.contradictions()
             problems += [f"{where}: {text}" for text in found if text not in problems]
@@ -68,33 +72,10 @@ def _parse_study(name: str, params: Params, problems: list[str]) -> Study:
     return Study(name, tuple(arms), options, metric, params.ablation.alpha)
 
 
-def _resolve_relative(
-    overrides: Mapping[str, Any], below: Mapping[str, Any], where: str, problems: list[str]
-) -> dict[str, Any]:
-    """`{times: 0.5}` is that multiple of the value below. For a `_final`, of the start."""
-    resolved, starts = dict(overrides), dict(below["ppo"])
-    for section in ("ppo", "schedule"):
-        given = overrides.get(section)
-        if not isinstance(given, Mapping):
-            continue
-        resolved[section] = {}
-        for name, value in given.items():
-            if isinstance(value, Mapping) and set(value) == {"times"} and name in below[section]:
-                start = starts.get(re.sub(r"_(final|floor|ceiling)$", "", name))
-                if type(start) not in (int, float) or type(value["times"]) not in (int, float):
-                    problems.append(
-                        f"{where}.{section}.{name} = {value}: needs a number, and a number to"
-                        f" multiply where it finds {'null' if start is None else start}"
-                    )
-                    continue
-                value = float(f"{start * value['times']:.12g}")
-                value = round(value) if isinstance(below[section][name], int) else value
-            resolved[section][name] = value
-        starts |= resolved[section]
-    return resolved
-
-
-def _option_problems(key: str, options: StudySection, params: Params) -> list[str]:
+def _option_problems(
+    key: str, options: StudySection, params: Params, known: list[str]
+) -> list[str]:
+    """`known` problems may have emptied a key, which is then no second problem."""
     found = _name_problems(f"{key}.arms", options.arms, *ARM_NAME)
     found += _name_problems(f"{key}.tasks", options.tasks, *ARM_NAME)
     if CONFIGURED in options.arms:
@@ -103,6 +84,10 @@ def _option_problems(key: str, options: StudySection, params: Params) -> list[st
         found.append(f"{key} has both arms and search, but a search makes its own arms: keep one")
     elif options.search:
         found += _range_problems(f"{key}.search.ranges", options.search.ranges)
+        if not options.search.ranges and not any(f"{key}.search.ranges" in each for each in known):
+            found.append(
+                f"{key}.search.ranges is empty: give one, as in policy_lr: [1.0e-5, 1.0e-2]"
+            )
     elif not options.arms:
         found.append(f"{key}.arms is empty: it needs at least a baseline, as in constant: {{}}")
     if options.max_seeds and options.max_seeds < len(params.seeds):
@@ -117,7 +102,7 @@ def _option_problems(key: str, options: StudySection, params: Params) -> list[st
 
 
 def _range_problems(key: str, ranges: Mapping[str, tuple[float, float]]) -> list[str]:
-    found = [] if ranges else [f"{key} is empty: give one, as in policy_lr: [1.0e-5, 1.0e-2]"]
+    found = []
     for name, (low, high) in ranges.items():
         given, setting = f"{key}.{name} = [{low:g}, {high:g}]", SCHEDULABLE.get(name)
         if not setting and name != ADAPTIVE:

@@ -15,6 +15,7 @@ from ppo_anneal.settings.config import RunConfig
 from ppo_anneal.settings.errors import InputError, did_you_mean, install_hint, refuse
 from ppo_anneal.settings.project import Arm, Project, Study
 from ppo_anneal.studies.catalog import Catalog
+from ppo_anneal.studies.seeds import seed_needs
 
 MAX_TELEMETRY_ROWS, MAX_EPISODES = 20_000_000, 5_000_000
 # A checkpoint's weights mean something else under other values of these.
@@ -44,11 +45,25 @@ def check_project(
         problems += [where + problem for problem in found if problem not in seen]
         remarks += [f"warning: {remark}" for remark in arm.config.remarks()]
         seen.update(found)
+    for study in project.studies.values():
+        remarks += [f"warning: {remark}" for remark in _search_remarks(study, project.configured)]
     try:
         refuse(problems)
     except InputError as error:
         raise (TrialFailed(str(error)) if trial_failed else error) from None
     return remarks
+
+
+def _search_remarks(study: Study, configured: Arm) -> Iterator[str]:
+    """What would make a search's whole budget a waste."""
+    if not (search := study.options.search):
+        return
+    yield from (sentence for enough, sentence in seed_needs(study, configured) if not enough)
+    if "value_coef" in search.ranges and not all(arm.config.network.shared for arm in study.arms):
+        yield (
+            "value_coef does next to nothing on separate networks, where Adam cancels the loss's"
+            " scale: search value_lr, or set network.shared to true"
+        )
 
 
 def planned_seeds(arm: Arm, study: Study | None) -> int:
