@@ -34,7 +34,6 @@ VERDICTS = {  # the word for each, and its colour
     "worse": ("constant", "#D55E00"),
     "constant_better": ("constant", "#D55E00"),
     "equivalent": ("same", "#0072B2"),
-    "identical": ("same", "#0072B2"),
     "inconclusive": ("open", "#777777"),
 }
 
@@ -85,15 +84,18 @@ def add_to_summary(study):
     cells.infer_objects().to_csv(SUMMARY, index=False, float_format="%.5g")
 
 
+def as_cell(cell):
+    if cell.verdict == "identical":  # the schedule changed nothing, as from 0 to 0
+        return "n/a"
+    difference = format(cell.difference, "+.1%" if cell.task == ALL else "+.1f")
+    return f"{difference} {VERDICTS[cell.verdict][0]}"
+
+
 def table(cells):
     tasks = list(dict.fromkeys(task for study in STUDIES.values() for task in study["tasks"]))
     tasks.append(ALL)
     lines = ["| study | " + " | ".join(tasks) + " |", "|---" * (len(tasks) + 1) + "|"]
-    found = {
-        (cell.study, cell.task): format(cell.difference, "+.1%" if cell.task == ALL else "+.1f")
-        + f" {VERDICTS[cell.verdict][0]}"
-        for cell in cells.itertuples()
-    }
+    found = {(cell.study, cell.task): as_cell(cell) for cell in cells.itertuples()}
     for name, study in STUDIES.items():
         row = (found.get((name, task), "not run" * (task in study["tasks"])) for task in tasks)
         lines.append(f"| `{name}` | " + " | ".join(row).replace("-", "−") + " |")
@@ -102,7 +104,7 @@ def table(cells):
 
 def draw(cells):
     """Each difference with its interval, in units of its task's margin."""
-    cells = cells[cells["task"] != ALL]
+    cells = cells[(cells["task"] != ALL) & (cells["verdict"] != "identical")]
     cells = cells.join(cells["study"].str.extract(r"(?P<setting>.+)_(?P<question>.+)"))
     labels = list(dict.fromkeys(cells["setting"] + ", " + cells["task"]))
     asked = cells.groupby("question", sort=False)
