@@ -78,6 +78,20 @@ def test_the_studys_base_is_shown_and_is_in_the_command():
     assert re.search(r"To train b: ppo-anneal train .*network.shared=true.*ppo.gamma=0.5", page)
 
 
+def test_a_lone_arm_has_no_table_of_settings_that_differ():
+    lone, pair = report_of(study(arm())), report_of(study(arm(), arm("b", 5)))
+    for render in (pages.html, pages.markdown):
+        assert "what it changes in" not in render(lone)
+        assert "what it changes in" in render(pair)
+
+
+def test_an_open_search_names_the_flag_that_adds_seeds():
+    arms = arm(), arm("best_constant", NOISE), arm("best_schedule", -NOISE, **CLIP)
+    searched = study(*arms, search={"ranges": {"value_clip": [0.1, 10]}})
+    assert "--max-seeds" in pages.markdown(report_of(searched))
+    assert "--max-seeds" not in pages.markdown(report_of(study(*arms)))
+
+
 def test_the_page_is_self_contained_and_the_same_every_time():
     report = report_of(study(arm(), arm("configured", NOISE, **CLIP)))
     page = pages.html(report)

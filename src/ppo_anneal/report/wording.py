@@ -50,6 +50,8 @@ def more_seeds(study: StudyResult, seeds: int, needed: int | None = None) -> str
         if limit
         else f"give the study `max_seeds: {target}`"
     )
+    if study.study.options.search:
+        advice += " (`--max-seeds` in `ppo-anneal search`)"
     return f"To settle it, {advice}" + (
         "." if margin else ", and a `margin` that says what is too small to matter."
     )
