@@ -102,6 +102,14 @@ def messages(result):
     return [warning.message for warning in warnings_of(result)]
 
 
+@pytest.mark.parametrize("lucky", [SEED == 3, SEED >= 0])
+def test_lucky_episodes_in_the_first_rollout_do_not_hide_what_was_learned(lucky):
+    update = np.arange(UPDATES)
+    returns = np.where(update < 2, -200.0, -100.0) + 12 * update + JITTER
+    returns = np.where(lucky & (update == 0), 9.0, returns)
+    assert not messages(study(arm(columns={"train/episode_return": returns})))
+
+
 def test_a_score_at_its_ceiling_names_one_that_is_not():
     found = messages(study(arm(), arm("b", 1), metric="evaluation_return"))
     assert ["ablation.metric to return_auc" in message for message in found] == [True, True]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppo_anneal.analysis.diagnosis import diagnose
 from ppo_anneal.analysis.formatting import number
-from ppo_anneal.analysis.results import ArmResult, mean
+from ppo_anneal.analysis.results import ArmResult, mean, starting_return
 from ppo_anneal.analysis.scores import score_named
 from ppo_anneal.analysis.studies import BEST_CONSTANT, BEST_SCHEDULE, StudyResult
 from ppo_anneal.settings.project import CONFIGURED
@@ -108,7 +108,8 @@ def large_margin(study: StudyResult, arm: ArmResult) -> Iterator[str]:
     margin = study.study.margin(arm.arm.task)
     if margin and arm is study.baseline(arm.arm.task):
         score = mean(study.table.scores[arm.arm.task, arm.name])
-        size = max(score - mean(arm.returns[:, 0]), 0) if study.score.is_return else abs(score)
+        start = starting_return(mean(arm.returns, 0))
+        size = max(score - start, 0) if study.score.is_return else abs(score)
         if margin > LARGE_MARGIN * size:
             what = "what the baseline learned" if study.score.is_return else "the baseline's score"
             yield (

@@ -99,6 +99,16 @@ class ArmResult:
         return all(np.array_equal(a[:common], b[:common], equal_nan=True) for a, b in pairs)
 
 
+def starting_return(curves: np.ndarray) -> np.ndarray:
+    """Where each curve began, or its first quarter's mean if that is lower.
+
+    Only short episodes can end in the first rollout, and where those are the lucky ones, its
+    return flatters an untrained policy.
+    """
+    first_quarter = curves[..., : max(1, curves.shape[-1] // 4)]
+    return np.asarray(np.minimum(curves[..., 0], first_quarter.mean(-1)))
+
+
 def last_share(curves: np.ndarray, share: float, at_least: int = 1) -> np.ndarray:
     return curves[:, -max(at_least, round(curves.shape[1] * share)) :]
 
