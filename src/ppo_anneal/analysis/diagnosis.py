@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppo_anneal.analysis.formatting import number
-from ppo_anneal.analysis.results import ArmResult, last_share, mean, starting_return
+from ppo_anneal.analysis.results import ArmResult, last_share, mean, reached_return, starting_return
 from ppo_anneal.analysis.scores import final_return
 
 FEWEST_UPDATES = 5  # with fewer, a curve says too little
@@ -56,8 +56,8 @@ def nothing_learned(arm: ArmResult) -> Iterator[str]:
     if not _learns_from_scratch(arm) or _solved(arm):
         return
     returns = arm.returns[~arm.diverged]
-    start = float(starting_return(returns.mean(0)))
-    end = max(last_share(returns, 0.25).mean(), returns.mean())
+    curve = returns.mean(0)
+    start, end = float(starting_return(curve)), float(reached_return(curve))
     noise = np.diff(returns).std() / np.sqrt(2 * len(returns))
     if end - start <= max(2 * noise, 0.02 * abs(start)):
         advice = "raise ppo.total_steps, or try another ppo.policy_lr"
@@ -77,8 +77,7 @@ def seeds_stuck(arm: ArmResult) -> Iterator[str]:
     if not _learns_from_scratch(arm):
         return
     returns, seeds = arm.returns[~arm.diverged], np.array(arm.ordered_seeds)[~arm.diverged]
-    ends = np.maximum(last_share(returns, 0.25).mean(1), returns.mean(1))
-    gains = ends - starting_return(returns)
+    gains = reached_return(returns) - starting_return(returns)
     usual_gain, noise = np.median(gains), np.diff(returns).std() / np.sqrt(2)
     if usual_gain > 4 * noise and len(stuck := seeds[gains < usual_gain / 10]):
         yield (

@@ -109,8 +109,13 @@ def starting_return(curves: np.ndarray) -> np.ndarray:
     return np.asarray(np.minimum(curves[..., 0], first_quarter.mean(-1)))
 
 
+def reached_return(curves: np.ndarray) -> np.ndarray:
+    """The mean of each curve's last quarter, or of the whole curve if that is higher."""
+    return np.asarray(np.maximum(last_share(curves, 0.25).mean(-1), curves.mean(-1)))
+
+
 def last_share(curves: np.ndarray, share: float, at_least: int = 1) -> np.ndarray:
-    return curves[:, -max(at_least, round(curves.shape[1] * share)) :]
+    return curves[..., -max(at_least, round(curves.shape[-1] * share)) :]
 
 
 def mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
