@@ -1,11 +1,13 @@
 import os
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from projects import outputs, write_params
 
 from ppo_anneal.store.store import Entry, Store, Usage
 
-KEY, OTHER = "abc123", "def456"
+KEY, OTHER = "abc123" * 4, "def456" * 4
 
 
 @given(st.binary(), st.dictionaries(st.text(min_size=1), st.binary()), st.integers(0, 10**6))
@@ -39,3 +41,16 @@ def test_shrinking_spares_what_a_running_job_has_used(tmp_path):
         assert [usage.entries for usage in collector.shrink(0)] == [1, 1]
         assert job.get(KEY)
     assert collector.shrink(0)[1] == Usage(0, 0)
+
+
+@pytest.mark.parametrize("folder", ["mine", "mine/ppo-anneal-store"])
+def test_a_users_files_in_the_stores_folder_stay(folder, cli, here, monkeypatch):
+    write_params(here)
+    for name in ("v1/model.pt", "ab/" + "c" * 22, "jobs/notes.txt", "jobs/1-a", ".gitignore"):
+        (here / folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (here / folder / name).write_text("mine")
+    planted = outputs(here, ["mine"])
+    monkeypatch.setenv("PPO_ANNEAL_STORE", "mine")
+    cli("train")
+    assert "Removed 6 entries" in cli("gc --max-gb 0")
+    assert planted.items() <= outputs(here, ["mine"]).items()

@@ -7,6 +7,7 @@ lives in an ignored folder of the original workspace.
 import hashlib
 import json
 import os
+import re
 import time
 import uuid
 from collections import Counter
@@ -21,6 +22,8 @@ from filelock import FileLock, Timeout
 from ppo_anneal.settings.errors import RunError
 
 CHECKSUM_BYTES = 32
+ENTRY_NAME = re.compile(r"[0-9a-f]{22}(\.retired|\.[0-9a-f]{8}\.partial)?")
+LEASE_NAME = re.compile(r"\d+-[0-9a-f]{8}")
 CLOCK_SLACK_SECONDS = 2  # some file systems keep times no finer than this
 
 
@@ -126,14 +129,16 @@ class Store:
     def shrink(self, limit_bytes: float) -> tuple[Usage, Usage]:
         """Remove leftovers, then the entries unused for longest. It returns (removed, kept)."""
         files = []
-        for path in self.folder.glob("??/*"):
+        for path in self.folder.glob("[0-9a-f][0-9a-f]/*"):
+            if not ENTRY_NAME.fullmatch(path.name):
+                continue
             with suppress(FileNotFoundError):
                 status = path.stat()
                 files.append((not path.suffix, status.st_mtime, status.st_size, path))
         spared_from, size = self._oldest_job(), sum(each[2] for each in files)
         removed = []
         for is_entry, used, entry_bytes, path in sorted(files):
-            if used < spared_from and (size > limit_bytes or not is_entry):
+            if used < spared_from and (size > limit_bytes or not is_entry) and _is_ours(path):
                 path.unlink(missing_ok=True)
                 size -= entry_bytes
                 removed.append(entry_bytes)
@@ -142,6 +147,8 @@ class Store:
     def _oldest_job(self) -> float:
         began = [float("inf")]
         for lease in self.folder.glob("jobs/*-*"):
+            if not LEASE_NAME.fullmatch(lease.name):
+                continue
             start = int(lease.name.partition("-")[0]) - CLOCK_SLACK_SECONDS
             try:
                 with FileLock(lease, blocking=False):
@@ -152,6 +159,17 @@ class Store:
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key[2:]
+
+
+def _is_ours(path: Path) -> bool:
+    """An entry's checksum covers its name, which marks it as ours. A partial one has none yet."""
+    if path.suffix == ".partial":
+        return True
+    try:
+        data = memoryview(path.read_bytes())
+    except OSError:
+        return False
+    return data[:CHECKSUM_BYTES] == _checksum(path.parent.name + path.stem, data[CHECKSUM_BYTES:])
 
 
 def _checksum(key: str, *parts: bytes | memoryview) -> bytes:

@@ -38,11 +38,11 @@ def project_root(folder: Path) -> Path:
 def store_folder(home: Path) -> Path | None:
     """None if the store is bypassed."""
     given = os.environ.get(STORE_VARIABLE, "")
-    return (
-        None
-        if given.lower() == "off"
-        else home / (Path(given).expanduser() if given else STATE / "store")
-    )
+    if given.lower() == "off":
+        return None
+    if given:  # that folder is the user's, so the store is one of our own inside it
+        return home / Path(given).expanduser() / "ppo-anneal-store"
+    return home / STATE / "store"
 
 
 @contextmanager
@@ -52,7 +52,8 @@ def open_store(home: Path, limit_gb: float, say: Callable[[str], None]) -> Itera
     if folder:
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / ".gitignore").write_text("*\n")
+            with (folder / ".gitignore").open("x") as file:
+                file.write("*\n")
         if not os.access(folder, os.W_OK):
             say(f"warning: cannot write to {folder}, so nothing is reused: set {STORE_VARIABLE}")
             folder = None
