@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from measuring import run_sections
 
-from ppo_anneal.settings.project import Search
-from ppo_anneal.studies.tuning import Tuner
+from ppo_anneal.config.project import Search
+from ppo_anneal.study.tuner import Tuner
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from simulation import NOISES, run_study, tune

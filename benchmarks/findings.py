@@ -13,8 +13,8 @@ import pandas as pd
 from measuring import run_sections
 
 import ppo_anneal
-from ppo_anneal.settings.dotted import merge
-from ppo_anneal.settings.files import preset_path, read_params
+from ppo_anneal.config.dotted import merge
+from ppo_anneal.config.params_file import preset_path, read_params
 
 ROOT = Path(__file__).resolve().parents[1]
 HOME = Path("runs/findings")

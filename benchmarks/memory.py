@@ -7,10 +7,10 @@ from pathlib import Path
 from measuring import command, run_sections
 from ruamel.yaml import YAML
 
-from ppo_anneal.commands.running import opened_catalog
-from ppo_anneal.execution.resources import JOB_BYTES, WORKER_BYTES
-from ppo_anneal.settings.dotted import nest
-from ppo_anneal.settings.parsing import parse
+from ppo_anneal.config.dotted import nest
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.pipeline.run import opened_catalog
+from ppo_anneal.ppo.costs import JOB_BYTES, WORKER_BYTES
 
 HERE = Path(__file__).resolve().parent
 ONE_UPDATE = {

@@ -1,14 +1,14 @@
 """One learner's trainer, as a worker builds it, so that a benchmark can step it."""
 
-from ppo_anneal.envs.making import Environment, find_spec
-from ppo_anneal.envs.trial import try_environment
-from ppo_anneal.settings.config import RunConfig
-from ppo_anneal.training.on_policy import PPOTrainer
-from ppo_anneal.training.recipe import Recipe
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.envs.make_env import Environment, find_spec
+from ppo_anneal.envs.probe import probe_environment
+from ppo_anneal.ppo.phases.on_policy import PPOTraining
+from ppo_anneal.ppo.run_spec import RunSpec
 
 
 def our_trainer(settings, backend="compiled"):
-    config = RunConfig().with_settings(settings | {"ppo.total_steps": 10**9})
+    config = PPOConfig().with_settings(settings | {"ppo.total_steps": 10**9})
     spec = find_spec(config.env.id)
-    environment = Environment(config.env, spec, try_environment(config.env, spec))
-    return PPOTrainer(Recipe("train", config, 0, environment, backend), {}, {})
+    environment = Environment(config.env, spec, probe_environment(config.env, spec))
+    return PPOTraining(RunSpec("train", config, 0, environment, backend), {}, {})

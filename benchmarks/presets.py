@@ -3,7 +3,7 @@
 import sys
 
 import ppo_anneal
-from ppo_anneal.settings.files import preset_path, read_params
+from ppo_anneal.config.params_file import preset_path, read_params
 
 FIRST_SEED = 1000  # the presets were tuned on seeds 500 to 547
 # name: (preset, seeds, changes, RL Zoo's return)

@@ -19,7 +19,7 @@ from pictures import OurCnn, Sb3Cnn
 from stable_baselines3.common.callbacks import BaseCallback
 
 import ppo_anneal
-from ppo_anneal.store.store import Entry, Store
+from ppo_anneal.runner.store import Entry, Store
 
 HERE = Path(__file__).resolve().parent
 REJAX = Path(os.environ.get("REJAX_VENV", HERE / ".venv"))  # it needs older libraries than ours

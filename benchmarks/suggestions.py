@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import ppo_anneal
-from ppo_anneal.settings.files import read_params
+from ppo_anneal.config.params_file import read_params
 
 TASKS = ("Acrobot-v1", "FrozenLake-v1", "LunarLanderContinuous-v3", "InvertedPendulum-v5")
 SEEDS = {"seeds": [1000, 1001, 1002]}

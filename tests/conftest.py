@@ -9,8 +9,8 @@ import hypothesis
 import pytest
 from typer.testing import CliRunner
 
-from ppo_anneal.commands.exits import collect_garbage_rarely
-from ppo_anneal.execution.workers import Workers, run_packed
+from ppo_anneal.pipeline.exits import collect_garbage_rarely
+from ppo_anneal.runner.workers.pool import Workers, run_packed
 
 os.environ["OMP_NUM_THREADS"] = "1"  # two test processes share two cores
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
@@ -46,7 +46,7 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def kernels():
     """Once, so that no test's own patience has to cover it."""
-    from ppo_anneal.training.starting import compile_kernels
+    from ppo_anneal.ppo.phases.start import compile_kernels
 
     compile_kernels()
 
@@ -80,7 +80,7 @@ class ThreadWorkers(Workers):
 @pytest.fixture
 def in_process(here, monkeypatch, blank_database):
     """Workers as a thread, and MLflow's tables built once. Each spares a test some seconds."""
-    from ppo_anneal.commands import running
+    from ppo_anneal.pipeline import run
     from ppo_anneal.tracking import connection
 
     bring_up_to_date = connection._bring_up_to_date
@@ -90,20 +90,20 @@ def in_process(here, monkeypatch, blank_database):
             shutil.copy(blank_database, path)
         bring_up_to_date(path)
 
-    monkeypatch.setattr(running, "LocalWorkers", ThreadWorkers)
+    monkeypatch.setattr(run, "LocalWorkers", ThreadWorkers)
     monkeypatch.setattr(connection, "_bring_up_to_date", copy_blank)
 
 
 @pytest.fixture
 def work(monkeypatch, in_process):
     """A function that gives the environment steps taken since its last call, by phase."""
-    from ppo_anneal.envs.sync import SyncVecEnv
-    from ppo_anneal.training.recipe import Recipe
+    from ppo_anneal.envs.sync_vec_env import SyncVecEnv
+    from ppo_anneal.ppo.run_spec import RunSpec
 
-    steps, make_envs = Counter(), Recipe.make_envs
+    steps, make_envs = Counter(), RunSpec.make_envs
 
-    def counting(recipe, interface, num_envs, purpose):
-        envs = make_envs(recipe, interface, num_envs, purpose)
+    def counting(spec, interface, num_envs, purpose):
+        envs = make_envs(spec, interface, num_envs, purpose)
         assert isinstance(envs, SyncVecEnv)  # a compiled rollout would never call `step`
         step = envs.step
         envs.step = lambda *given: steps.update({purpose: num_envs}) or step(*given)
@@ -114,7 +114,7 @@ def work(monkeypatch, in_process):
         steps.clear()
         return counted
 
-    monkeypatch.setattr(Recipe, "make_envs", counting)
+    monkeypatch.setattr(RunSpec, "make_envs", counting)
     return since_last_call
 
 

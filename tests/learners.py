@@ -5,17 +5,17 @@ import pkgutil
 
 import numpy as np
 
-from ppo_anneal.agent.backend import Turn
-from ppo_anneal.agent.checkpoint import decode
+from ppo_anneal.config.dotted import merge, nest
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.config.ppo import Env, PPOConfig
 from ppo_anneal.envs.interface import Interface
-from ppo_anneal.envs.making import Environment, Traits, find_spec, make_env
-from ppo_anneal.envs.trial import try_environment
-from ppo_anneal.settings.config import Env, RunConfig
-from ppo_anneal.settings.dotted import merge, nest
-from ppo_anneal.settings.errors import refuse
-from ppo_anneal.settings.parsing import parse
-from ppo_anneal.training import starting
-from ppo_anneal.training.recipe import Recipe, backend_for
+from ppo_anneal.envs.make_env import Environment, Traits, find_spec, make_env
+from ppo_anneal.envs.probe import probe_environment
+from ppo_anneal.errors import refuse
+from ppo_anneal.ppo.backend import UpdateRequest
+from ppo_anneal.ppo.checkpoint import decode
+from ppo_anneal.ppo.phases.start import start as start_phase
+from ppo_anneal.ppo.run_spec import RunSpec, backend_for
 
 SMALL = {
     "env.num_envs": 2,
@@ -49,7 +49,7 @@ def environment_of(env_json, tried):
     config = Env.model_validate_json(env_json)
     spec = find_spec(config.id)
     if tried:
-        return Environment(config, spec, try_environment(config, spec))
+        return Environment(config, spec, probe_environment(config, spec))
     return Environment(config, spec, Traits(Interface.of(make_env(config, spec)).description))
 
 
@@ -62,20 +62,20 @@ def start(
     backend="auto",
     tried=False,
     source=None,
-    **recipe,
+    **run_spec,
 ):
     """`parent` and `saved` are a checkpoint's bytes, or all blobs."""
     if source:
-        environment = Environment(config.env, source, try_environment(config.env, source))
+        environment = Environment(config.env, source, probe_environment(config.env, source))
     else:
         environment = environment_of(config.env.model_dump_json(), tried)
     encoder = config.network.encoder
     if encoder and encoder.name != "cnn":
-        recipe["encoder"] = pkgutil.resolve_name(encoder.name)
-    backend = backend_for(config, backend, recipe.get("device", "cpu"))
-    read = RunConfig.model_validate(config.read_by(phase))
+        run_spec["encoder"] = pkgutil.resolve_name(encoder.name)
+    backend = backend_for(config, backend, run_spec.get("device", "cpu"))
+    read = PPOConfig.model_validate(config.read_by(phase))
     blobs = ({"checkpoint": b} if isinstance(b, bytes) else b or {} for b in (parent, saved))
-    return starting.start(Recipe(phase, read, seed, environment, backend, **recipe), *blobs)
+    return start_phase(RunSpec(phase, read, seed, environment, backend, **run_spec), *blobs)
 
 
 def advance(trainer, updates=None):
@@ -89,7 +89,7 @@ def advance(trainer, updates=None):
 
 def iterate(trainer):
     """One update's rollout, batch and measurements."""
-    turn = Turn(trainer.learner, trainer.backend, trainer.begin_update(), trainer.update)
+    turn = UpdateRequest(trainer.learner, trainer.backend, trainer.begin_update(), trainer.update)
     trainer.update += 1
     return trainer.backend.iteration([turn], critic_only=False)[0]
 

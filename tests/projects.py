@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 from ruamel.yaml import YAML
 
-from ppo_anneal.settings.dotted import merge, nest
-from ppo_anneal.settings.files import read_params
+from ppo_anneal.config.dotted import merge, nest
+from ppo_anneal.config.params_file import read_params
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -184,7 +184,7 @@ PAUSING = """
 import os, pathlib, time
 import gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
-from ppo_anneal.execution.dispatch import SLICE_SECONDS
+from ppo_anneal.runner.workers.dispatch import SLICE_SECONDS
 
 slept = False
 

@@ -5,10 +5,10 @@ import pandas as pd
 from learners import config_of
 
 from ppo_anneal.analysis.results import ArmResult
-from ppo_anneal.analysis.studies import StudyResult
+from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.config.overrides import train_command
+from ppo_anneal.config.project import Arm, Study, StudySection
 from ppo_anneal.report.report import Report
-from ppo_anneal.settings.overrides import train_command
-from ppo_anneal.settings.project import Arm, Study, StudySection
 
 SEEDS, UPDATES = 10, 10
 HEALTHY = {

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from ppo_anneal.analysis.table import ScoreTable, looks_for
+from ppo_anneal.analysis.score_table import ScoreTable, looks_for
 from ppo_anneal.analysis.verdicts import compare_arms, compare_controls, seeds_wanted
-from ppo_anneal.studies.tuning import Tuner
+from ppo_anneal.study.tuner import Tuner
 
 # Each has a mean of 0 and a deviation of 1. Two arms of one kind have symmetric differences.
 NOISES = {

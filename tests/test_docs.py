@@ -9,12 +9,11 @@ import pytest
 from projects import ROOT, commit, sh, wait_for
 from ruamel.yaml import YAML
 
-from ppo_anneal.commands import running
-from ppo_anneal.pipeline import stages
-from ppo_anneal.settings.config import PHASES
-from ppo_anneal.settings.dotted import merge, nest
-from ppo_anneal.settings.files import read_params
-from ppo_anneal.settings.parsing import parse
+from ppo_anneal.config.dotted import merge, nest
+from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.config.ppo import PHASES
+from ppo_anneal.pipeline import run, stages
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHRUNK = nest(
@@ -128,7 +127,7 @@ class Reader:
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
 def test_the_examples_run(page, cli, database, monkeypatch):
-    monkeypatch.setattr(running, "parse", lambda data: parse(shrunk(data)))
+    monkeypatch.setattr(run, "parse", lambda data: parse(shrunk(data)))
     monkeypatch.setattr(stages, "stop_with_dvc", lambda: None)
     reader = Reader(cli, monkeypatch)
     for language, code in examples(page):

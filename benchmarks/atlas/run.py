@@ -15,7 +15,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from ruamel.yaml import YAML
 
-from ppo_anneal.settings.files import read_params
+from ppo_anneal.config.params_file import read_params
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parents[1] / "docs"

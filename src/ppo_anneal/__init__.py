@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ppo_anneal.analysis.judging import judge
+    from ppo_anneal.analysis.judge import judge
     from ppo_anneal.api import Comparison, Training, compare, search, train
+    from ppo_anneal.errors import InputError, RunError
     from ppo_anneal.policy.policy import Policy, load_policy
-    from ppo_anneal.settings.errors import InputError, RunError
 
 __version__ = "0.2.0"
 __all__ = [
@@ -25,9 +25,9 @@ __all__ = [
 
 _HOMES = {
     "api": ("Comparison", "Training", "compare", "search", "train"),
-    "analysis.judging": ("judge",),
+    "analysis.judge": ("judge",),
     "policy.policy": ("Policy", "load_policy"),
-    "settings.errors": ("InputError", "RunError"),
+    "errors": ("InputError", "RunError"),
 }
 
 

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ppo_anneal.agent.checkpoint import read_checkpoint
-from ppo_anneal.commands.arguments import with_only_study
-from ppo_anneal.commands.running import Caller, run
-from ppo_anneal.commands.standalone import OutputFolder
-from ppo_anneal.envs.making import FACTORY
+from ppo_anneal.cli.arguments import with_only_study
+from ppo_anneal.config.dotted import merge, nest
+from ppo_anneal.config.overrides import settings_to_reach, train_command
+from ppo_anneal.config.ppo import PHASES, PPOConfig
+from ppo_anneal.config.project import Arm
+from ppo_anneal.config.validation import require_bounded
+from ppo_anneal.envs.make_env import FACTORY
+from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.layout import REPORT, ArmFolders
+from ppo_anneal.pipeline.output_folder import OutputFolder
+from ppo_anneal.pipeline.run import Caller, run
+from ppo_anneal.ppo.catalog import encoder_class
+from ppo_anneal.ppo.checkpoint import read_checkpoint
 from ppo_anneal.report import advice
 from ppo_anneal.report.report import Report
-from ppo_anneal.settings.config import PHASES, RunConfig
-from ppo_anneal.settings.dotted import merge, nest
-from ppo_anneal.settings.errors import InputError
-from ppo_anneal.settings.overrides import settings_to_reach, train_command
-from ppo_anneal.settings.project import Arm
-from ppo_anneal.settings.validation import require_bounded
-from ppo_anneal.studies.catalog import encoder_class
 
 if TYPE_CHECKING:
     from ppo_anneal.policy.policy import Policy
@@ -141,7 +141,7 @@ def _study(
 ) -> Comparison:
     if tasks:  # a preset replaces params.yaml, but not what the caller has asked for
         study["tasks"] = {name: _nested(task) for name, task in tasks.items()}
-        study["base"] = {key: data[key] for key in RunConfig.model_fields if key in data}
+        study["base"] = {key: data[key] for key in PPOConfig.model_fields if key in data}
         study["base"]["env"] = {k: v for k, v in (data.get("env") or {}).items() if k != "id"}
     with _run(env, with_only_study(data, STUDY, study), ["ablate", "report"], out) as (
         report,
@@ -190,7 +190,7 @@ def _run(
 def _command(arm: Arm, changes: Settings) -> str:
     if arm.config.env.id != FACTORY:
         return train_command(arm)
-    settings = {"seeds": list(arm.seeds), **settings_to_reach(arm.config, RunConfig())}
+    settings = {"seeds": list(arm.seeds), **settings_to_reach(arm.config, PPOConfig())}
     del settings["env.id"]
     return f"ppo_anneal.train(env, {settings!r})"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from simulation import NOISES, share_of_studies
 
-from ppo_anneal.analysis.table import ScoreTable
+from ppo_anneal.analysis.score_table import ScoreTable
 from ppo_anneal.analysis.verdicts import compare_controls
 
 TRIALS = 1000

@@ -5,7 +5,7 @@ import numpy as np
 from results import UPDATES, arm, report_of, study
 
 from ppo_anneal.outputs.files import write_csv
-from ppo_anneal.report import advice, pages, tables, wording
+from ppo_anneal.report import advice, pages, sentences, tables
 
 NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
 CLIP = {
@@ -57,7 +57,7 @@ def test_a_gain_that_a_constant_beats_recommends_the_constant():
 
 def test_a_tie_in_every_seed_is_not_called_a_bound():
     result = study(arm(), arm("b", columns={"train/entropy": 0.5}))
-    assert "cannot tell them apart" in wording.explain(result, (None, "b"))
+    assert "cannot tell them apart" in sentences.explain(result, (None, "b"))
 
 
 def test_the_users_run_is_marked_a_duplicate_is_one_row_and_a_warning_comes_once():

@@ -4,6 +4,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ppo_anneal.analysis.score_table import ScoreTable
 from ppo_anneal.analysis.statistics import (
     fewest_seeds,
     holm,
@@ -12,7 +13,6 @@ from ppo_anneal.analysis.statistics import (
     seeds_to_settle,
     sign_flip_test,
 )
-from ppo_anneal.analysis.table import ScoreTable
 from ppo_anneal.analysis.verdicts import compare_arms
 
 

@@ -9,9 +9,9 @@ import pytest
 from projects import PAUSING_SETTINGS, ROOT, STUDY, add_pausing_env, runs, write_params
 
 import ppo_anneal
-from ppo_anneal.execution import resources
-from ppo_anneal.settings.files import preset_names, preset_path, read_params
-from ppo_anneal.settings.parsing import parse
+from ppo_anneal.config.params_file import preset_names, preset_path, read_params
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.ppo import costs
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_check_refuses_what_dvc_would(old, new, message, cli):
 @pytest.mark.parametrize("file", ["memory.max", "memory/memory.limit_in_bytes"])
 def test_a_containers_memory_limit_holds(file, cli, here, monkeypatch):
     write_params(here)
-    monkeypatch.setattr(resources, "CGROUPS", here / "cgroup")
+    monkeypatch.setattr(costs, "CGROUPS", here / "cgroup")
     (here / "cgroup/memory").mkdir(parents=True)
     (here / "cgroup" / file).write_text("500000000\n")
     assert "this machine allows 0.5 GB" in cli("check", code=2)

@@ -7,8 +7,8 @@ import numpy as np
 from learners import column, evaluate, train
 from projects import ROOT, sh
 
-from ppo_anneal.settings.files import read_params
-from ppo_anneal.settings.parsing import parse
+from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.parsing import parse
 
 
 def made_in(folder):

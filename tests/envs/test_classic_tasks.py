@@ -6,11 +6,11 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 from learners import column, config_of, evaluate, start, train
 
-from ppo_anneal.envs.making import find_spec
+from ppo_anneal.config.ppo import Env
+from ppo_anneal.envs.make_env import find_spec
+from ppo_anneal.envs.random_streams import environment_keys, episode_seed
 from ppo_anneal.envs.tasks import classic_task
-from ppo_anneal.kernels.classic import ClassicVecEnv
-from ppo_anneal.settings.config import Env
-from ppo_anneal.settings.streams import environment_keys, episode_seed
+from ppo_anneal.ppo.kernels.classic import ClassicVecEnv
 
 TASKS = ["CartPole-v1", "CartPole-v0", "ppo_anneal/HiddenVelocityCartPole-v1"]
 TASKS += ["Pendulum-v1", "MountainCar-v0", "Acrobot-v1"]

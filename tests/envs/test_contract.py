@@ -15,8 +15,8 @@ from toy_envs import Counter, ObservedMask
 
 import ppo_anneal
 from ppo_anneal import InputError, RunError
-from ppo_anneal.envs.trial import try_environment
-from ppo_anneal.settings.config import Env
+from ppo_anneal.config.ppo import Env
+from ppo_anneal.envs.probe import probe_environment
 
 PICTURE = spaces.Box(0, 255, (6, 6, 3), np.uint8)
 PAIR = spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1, (1,)))
@@ -68,7 +68,7 @@ BROKEN = {
 def test_a_break_of_the_contract_is_named_before_any_work_or_when_it_comes(case):
     kwargs, message = BROKEN[case]
     with pytest.raises(InputError, match=f"env.id = 'Mine-v0'.*{message}"):
-        try_environment(Env(id="Mine-v0"), lambda: Scripted(**kwargs))
+        probe_environment(Env(id="Mine-v0"), lambda: Scripted(**kwargs))
     with pytest.raises(RunError, match=f"failed at step 1[01]\\d of train.*{message}"):
         train(config_of(), source=lambda: Scripted(**kwargs, after=52))
 
@@ -77,7 +77,7 @@ def test_a_break_of_the_contract_is_named_before_any_work_or_when_it_comes(case)
 def test_a_reset_that_gives_only_the_observation_is_named(shape):
     env = {"space": spaces.Box(-9, 9, shape), "reset": lambda result: result[0]}
     with pytest.raises(InputError, match=r"return observation, \{\}"):
-        try_environment(Env(), lambda: Scripted(**env))
+        probe_environment(Env(), lambda: Scripted(**env))
 
 
 def test_check_steps_the_environment_and_sees_through_gymnasiums_wrappers(cli, here):
@@ -188,7 +188,7 @@ def test_a_rig_that_allows_one_instance(in_process):
 
 
 def test_a_step_that_never_returns_is_warned_of_and_ended(here, monkeypatch, capsys):
-    monkeypatch.setattr("ppo_anneal.execution.watchdog.FIRST_WARNING_SECONDS", 0.3)
+    monkeypatch.setattr("ppo_anneal.runner.workers.watchdog.FIRST_WARNING_SECONDS", 0.3)
     settings = {"env.kwargs": {"fault": "hang", "fault_step": 60}, "env.timeout": 1.5}
     with pytest.raises(RunError, match=r"Counter-v0 has not returned from its step within env\."):
         ppo_anneal.train("toy_envs:Counter-v0", TINY | settings)
@@ -257,7 +257,7 @@ def test_an_observed_mask_of_bits_says_which_may_be_set():
 
 def test_an_observed_mask_that_fits_no_action_is_only_observed():
     make = observing_a_mask(spaces.Box(-1, 1, (2,)), [1, 0])
-    assert "masks nothing" in try_environment(Env(), make).remarks[0]
+    assert "masks nothing" in probe_environment(Env(), make).remarks[0]
     assert len(train(config_of(), source=make)[0]) == 4
 
 
@@ -270,7 +270,7 @@ def test_randomness_at_the_end_of_a_long_episode_is_noticed():
             observation, reward, _, *rest = super().step(action)
             return observation, reward, self.steps > 90, *rest
 
-    assert not try_environment(Env(), lambda: Long(lottery, after=90)).repeats
+    assert not probe_environment(Env(), lambda: Long(lottery, after=90)).deterministic
 
 
 def test_a_factorys_environment_has_a_spec():

@@ -11,8 +11,8 @@ from toy_envs import Counter
 
 import ppo_anneal
 from ppo_anneal import InputError
-from ppo_anneal.envs.trial import try_environment
-from ppo_anneal.settings.config import Env
+from ppo_anneal.config.ppo import Env
+from ppo_anneal.envs.probe import probe_environment
 
 CLIP = {"name": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 1}}
 
@@ -82,7 +82,7 @@ def test_a_report_that_first_comes_in_training_holds_for_evaluation():
 
 def test_a_train_wrapper_that_changes_observations_earns_a_remark():
     for wrapper, remarks in (("gymnasium.wrappers:NormalizeObservation", 1), (CLIP, 0)):
-        traits = try_environment(Env(train_wrappers=[wrapper]), Game)
+        traits = probe_environment(Env(train_wrappers=[wrapper]), Game)
         assert ["what the policy observes" in each for each in traits.remarks] == [True] * remarks
 
 

@@ -10,8 +10,8 @@ from toy_envs import Counter, Masked, Spaces, TwoHeads
 
 import ppo_anneal
 from ppo_anneal import InputError
-from ppo_anneal.envs.trial import try_environment
-from ppo_anneal.settings.config import Env
+from ppo_anneal.config.ppo import Env
+from ppo_anneal.envs.probe import probe_environment
 
 in_every_mode = pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)
 
@@ -88,7 +88,7 @@ def test_resuming_starts_fresh_episodes_and_says_so():
     advance(trainer, 2)
     resumed = start(config, saved=trainer.blobs())
     assert np.array_equal(resumed.agent.weights, trainer.agent.weights)
-    assert (len(advance(resumed)), resumed.repeats) == (2, False)
+    assert (len(advance(resumed)), resumed.deterministic) == (2, False)
     assert "fresh episodes" in resumed.notes[0]
 
 
@@ -117,5 +117,5 @@ def test_copies_in_subprocesses_that_share_their_random_numbers_earn_a_remark():
             return observation, np.random.normal(), *rest
 
     for make, remarks in ((NumpyRandom, 1), (Fresh, 0)):
-        traits = try_environment(Env(), lambda make=make: AsyncVectorEnv([make] * 2))
+        traits = probe_environment(Env(), lambda make=make: AsyncVectorEnv([make] * 2))
         assert ["same numbers" in remark for remark in traits.remarks] == [True] * remarks

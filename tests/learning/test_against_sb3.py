@@ -10,7 +10,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from ppo_anneal.agent.batch import shuffle
+from ppo_anneal.ppo.batch import shuffle
 
 STEPS, COPIES, MINIBATCH, EPOCHS, RATE = 64, 4, 96, 3, 0.003  # the last minibatch is short
 NAMES = {

@@ -18,12 +18,12 @@ from learners import (
     weights,
 )
 
-from ppo_anneal.agent.batch import Hyperparameters, shuffle
-from ppo_anneal.agent.checkpoint import decode
-from ppo_anneal.ppo import ppo
-from ppo_anneal.ppo.backend import TorchBackend
-from ppo_anneal.ppo.learners import Learners
-from ppo_anneal.training.on_policy import step_together
+from ppo_anneal.ppo.batch import Hyperparameters, shuffle
+from ppo_anneal.ppo.checkpoint import decode
+from ppo_anneal.ppo.phases.on_policy import step_together
+from ppo_anneal.ppo.torch import ppo
+from ppo_anneal.ppo.torch.backend import TorchBackend
+from ppo_anneal.ppo.torch.stacked_learners import StackedLearners
 
 # The rates are high and the clips tight, so that every clip engages.
 CLIPPING = {
@@ -168,7 +168,7 @@ def test_a_batched_update_never_reads_from_the_device(option):
     trainer = start(config_of(OPTIONS[option], {"ppo.target_kl": 0.01}), backend="torch")
     batch, order, hp = first_batch(trainer)
     backends = [TorchBackend(trainer.agent, "meta")] * 2
-    telemetry = ppo.update(Learners(backends, [batch] * 2, [order] * 2, [hp] * 2), False)
+    telemetry = ppo.update(StackedLearners(backends, [batch] * 2, [order] * 2, [hp] * 2), False)
     with pytest.raises(NotImplementedError, match="meta"):
         telemetry.read()
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from learners import advance, checkpoint_of, config_of, evaluate, start, toy, train
 
 from ppo_anneal import InputError, load_policy
-from ppo_anneal.agent.checkpoint import decode
+from ppo_anneal.ppo.checkpoint import decode
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

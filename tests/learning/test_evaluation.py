@@ -3,7 +3,7 @@ import pytest
 from learners import advance, checkpoint_of, column, config_of, evaluate, start, toy, train, weights
 
 from ppo_anneal import InputError
-from ppo_anneal.agent.checkpoint import decode
+from ppo_anneal.ppo.checkpoint import decode
 
 
 def test_short_episodes_are_not_over_counted():

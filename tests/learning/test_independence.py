@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from learners import BACKENDS, SLOTS, advance, checkpoint_of, config_of, start, toy, train, weights
 
 from ppo_anneal import RunError
-from ppo_anneal.agent.checkpoint import decode
+from ppo_anneal.ppo.checkpoint import decode
 
 NORMALISED = {"env.normalize_observations": True, "env.normalize_rewards": True}
 SETUPS = {

@@ -10,13 +10,13 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppo_anneal.agent.batch import Batch, Hyperparameters, entropy_weights
-from ppo_anneal.agent.normalizers import RunningMeanStd
+from ppo_anneal.config.ppo import PPO
 from ppo_anneal.envs.actions import ActionCodec
-from ppo_anneal.kernels import ppo as compiled
-from ppo_anneal.ppo import ppo
-from ppo_anneal.ppo.distributions import evaluate_actions
-from ppo_anneal.settings.config import PPO
+from ppo_anneal.ppo.batch import Batch, Hyperparameters, entropy_weights
+from ppo_anneal.ppo.kernels import ppo as compiled
+from ppo_anneal.ppo.normalizers import RunningMeanStd
+from ppo_anneal.ppo.torch import ppo
+from ppo_anneal.ppo.torch.distributions import evaluate_actions
 
 HEADS = ActionCodec(spaces.Discrete(4)).heads
 

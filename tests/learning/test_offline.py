@@ -16,9 +16,9 @@ from learners import (
     weights,
 )
 
-from ppo_anneal.agent.checkpoint import decode
 from ppo_anneal.envs.datasets import Recording
 from ppo_anneal.policy.policy import backend_of
+from ppo_anneal.ppo.checkpoint import decode
 
 
 def offline(method, *settings, steps=300):

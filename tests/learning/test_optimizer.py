@@ -5,7 +5,7 @@ import pytest
 import torch
 from learners import BACKENDS, advance, checkpoint_of, config_of, start, train, weights
 
-from ppo_anneal.agent.architecture import GROUPS
+from ppo_anneal.ppo.architecture import GROUPS
 
 ONE_STEP = {"ppo.total_steps": 32, "ppo.minibatch_size": 32, "ppo.epochs": 1}
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)

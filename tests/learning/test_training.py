@@ -16,8 +16,8 @@ from learners import (
 )
 
 from ppo_anneal import RunError
-from ppo_anneal.agent.checkpoint import decode
-from ppo_anneal.settings.schedules import SCHEDULABLE
+from ppo_anneal.config.schedules import SCHEDULABLE
+from ppo_anneal.ppo.checkpoint import decode
 
 on_both_backends = pytest.mark.parametrize("backend", BACKENDS)
 

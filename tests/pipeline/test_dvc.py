@@ -137,7 +137,7 @@ def test_repro_then_the_headline_experiment(tmp_path):
     assert outputs(restored, ["."]) == outputs(project / "models/ppo", ["."])
 
     assert stale(project) == set()
-    append(project / "src/ppo_anneal/execution/worker.py", "# an edit\n")
+    append(project / "src/ppo_anneal/runner/workers/slices.py", "# an edit\n")
     append(project / "src/ppo_anneal/report/svg.py", "# an edit\n")
     write_params(project, {"schedule.value_clip_final": 0.2, "tracking.experiment": "b"}, STUDY)
     assert stale(project) == {"report"}
@@ -186,7 +186,7 @@ def test_temporary_and_queued_runs_use_their_own_code_and_the_one_store(tmp_path
     project = checkout(tmp_path, {"seeds": 1})
     commit(project)
     shutil.copy(blank_database, project)
-    training = project / "src/ppo_anneal/training/on_policy.py"
+    training = project / "src/ppo_anneal/ppo/phases/on_policy.py"
     original = training.read_text()
     anchor = '**({"evaluate/return": None} if self.config.ppo.evaluate_every else {}),'
     assert anchor in original
@@ -248,7 +248,7 @@ def test_the_wheel_makes_a_project_that_reruns_after_an_upgrade(tmp_path, blank_
     assert (project / "data/report/index.html").exists()
     append(packages / "ppo_anneal/report/svg.py", "# a newer version\n")
     assert stale(project, PATH=path) == {"report"}
-    append(packages / "ppo_anneal/training/measuring.py", "# a newer version\n")
+    append(packages / "ppo_anneal/ppo/phases/telemetry.py", "# a newer version\n")
     assert {"pretrain", "train"} <= stale(project, PATH=path)
 
 

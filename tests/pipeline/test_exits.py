@@ -7,11 +7,11 @@ import sys
 import pytest
 from projects import alive, background, family, wait_for
 
-from ppo_anneal.commands.exits import plain_errors
+from ppo_anneal.pipeline.exits import plain_errors
 
 STAGE = """
 import os, time
-from ppo_anneal.commands.exits import plain_errors, stop_with_dvc
+from ppo_anneal.pipeline.exits import plain_errors, stop_with_dvc
 
 print("starting", flush=True)
 while not os.path.exists("go"):

@@ -10,9 +10,9 @@ import pytest
 from projects import ROOT, commit, curve, outputs, runs, sh, stages_run, stale
 
 from ppo_anneal import load_policy
-from ppo_anneal.commands import released
+from ppo_anneal.cli import released
+from ppo_anneal.config.params_file import read_params
 from ppo_anneal.pipeline import stages
-from ppo_anneal.settings.files import read_params
 
 FIXTURES = ROOT / "tests/fixtures"
 STAGES = ["pretrain", "train", "evaluate", "ablate@tiny", "report"]

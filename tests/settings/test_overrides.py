@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import ROOT
 
-from ppo_anneal.settings.config import RunConfig
-from ppo_anneal.settings.errors import InputError
-from ppo_anneal.settings.files import read_params
-from ppo_anneal.settings.overrides import apply_overrides, settings_to_reach, write_overrides
-from ppo_anneal.settings.parsing import parse
+from ppo_anneal.config.overrides import apply_overrides, settings_to_reach, write_overrides
+from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.errors import InputError
 
 SHIPPED = read_params(ROOT / "params.yaml")
 
@@ -80,10 +80,10 @@ TEXT = st.text("a1 ,'\"\\:[{=.$-é", max_size=8)
 )
 def test_a_recommended_command_reaches_its_settings_here_and_in_dvc(tmp_path_factory, kwargs, rate):
     wanted = {"env.kwargs": kwargs, "ppo.policy_lr": rate, "schedule.gamma_points": [[0.5, rate]]}
-    config = RunConfig().with_settings(wanted)
+    config = PPOConfig().with_settings(wanted)
     if "${" in str(kwargs):  # both would take it for a reference
         return
-    changes = settings_to_reach(config, RunConfig())
+    changes = settings_to_reach(config, PPOConfig())
     ours = apply_overrides({}, write_overrides(changes, None)[1::2], print)
     theirs = as_dvc_reads(write_overrides(changes, SHIPPED)[1::2], tmp_path_factory.mktemp("p"))
     assert parse(ours)[0].configured.config == parse(theirs)[0].configured.config == config

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from ppo_anneal.settings.config import READS
-from ppo_anneal.settings.dotted import nest
-from ppo_anneal.settings.errors import InputError, without_credentials
-from ppo_anneal.settings.files import read_params
-from ppo_anneal.settings.parsing import parse
+from ppo_anneal.config.dotted import nest
+from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.config.ppo import READS
+from ppo_anneal.errors import InputError, without_credentials
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = Path(__file__).parents[1] / "fixtures" / "params-v1.yaml"

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from learners import config_of
 
-from ppo_anneal.settings.errors import InputError
-from ppo_anneal.settings.schedules import Ramp, Schedule, progress
+from ppo_anneal.config.schedules import Ramp, Schedule, progress
+from ppo_anneal.errors import InputError
 
 positive = st.floats(1e-8, 1e4)
 shapes = st.sampled_from(["linear", "cosine", "geometric"])

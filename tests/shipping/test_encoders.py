@@ -16,7 +16,7 @@ from toy_envs import Pictures
 
 import ppo_anneal
 from ppo_anneal import InputError, load_policy
-from ppo_anneal.agent.checkpoint import decode
+from ppo_anneal.ppo.checkpoint import decode
 
 NOISY = {"network.encoder": "toy_encoders:Noisy"}
 

@@ -13,10 +13,10 @@ from PIL import Image
 from projects import write_params
 
 from ppo_anneal import InputError, load_policy
-from ppo_anneal.agent.checkpoint import decode
+from ppo_anneal.envs.gymnasium_vec_env import _info_of
 from ppo_anneal.envs.interface import Interface, attribute
-from ppo_anneal.envs.vector import _info_of
 from ppo_anneal.policy.export import to_onnx
+from ppo_anneal.ppo.checkpoint import decode
 
 WILD = {"ppo.policy_lr": 0.03, "env.normalize_observations": True}  # so that actions vary
 POLICIES = {

@@ -9,7 +9,7 @@ from projects import TINY, outputs, write_params
 
 import ppo_anneal
 from ppo_anneal import InputError
-from ppo_anneal.agent.checkpoint import read_checkpoint
+from ppo_anneal.ppo.checkpoint import read_checkpoint
 
 ENV = "toy_envs:Spaces-v0"
 LEARNS = TINY | {"ppo.policy_lr": 0.03, "env.normalize_observations": True}

@@ -28,10 +28,10 @@ from projects import (
 )
 
 from ppo_anneal import RunError, train
-from ppo_anneal.execution import dispatch
 from ppo_anneal.outputs.files import atomic
 from ppo_anneal.pipeline import stages
-from ppo_anneal.store.store import Store
+from ppo_anneal.runner.store import Store
+from ppo_anneal.runner.workers import dispatch
 
 LATE_FAULT = {"fault": "exception", "fault_step": 60}  # after the trial, and after pretraining
 

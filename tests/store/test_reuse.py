@@ -66,9 +66,9 @@ def test_settings_that_change_no_result_change_no_key(work):
 
 def test_only_code_that_a_learner_runs_is_in_its_key(tmp_path):
     shutil.copytree(ROOT / "src/ppo_anneal", tmp_path / "ppo_anneal")
-    script = "from ppo_anneal.store.digests import *; print(PACKAGE, result_code_digest())"
+    script = "from ppo_anneal.runner.digests import *; print(PACKAGE, result_code_digest())"
     digests = []
-    for edited in ("execution/worker.py", "execution/cluster.py", "kernels/adam.py"):
+    for edited in ("runner/workers/slices.py", "runner/workers/cluster.py", "ppo/kernels/adam.py"):
         with (tmp_path / "ppo_anneal" / edited).open("a") as file:
             file.write("# a comment\n")
         package, digest = sh(tmp_path, sys.executable, "-c", script).split()

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from projects import outputs, write_params
 
-from ppo_anneal.store.store import Entry, Store, Usage
+from ppo_anneal.runner.store import Entry, Store, Usage
 
 KEY, OTHER = "abc123" * 4, "def456" * 4
 

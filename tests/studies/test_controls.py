@@ -9,8 +9,8 @@ from learners import config_of
 from projects import TINY, outputs, write_params
 
 import ppo_anneal
-from ppo_anneal.settings.project import Arm
-from ppo_anneal.studies.controls import controls_of
+from ppo_anneal.config.project import Arm
+from ppo_anneal.study.controls import controls_of
 
 ENV, LEARNS = "toy_envs:Spaces-v0", TINY | {"ppo.total_steps": 384, "ppo.policy_lr": 0.02}
 SHORT = {"name": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 20}}

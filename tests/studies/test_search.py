@@ -11,8 +11,8 @@ from projects import TINY, outputs, runs, write_params
 from simulation import run_study, tune
 
 import ppo_anneal
-from ppo_anneal.settings.project import Search
-from ppo_anneal.store.store import Store
+from ppo_anneal.config.project import Search
+from ppo_anneal.runner.store import Store
 
 ENV, STEPS = "toy_envs:Spaces-v0", TINY["ppo.total_steps"]
 RANGES = {"policy_lr": [1e-5, 0.03]}

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 from projects import runs, write_params
 
-from ppo_anneal.settings.project import Tracking
+from ppo_anneal.config.project import Tracking
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
 
 KILLED_WHILE_MIGRATING = """
 import os, pathlib, signal, sqlalchemy
-from ppo_anneal.settings.project import Tracking
+from ppo_anneal.config.project import Tracking
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppo_anneal.analysis.diagnosis import diagnose
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, mean, starting_return
 from ppo_anneal.analysis.scores import score_named
-from ppo_anneal.analysis.studies import BEST_CONSTANT, BEST_SCHEDULE, StudyResult
-from ppo_anneal.settings.project import CONFIGURED
+from ppo_anneal.analysis.study_result import BEST_CONSTANT, BEST_SCHEDULE, StudyResult
+from ppo_anneal.config.project import CONFIGURED
+from ppo_anneal.ppo.diagnoses import diagnose
 
 LARGE_MARGIN = 0.25  # of what the baseline learned
 EDGE = 0.1  # of a searched range

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppo_anneal.settings.config import RunConfig
-from ppo_anneal.settings.project import Arm
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.project import Arm
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +32,7 @@ class ArmResult:
         return self.arm.name
 
     @property
-    def config(self) -> RunConfig:
+    def config(self) -> PPOConfig:
         return self.arm.config
 
     @property

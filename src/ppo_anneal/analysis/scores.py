@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppo_anneal.analysis.results import FINAL_SHARE, LATE_SHARE, ArmResult, last_share, mean
-from ppo_anneal.settings.config import RunConfig
-from ppo_anneal.settings.errors import did_you_mean
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.errors import did_you_mean
 
 
 class Score(NamedTuple):
@@ -115,7 +115,7 @@ def score_named(metric: str) -> Score:
     return Score(meaning, column == metric, evaluated(column), needs_evaluation=True)
 
 
-def metric_problem(metric: str, config: RunConfig, reward_threshold: float | None) -> str | None:
+def metric_problem(metric: str, config: PPOConfig, reward_threshold: float | None) -> str | None:
     """Why that score cannot judge an arm with these settings, if it cannot."""
     key = metric.removeprefix("-").removeprefix("info/")
     if metric.removeprefix("-").startswith("info/"):

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from ppo_anneal.analysis.score_table import Key, ScoreTable
 from ppo_anneal.analysis.statistics import (
     PairedTest,
     fewest_seeds,
@@ -15,7 +16,6 @@ from ppo_anneal.analysis.statistics import (
     probability_of_improvement,
     seeds_to_settle,
 )
-from ppo_anneal.analysis.table import Key, ScoreTable
 
 Verdict = Literal[
     "better", "worse", "equivalent", "inconclusive", "identical", "too_few_seeds", "not_comparable"
@@ -25,7 +25,7 @@ UNDEFINED = PairedTest(math.nan, -math.inf, math.inf, 1.0)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ArmComparison:
     """An arm against its baseline."""
 
     difference: float  # the arm's score minus the baseline's; NaN if that means nothing
@@ -72,7 +72,7 @@ def _adjusted(table: ScoreTable, p_values: Mapping[Key, float]) -> dict[Key, flo
     return {key: adjusted[test] for key, test in tests.items()}
 
 
-def compare_arms(table: ScoreTable) -> dict[Key, Comparison]:
+def compare_arms(table: ScoreTable) -> dict[Key, ArmComparison]:
     """Only distinct tests share α: not a duplicate, nor an arm that cannot be compared."""
     baseline, *others = table.arms
     keys = [(task, arm) for task in table.tasks for arm in others]
@@ -86,7 +86,7 @@ def compare_arms(table: ScoreTable) -> dict[Key, Comparison]:
     match = _adjusted(table, {key: max(t.p_above, t.p_below) for key, t in tests.items()})
     shares = _family_size(table, tests)
 
-    def comparison(key: Key) -> Comparison:
+    def comparison(key: Key) -> ArmComparison:
         key = key if key in table.not_comparable else table.original(key)
         ours, theirs = (table.sign * scores for scores in table.paired(key, baseline))
         test, needed, fewest = tests.get(key, UNDEFINED), None, fewest_seeds(shares, table.alpha)
@@ -108,7 +108,7 @@ def compare_arms(table: ScoreTable) -> dict[Key, Comparison]:
         defined = np.isfinite(ours - theirs).all()
         improved = float((ours > theirs).mean()) if defined else math.nan
         probability = probability_of_improvement(ours, theirs) if defined else math.nan
-        return Comparison(
+        return ArmComparison(
             *test[:4], differ.get(key, 1.0), verdict, len(ours), needed, improved, probability
         )
 

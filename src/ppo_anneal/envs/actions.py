@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from ppo_anneal.envs.heads import Head, Heads
 from ppo_anneal.envs.spaces import Path, leaves, part_at
-from ppo_anneal.settings.errors import InputError, did_you_mean
-from ppo_anneal.settings.heads import Head, Heads
+from ppo_anneal.errors import InputError, did_you_mean
 
 UNBOUNDED = 1e18  # a bound this large, such as the largest float, stands for none
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppo_anneal.settings.errors import InputError, install_hint
+from ppo_anneal.errors import InputError, install_hint
 
 FIVE_VALUES = "return observation, reward, terminated, truncated, info"
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from ppo_anneal.envs.interface import MASK, Interface
 from ppo_anneal.envs.spaces import describe
-from ppo_anneal.settings.errors import InputError, install_hint
+from ppo_anneal.errors import InputError, install_hint
 
 MAX_STEPS = 5_000_000
 

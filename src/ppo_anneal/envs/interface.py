@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.envs.actions import ActionCodec
 from ppo_anneal.envs.masks import MaskReader
 from ppo_anneal.envs.observations import ObservationCodec
 from ppo_anneal.envs.spaces import describe, differences, is_custom, leaves, rebuild
-from ppo_anneal.settings.config import RunConfig
-from ppo_anneal.settings.errors import InputError
+from ppo_anneal.errors import InputError
 
 MASK = "action_mask"  # its key in `info`, and in a Dict observation
 HARMLESS_WRAPPERS = (
@@ -117,7 +117,7 @@ class Interface:
         if is_custom(self.description["observations"]):
             self.observations = ObservationCodec(spaces_of(env)[0])
 
-    def scaled_for(self, config: RunConfig) -> "Interface":
+    def scaled_for(self, config: PPOConfig) -> "Interface":
         scaled = self.actions.columns_to_scale(
             config.env.scale_actions, config.network.log_std_init
         )

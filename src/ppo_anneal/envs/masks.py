@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from ppo_anneal.envs.actions import ActionCodec, head_name
 from ppo_anneal.envs.spaces import Path
-from ppo_anneal.settings.errors import InputError
+from ppo_anneal.errors import InputError
 
 
 class MaskReader:

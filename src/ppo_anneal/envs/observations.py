@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ppo_anneal.envs.spaces import Path, leaves, part_at, part_name
-from ppo_anneal.settings.errors import InputError
+from ppo_anneal.errors import InputError
 
 
 class Part(NamedTuple):
@@ -68,7 +68,7 @@ def _flat_size(path: Path, whole: spaces.Space, part: spaces.Space) -> int:
         return spaces.flatdim(part)
     except (ValueError, NotImplementedError):
         pass
-    remedy = "Turn it into numbers with a wrapper under env.wrappers"
+    remedy = "UpdateRequest it into numbers with a wrapper under env.wrappers"
     if path and isinstance(whole, spaces.Dict):
         kept = ", ".join(str(key) for key in whole.spaces if key != path[0])
         remedy = (

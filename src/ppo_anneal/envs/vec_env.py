@@ -51,12 +51,12 @@ ACTIVITY = Activity()
 class VecEnv:
     """Arrays are [num_envs, ...], and every step overwrites them.
 
-    A copy whose episode ends is reset within the same step, unless `filler` is an array.
+    A copy whose episode ends is reset within the same step, unless `autoreset_step` is an array.
     """
 
     gave_masks = False  # whether `info` or `action_masks()` has given one
     tallies: Sequence[Any] = ()  # each copy's `scoring.Tally`, if it steps in Python
-    filler: np.ndarray | None = None  # True where the next step will only reset that copy
+    autoreset_step: np.ndarray | None = None  # True where the next step will only reset that copy
 
     def __init__(self, interface: Interface, num_envs: int) -> None:
         self.interface, self.num_envs = interface, num_envs

@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from ppo_anneal.settings.errors import InputError, RunError
+from ppo_anneal.errors import InputError, RunError
 
 Row = dict[str, Any]
 NAMES = ("study", "task", "arm")  # columns that stay text, even for an arm named 0.2

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ppo_anneal.config.ppo import PHASES, Phase, PPOConfig
+from ppo_anneal.config.project import Arm, Study
+from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import read_json, write_json
-from ppo_anneal.settings.config import PHASES, Phase, RunConfig
-from ppo_anneal.settings.errors import InputError
-from ppo_anneal.settings.project import Arm, Study
 
 MANIFEST_VERSION = 1
 REPORT = Path("data/report")
@@ -68,7 +68,7 @@ def stored_arm(root: Path, arm: Arm) -> tuple[Arm, list[Phase]]:
         if evaluated["fingerprint"] == trained["fingerprint"]:
             settings["evaluate"] = evaluated["settings"]["evaluate"]
             phases.append("evaluate")
-    config, seeds = RunConfig.model_validate(settings), tuple(trained["seeds"])
+    config, seeds = PPOConfig.model_validate(settings), tuple(trained["seeds"])
     return replace(arm, config=config, seeds=seeds, fingerprint=trained["fingerprint"]), phases
 
 

@@ -4,17 +4,17 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ppo_anneal.commands import released
-from ppo_anneal.commands.exits import collect_garbage_rarely, plain_errors, stop_with_dvc, warn
-from ppo_anneal.commands.inputs import write_inputs
-from ppo_anneal.commands.running import opened_catalog, run
-from ppo_anneal.commands.under_dvc import dvc_caller
+from ppo_anneal.cli import released
+from ppo_anneal.config.dotted import has_key
+from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.config.ppo import Phase
+from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outputs.layout import REPORT
-from ppo_anneal.settings.config import Phase
-from ppo_anneal.settings.dotted import has_key
-from ppo_anneal.settings.errors import InputError, did_you_mean
-from ppo_anneal.settings.files import read_params
-from ppo_anneal.settings.parsing import parse
+from ppo_anneal.pipeline.dvc_rules import dvc_caller
+from ppo_anneal.pipeline.exits import collect_garbage_rarely, plain_errors, stop_with_dvc, warn
+from ppo_anneal.pipeline.inputs import write_inputs
+from ppo_anneal.pipeline.run import opened_catalog, run
 
 
 def _begin() -> dict[str, Any]:
@@ -67,7 +67,7 @@ def controls() -> None:
 def report() -> None:
     data = _begin()
     made = run(data, ["report"], dvc_caller(data))
-    from ppo_anneal.report.writing import print_report, write_verdict
+    from ppo_anneal.report.files import print_report, write_verdict
 
     assert made
     if not released.is_released(Path()):

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.contract import explain, unpack_reset
+from ppo_anneal.envs.episode_scores import Scorekeeper, Tally
 from ppo_anneal.envs.interface import MASK, Interface, attribute
-from ppo_anneal.envs.making import Source, close_env, make_env
+from ppo_anneal.envs.make_env import Source, close_env, make_env
 from ppo_anneal.envs.masks import random_action
-from ppo_anneal.envs.scoring import Scorekeeper, Tally
-from ppo_anneal.envs.trial import naming_failures
+from ppo_anneal.envs.probe import naming_failures
+from ppo_anneal.envs.random_streams import stream
 from ppo_anneal.envs.vec_env import Episode
-from ppo_anneal.settings.config import Env
-from ppo_anneal.settings.errors import InputError, RunError
-from ppo_anneal.settings.streams import stream
+from ppo_anneal.errors import InputError, RunError
 
 
 class RandomPolicy:

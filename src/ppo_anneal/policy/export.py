@@ -11,13 +11,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from ppo_anneal.agent.checkpoint import Checkpoint
-from ppo_anneal.agent.normalizers import CLIP
 from ppo_anneal.envs.interface import MASK, Interface
+from ppo_anneal.errors import InputError, install_hint
 from ppo_anneal.policy.policy import backend_of
-from ppo_anneal.ppo.backend import TorchBackend
-from ppo_anneal.ppo.distributions import sample_actions
-from ppo_anneal.settings.errors import InputError, install_hint
+from ppo_anneal.ppo.checkpoint import Checkpoint
+from ppo_anneal.ppo.normalizers import CLIP
+from ppo_anneal.ppo.torch.backend import TorchBackend
+from ppo_anneal.ppo.torch.distributions import sample_actions
 
 
 class GreedyPolicy(nn.Module):

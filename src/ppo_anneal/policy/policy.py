@@ -9,23 +9,23 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from ppo_anneal.agent.agent import Agent
-from ppo_anneal.agent.checkpoint import Checkpoint, read_checkpoint
-from ppo_anneal.agent.rollout import draw_sampling_noise
+from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.envs.interface import Interface, wrapper_names
-from ppo_anneal.envs.making import FACTORY
+from ppo_anneal.envs.make_env import FACTORY
+from ppo_anneal.envs.random_streams import stream
 from ppo_anneal.envs.spaces import batch_of
 from ppo_anneal.envs.vec_env import EnvFault
-from ppo_anneal.ppo.backend import TorchBackend
-from ppo_anneal.settings.config import RunConfig
-from ppo_anneal.settings.errors import InputError
-from ppo_anneal.settings.streams import stream
+from ppo_anneal.errors import InputError
+from ppo_anneal.ppo.agent import Agent
+from ppo_anneal.ppo.checkpoint import Checkpoint, read_checkpoint
+from ppo_anneal.ppo.rollout import draw_sampling_noise
+from ppo_anneal.ppo.torch.backend import TorchBackend
 
 
 def backend_of(checkpoint: Checkpoint, encoder: Any) -> TorchBackend:
     """On the CPU, with the checkpoint's weights."""
     config, interface = (
-        RunConfig.model_validate(checkpoint["settings"]),
+        PPOConfig.model_validate(checkpoint["settings"]),
         Interface(checkpoint["interface"]),
     )
     named = config.network.encoder

@@ -1,1 +1,1 @@
-"""PPO in plain torch: the reference, which also runs on a GPU and takes an encoder."""
+"""Our trainer. `torch/ppo.py` is the algorithm, and `trainer.py` is what the engine sees of it."""

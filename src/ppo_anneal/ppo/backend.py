@@ -1,119 +1,38 @@
-"""The torch backend's face: an agent's arrays as a module on a device."""
+"""What training needs from an implementation of PPO. There are two: `ppo` and `kernels`."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from ppo_anneal.agent.agent import Agent
-from ppo_anneal.agent.architecture import GROUPS, EncoderShape
-from ppo_anneal.agent.backend import Outcome, Turn
-from ppo_anneal.agent.batch import Batch, Hyperparameters, Minibatches
-from ppo_anneal.agent.rollout import Rollout
-from ppo_anneal.envs.interface import Interface
-from ppo_anneal.envs.masks import no_legal_action
-from ppo_anneal.envs.vec_env import EnvFault, VecEnv
-from ppo_anneal.ppo import ppo
-from ppo_anneal.ppo.distributions import evaluate_actions, sample_actions
-from ppo_anneal.ppo.encoders import CNN, build_encoder
-from ppo_anneal.ppo.learners import Learners, Tensors, WeightedBatch
-from ppo_anneal.ppo.networks import ActorCritic
-from ppo_anneal.settings.config import RunConfig
+from ppo_anneal.ppo.agent import Agent
+from ppo_anneal.ppo.batch import Batch, Hyperparameters, Measured, Minibatches
+from ppo_anneal.ppo.rollout import Actor, Learner, Rollout
 
 
-class TorchBackend:
-    """It is its own `Actor`, on the weights that `actor` last copied in."""
+class UpdateRequest(NamedTuple):
+    """One learner's part in an iteration."""
 
-    def __init__(
-        self, agent: Agent, device: str, encoders: dict[str, nn.Module] | None = None
-    ) -> None:
-        self.agent, self.device = agent, torch.device(device)
-        self.network = ActorCritic(agent, encoders or {}).to(self.device).eval()
+    learner: Learner
+    backend: Any
+    hp: Hyperparameters
+    update: int  # its number, which names the random streams
 
-    @classmethod
-    def with_encoder(
-        cls, config: RunConfig, interface: Interface, device: str, kind: Any, seed: int
-    ) -> "TorchBackend":
-        """`kind` is the user's class, or None for the built-in one."""
-        assert config.network.encoder
-        encoders = {
-            trunk: build_encoder(kind or CNN, config.network.encoder.kwargs, interface, trunk, seed)
-            for trunk in config.network.trunks
-        }
-        first: Any = next(iter(encoders.values()))
-        shapes = {name: tuple(p.shape) for name, p in first.named_parameters() if p.requires_grad}
-        agent = Agent(config, interface, EncoderShape(int(first.features_dim), shapes))
-        backend = cls(agent, device, encoders)
-        for name, parameter in backend.network.named_parameters():
-            if ".encoder." in name and parameter.requires_grad:
-                agent.named_weights[name][...] = parameter.detach().cpu().numpy()
-        backend.save_buffers()
-        return backend
+
+class Outcome(NamedTuple):
+    rollout: Rollout
+    batch: Batch
+    measured: Measured
+
+
+class Backend(Protocol):
+    agent: Agent
+
+    def actor(self) -> Actor: ...
 
     @staticmethod
-    def iteration(turns: Sequence[Turn], critic_only: bool) -> list[Outcome]:
-        return ppo.iteration(turns, critic_only)
-
-    def _buffers(self) -> Iterator[tuple[str, Tensor]]:
-        """An encoder's state that Adam does not move: its buffers and its frozen parameters."""
-        state = self.network.state_dict(keep_vars=True)
-        return ((name, tensor) for name, tensor in state.items() if not tensor.requires_grad)
-
-    def save_buffers(self) -> None:
-        self.agent.buffers |= {name: each.cpu().numpy().copy() for name, each in self._buffers()}
-
-    def actor(self) -> "TorchBackend":
-        for name, array in self.agent.named_weights.items():
-            parameter = self.network.get_parameter(name)
-            parameter.data = self.tensor(array).reshape(parameter.shape)  # a view, on a CPU
-        for name, tensor in self._buffers():
-            tensor.copy_(torch.from_numpy(self.agent.buffers[name]))
-        return self
-
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
-
-    @torch.no_grad()
-    def forward(
-        self, features: np.ndarray, pixels: np.ndarray, lstm_state: np.ndarray
-    ) -> tuple[Tensor, np.ndarray, np.ndarray]:
-        """One step: the policy's outputs, the values, and the next LSTM state."""
-        never = torch.zeros(1, len(features), dtype=torch.bool, device=self.device)
-        inputs = (self.tensor(array) for array in (features[None], pixels[None], lstm_state))
-        outputs, values, state = self.network(*inputs, never)
-        return outputs[0], values[0].cpu().numpy(), state.cpu().numpy()
-
-    def choose(
-        self, outputs: Tensor, masks: np.ndarray, noise: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        """Legal actions, and the mask that held for them."""
-        heads = self.agent.heads
-        actions, legal, empty = sample_actions(heads, outputs, *map(self.tensor, (masks, noise)))
-        stuck = empty.cpu().numpy() & heads.head_mask(actions.cpu().numpy())
-        for env, head in np.argwhere(stuck).tolist():
-            raise EnvFault(env, no_legal_action(heads.all[head].name))
-        return actions, legal
-
-    def act(
-        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
-    ) -> None:
-        features, pixels = self.agent.network_inputs(envs.observations, learn=training)
-        rollout.observations[t], rollout.pixels[t] = features, pixels
-        rollout.lstm_states[t] = lstm_state
-        outputs, rollout.values[t], lstm_state[:] = self.forward(features, pixels, lstm_state)
-        outputs = outputs + self.tensor(rollout.action_noise[t])
-        actions, legal = self.choose(outputs, envs.action_masks, rollout.sampling_noise[t])
-        log_probs, _ = evaluate_actions(self.agent.heads, outputs, legal, actions)
-        rollout.actions[t], rollout.action_masks[t], rollout.log_probs[t] = (
-            tensor.cpu().numpy() for tensor in (actions, legal, log_probs)
-        )
-
-    def predict(
-        self, observations: np.ndarray, lstm_state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return self.forward(*self.agent.network_inputs(observations), lstm_state.copy())[1:]
+    def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
+        """One PPO iteration for each learner. All have the same `batching_key`."""
 
     def fit(
         self,
@@ -124,31 +43,8 @@ class TorchBackend:
         critic_only: bool,
         step: bool,
     ) -> tuple[float, float]:
-        weighted = WeightedBatch._make([*batch, value_weights])
-        with Learners([self.actor()], [weighted], [chunks], [hp]) as learners:
-            ((minibatch, _),) = learners.minibatches()
-            losses = learners.each(supervised_loss, minibatch, critic_only, evaluating=not step)
-            if step:
-                gradient = learners.gradient(
-                    losses.value if critic_only else losses.policy + losses.value
-                )
-                for group in ["value"] if critic_only else GROUPS:
-                    learners.clipped_adam_step(gradient, [group], learners.everyone)
-        return 0.0 if critic_only else losses.policy.item(), losses.value.item()
+        """Supervised learning on one minibatch, for warm starts. Only with `step` do weights move.
 
-
-class SupervisedLosses(NamedTuple):
-    policy: Tensor
-    value: Tensor
-
-
-def supervised_loss(network: ActorCritic, batch: Tensors, hp: Tensors) -> SupervisedLosses:
-    """Weighted imitation, and weighted regression on the returns."""
-    outputs, values, _ = network(
-        batch.observations, batch.pixels, batch.lstm_states, batch.episode_starts
-    )
-    log_probs, _ = evaluate_actions(network.heads, outputs, batch.action_masks, batch.actions)
-    policy = -(batch.advantages * (log_probs * batch.head_mask).sum(-1)).mean()
-    return SupervisedLosses(
-        policy, (batch.value_weights * (values - batch.returns).square()).mean()
-    )
+        It returns the means of its two losses, which are −advantages × log π(action) and
+        value_weights × (value − returns)². Each group of parameters has its own gradient clip.
+        """

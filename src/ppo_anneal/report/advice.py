@@ -4,10 +4,11 @@ import math
 
 from ppo_anneal.analysis.caveats import other_measure
 from ppo_anneal.analysis.results import ArmResult, mean
-from ppo_anneal.analysis.studies import BEST_SCHEDULE, StudyResult
-from ppo_anneal.report import wording
-from ppo_anneal.report.report import Report
-from ppo_anneal.report.words import (
+from ppo_anneal.analysis.study_result import BEST_SCHEDULE, StudyResult
+from ppo_anneal.config.project import CONFIGURED
+from ppo_anneal.config.schedules import SCHEDULABLE
+from ppo_anneal.report import sentences
+from ppo_anneal.report.phrases import (
     action,
     assignments,
     confidence,
@@ -16,8 +17,7 @@ from ppo_anneal.report.words import (
     listed,
     number,
 )
-from ppo_anneal.settings.project import CONFIGURED
-from ppo_anneal.settings.schedules import SCHEDULABLE
+from ppo_anneal.report.report import Report
 
 
 def answer(report: Report) -> list[str]:
@@ -49,7 +49,7 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
             " under `schedule`."
         )
     if math.isnan(comparison.difference) or comparison.verdict in ("identical", "too_few_seeds"):
-        return f"{run} {wording.explain(study, key)}"
+        return f"{run} {sentences.explain(study, key)}"
 
     doing, control = action(arm, baseline), study.controls.get(key)
     opening = {
@@ -64,26 +64,26 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
         and control.verdict in ("constant_better", "equivalent")
     ):
         opening = (
-            f"Use {wording.constant_name(report, study, key)} rather than a schedule."
+            f"Use {sentences.constant_name(report, study, key)} rather than a schedule."
             f" Your run does beat {baseline.name}"
         )
-    sentences = [
-        f"{opening}: {wording.versus(study, key, baseline.name)} ({confidence(report.alpha)}"
-        f" interval {interval(comparison)}).{wording.smallness(study, key)}"
-        + wording.divergence(study, key),
+    parts = [
+        f"{opening}: {sentences.versus(study, key, baseline.name)} ({confidence(report.alpha)}"
+        f" interval {interval(comparison)}).{sentences.smallness(study, key)}"
+        + sentences.divergence(study, key),
         evidence(arm, baseline),
         *other_measure(study, arm),
     ]
     if comparison.verdict == "better" and schedules:
-        sentences.append(
-            wording.explain_control(report, study, key) if control else wording.WITHOUT_CONTROLS
+        parts.append(
+            sentences.explain_control(report, study, key) if control else sentences.WITHOUT_CONTROLS
         )
     if comparison.verdict == "inconclusive":
-        sentences.append(wording.more_seeds(study, comparison.seeds, comparison.seeds_needed))
+        parts.append(sentences.more_seeds(study, comparison.seeds, comparison.seeds_needed))
     if comparison.verdict in ("inconclusive", "equivalent"):
-        sentences.append(wording.assumption(study, comparison.seeds))
-    sentences.append(f"{run} was compared with {study.name}/{baseline.name}.")
-    return " ".join(filter(None, sentences))
+        parts.append(sentences.assumption(study, comparison.seeds))
+    parts.append(f"{run} was compared with {study.name}/{baseline.name}.")
+    return " ".join(filter(None, parts))
 
 
 def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
@@ -93,19 +93,19 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
         each for (on, arm), each in study.comparisons.items() if on == task and arm != CONFIGURED
     ]
     if name == baseline:
-        sentences = [f"Keep {called}. No arm is shown to be better."]
+        parts = [f"Keep {called}. No arm is shown to be better."]
         if few := [each.seeds_needed for each in verdicts if each.verdict == "too_few_seeds"]:
-            sentences = [f"Keep {called} for now. A verdict takes at least {few[0]} seeds."]
+            parts = [f"Keep {called} for now. A verdict takes at least {few[0]} seeds."]
         elif left := [
             each for each in verdicts if each.verdict == "inconclusive" and each.seeds_needed
         ]:
-            sentences.append(f"{len(left)} of {len(verdicts)} comparisons are still open.")
-            sentences.append(
-                wording.more_seeds(study, left[0].seeds).replace("settle it", "settle them")
+            parts.append(f"{len(left)} of {len(verdicts)} comparisons are still open.")
+            parts.append(
+                sentences.more_seeds(study, left[0].seeds).replace("settle it", "settle them")
             )
     else:
         key, chosen, caveats = (task, name), name, _exceptions(study, name)
-        if not wording.is_overall(study, task):
+        if not sentences.is_overall(study, task):
             arm = study.results[key]
             changes = _changes(report, study, arm)
             chosen, caveats = name + f" ({changes})" * bool(changes), [*other_measure(study, arm)]
@@ -114,23 +114,23 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
                 (on, _changes(report, study, study.results[on, name])) for on in study.study.tasks
             )
             caveats += [f"On {on}, that is {changes}." for on, changes in found if changes]
-        sentences = [
-            f"Use {chosen} rather than {called}: {wording.versus(study, key, baseline)}."
-            + wording.divergence(study, key),
+        parts = [
+            f"Use {chosen} rather than {called}: {sentences.versus(study, key, baseline)}."
+            + sentences.divergence(study, key),
             *caveats,
             *_why_this_form(report, study, task, name),
             *_beside_yours(report, study, task, name),
         ]
     if study.study.options.search and name != BEST_SCHEDULE:
-        sentences.append(wording.explain_control(report, study, (task, BEST_SCHEDULE)))
-    if wording.is_overall(study, task):
-        sentences += _other_choices(study, name)
-    return " ".join(sentences)
+        parts.append(sentences.explain_control(report, study, (task, BEST_SCHEDULE)))
+    if sentences.is_overall(study, task):
+        parts += _other_choices(study, name)
+    return " ".join(parts)
 
 
 def _baseline_in_words(study: StudyResult, task: str | None) -> str:
     """A search calls the user's settings `constant`, even if they hold a schedule."""
-    tasks = study.study.tasks if wording.is_overall(study, task) else [task]
+    tasks = study.study.tasks if sentences.is_overall(study, task) else [task]
     schedules = {study.baseline(each).config.describe_schedules() for each in tasks}
     if not study.study.options.search or not any(schedules):
         return study.arms[0]
@@ -169,7 +169,7 @@ def _exceptions(study: StudyResult, name: str) -> list[str]:
 def _why_this_form(report: Report, study: StudyResult, task: str | None, name: str) -> list[str]:
     """Why a schedule, or why a control in its place."""
     if (task, name) in study.controls:
-        return [wording.explain_control(report, study, (task, name))]
+        return [sentences.explain_control(report, study, (task, name))]
     arm = study.results[task or study.study.tasks[0], name]
     if (schedule := arm.arm.control_of) and not study.study.options.search:
         control = study.controls[task, schedule]
@@ -182,7 +182,7 @@ def _why_this_form(report: Report, study: StudyResult, task: str | None, name: s
             + (", and scores better than that schedule." if ahead else ".")
         ]
     scheduled = arm.config.scheduled() and not study.study.options.search
-    return [wording.WITHOUT_CONTROLS] if scheduled else []
+    return [sentences.WITHOUT_CONTROLS] if scheduled else []
 
 
 def _beside_yours(report: Report, study: StudyResult, task: str | None, name: str) -> list[str]:
@@ -206,17 +206,15 @@ def _beside_yours(report: Report, study: StudyResult, task: str | None, name: st
 
 def in_full(report: Report, study: StudyResult) -> str:
     """Every verdict of one study, then its recommendation: the answer of a Python call."""
-    sentences = []
+    parts = []
     for task in study.table.tasks:
-        where = f" on {task}" if task else " over all tasks" * wording.is_overall(study, task)
+        where = f" on {task}" if task else " over all tasks" * sentences.is_overall(study, task)
         for arm in study.arms:
             if (task, arm) in study.comparisons:
-                sentences.append(f"{arm}{where} {wording.explain(study, (task, arm))}")
+                parts.append(f"{arm}{where} {sentences.explain(study, (task, arm))}")
             if (task, arm) in study.controls and not study.study.options.search:
-                sentences.append(wording.explain_control(report, study, (task, arm)))
-    sentences.append(recommendation(report, study, None))
+                parts.append(sentences.explain_control(report, study, (task, arm)))
+    parts.append(recommendation(report, study, None))
     if study.comparisons:
-        sentences.append(
-            wording.assumption(study, min(c.seeds for c in study.comparisons.values()))
-        )
-    return " ".join(sentences)
+        parts.append(sentences.assumption(study, min(c.seeds for c in study.comparisons.values())))
+    return " ".join(parts)

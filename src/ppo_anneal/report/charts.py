@@ -8,10 +8,10 @@ import numpy as np
 
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, mean
-from ppo_anneal.analysis.studies import StudyResult
+from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.config.parsing import ADAPTIVE
+from ppo_anneal.report.phrases import SETTINGS
 from ppo_anneal.report.svg import Chart, Series, chart
-from ppo_anneal.report.words import SETTINGS
-from ppo_anneal.settings.parsing import ADAPTIVE
 
 MAX_POINTS, COLOURS = 120, 6
 STEPS = "PPO steps"

@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from ppo_anneal.analysis.scores import score_named
-from ppo_anneal.report import advice, charts, tables, wording, words
+from ppo_anneal.report import advice, charts, phrases, sentences, tables
 from ppo_anneal.report.report import Report
 
 
@@ -36,8 +36,8 @@ def _render(template: str, report: Report, prose: Any, **escaping: Any) -> str:
         advice=advice,
         charts=charts,
         tables=tables,
-        wording=wording,
-        words=words,
+        sentences=sentences,
+        phrases=phrases,
     )
 
 

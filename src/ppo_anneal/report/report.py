@@ -8,11 +8,11 @@ from typing import Any
 
 from ppo_anneal.analysis.caveats import Warning, warnings_of
 from ppo_anneal.analysis.results import ArmResult
-from ppo_anneal.analysis.studies import StudyResult
-from ppo_anneal.settings.config import RunConfig
-from ppo_anneal.settings.overrides import settings_to_reach
-from ppo_anneal.settings.project import CONFIGURED, Arm
-from ppo_anneal.settings.schedules import SCHEDULABLE
+from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.config.overrides import settings_to_reach
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.project import CONFIGURED, Arm
+from ppo_anneal.config.schedules import SCHEDULABLE
 
 Row = dict[str, Any]
 
@@ -21,7 +21,7 @@ Row = dict[str, Any]
 class Report:
     studies: Sequence[StudyResult]
     alpha: float
-    yours: RunConfig  # the settings that a recommendation is a change to
+    yours: PPOConfig  # the settings that a recommendation is a change to
     command: Callable[[Arm, Mapping[str, Any]], str]  # trains that arm, given its dotted changes
 
     @property
@@ -38,7 +38,7 @@ class Report:
         return [(study, warning) for study in self.studies for warning in warnings_of(study)]
 
     def settings_for(self, arm: ArmResult) -> dict[str, Any]:
-        """What turns the user's settings into this arm's, whatever their schedules are now."""
+        """What requests the user's settings into this arm's, whatever their schedules are now."""
         return settings_to_reach(arm.config, self.yours, self.yours.without_schedules(SCHEDULABLE))
 
     def recommendation(self, study: StudyResult, task: str | None) -> Row:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import mean
+from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.scores import reached_threshold
 from ppo_anneal.analysis.statistics import interquartile_mean
-from ppo_anneal.analysis.studies import StudyResult
-from ppo_anneal.analysis.table import Key
-from ppo_anneal.report import wording
+from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.config.project import CONFIGURED
+from ppo_anneal.config.schedules import SCHEDULABLE
+from ppo_anneal.report import sentences
+from ppo_anneal.report.phrases import assignments, confidence, interval, listed
 from ppo_anneal.report.report import Report
-from ppo_anneal.report.words import assignments, confidence, interval, listed
-from ppo_anneal.settings.project import CONFIGURED
-from ppo_anneal.settings.schedules import SCHEDULABLE
 
 Table = list[list[str]]  # the header, then the rows
 STABILITY = (
@@ -53,7 +53,7 @@ def marked(arm: ShownArm) -> str:
 def verdict_table(study: StudyResult, task: str | None) -> Table:
     has_controls, overall = (
         any(on == task for on, _ in study.controls),
-        wording.is_overall(study, task),
+        sentences.is_overall(study, task),
     )
     header = [
         "arm",
@@ -184,7 +184,7 @@ def drawn_arms(study: StudyResult, task: str | None) -> list[ShownArm]:
 
 def uncontrolled(study: StudyResult, task: str | None) -> list[str]:
     """The scheduled arms that were not compared with a constant."""
-    if study.study.options.search or wording.is_overall(study, task) or not study.comparisons:
+    if study.study.options.search or sentences.is_overall(study, task) or not study.comparisons:
         return []
     return [
         arm.label

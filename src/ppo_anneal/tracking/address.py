@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from ppo_anneal.settings.errors import without_credentials
-from ppo_anneal.settings.project import Tracking
+from ppo_anneal.config.project import Tracking
+from ppo_anneal.errors import without_credentials
 
 DAMAGED = "the file is damaged: move {} aside"
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql")

@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from ppo_anneal.studies.workspace import STATE
+from ppo_anneal.runner.workspace import STATE
 from ppo_anneal.tracking.address import DAMAGED, Address, TrackingError, sqlite_uri
 
 ENVIRONMENT = {

@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from ppo_anneal.settings.project import Arm
+from ppo_anneal.config.project import Arm
 
 WORKSPACE = "workspace"
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ppo_anneal.config.ppo import Phase
+from ppo_anneal.config.project import Arm
 from ppo_anneal.outputs.files import Row, read_csv, read_json
 from ppo_anneal.outputs.layout import ArmFolders
 from ppo_anneal.outputs.summaries import EvaluationMetrics, MeanOverSeeds
-from ppo_anneal.settings.config import Phase
-from ppo_anneal.settings.project import Arm
-from ppo_anneal.store.digests import digest, file_digest, path_digest
-from ppo_anneal.studies.workspace import STATE
+from ppo_anneal.runner.digests import digest, file_digest, path_digest
+from ppo_anneal.runner.workspace import STATE
 from ppo_anneal.tracking import labels
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ppo_anneal.config.overrides import train_command
+from ppo_anneal.config.project import Arm, Project
 from ppo_anneal.outputs.files import Row, read_csv, read_json
 from ppo_anneal.outputs.layout import REPORT, ArmFolders, added_arms, stored_arm
-from ppo_anneal.settings.overrides import train_command
-from ppo_anneal.settings.project import Arm, Project
 from ppo_anneal.tracking.labels import WORKSPACE
 from ppo_anneal.tracking.publisher import Publisher
 

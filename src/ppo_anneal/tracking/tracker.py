@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
 
+from ppo_anneal.config.ppo import PHASES, Phase
+from ppo_anneal.config.project import Arm, Tracking
 from ppo_anneal.outputs.files import Row
 from ppo_anneal.outputs.layout import ArmFolders
-from ppo_anneal.settings.config import PHASES, Phase
-from ppo_anneal.settings.project import Arm, Tracking
-from ppo_anneal.studies.listener import Listener
+from ppo_anneal.runner.listener import Listener
 from ppo_anneal.tracking import labels
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import import_client

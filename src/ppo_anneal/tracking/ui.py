@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import psutil
 
-from ppo_anneal.settings.errors import InputError, RunError
+from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
 from ppo_anneal.tracking.view import save_view

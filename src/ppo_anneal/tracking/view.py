@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ppo_anneal.settings.schedules import SCHEDULABLE
+from ppo_anneal.config.schedules import SCHEDULABLE
 from ppo_anneal.tracking.connection import Connection
 
 NAME = "ppo-anneal"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
-from ppo_anneal.envs.making import Source
-from ppo_anneal.settings.config import Env
+from ppo_anneal.config.ppo import Env
+from ppo_anneal.envs.make_env import Source
 
 
 class ClassicTask(NamedTuple):

@@ -1,0 +1,80 @@
+"""Edit a project's YAML files, keeping their comments and every key that `-S` must reach."""
+
+import io
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+
+from ppo_anneal.config.params_file import preset_path, read_params
+from ppo_anneal.config.project import Params
+from ppo_anneal.errors import InputError
+from ppo_anneal.outputs.files import write_text
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.width, yaml.preserve_quotes = 1000, True
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    return yaml
+
+
+def load_document(path: Path) -> Any:
+    read_params(path)  # names what is wrong with a file that is not valid
+    return parse_document(path.read_text(encoding="utf-8-sig"))
+
+
+def parse_document(text: str) -> Any:
+    return _yaml().load(text)
+
+
+def dump_document(document: Any) -> str:
+    text = io.StringIO()
+    _yaml().dump(document, text)
+    return text.getvalue()
+
+
+def with_settings(params: Path, settings: Mapping[str, Any]) -> str:
+    """What `settings` leaves out returns to its default. Tracking and compute stay."""
+    document = load_document(params)
+    document["seeds"] = settings.get("seeds", len(Params().seeds))
+    for section, defaults in Params():
+        if section not in ("seeds", "tracking", "compute"):
+            _overwrite(document, section, defaults, settings.get(section, {}))
+    return dump_document(document)
+
+
+def with_preset(params: Path, name: str) -> str:
+    return with_settings(params, load_document(preset_path(name)))
+
+
+def _overwrite(parent: Any, name: str, defaults: BaseModel, settings: Mapping[str, Any]) -> None:
+    if not isinstance(parent.get(name), dict):  # missing, or every key is commented out
+        parent[name] = {}
+    section = parent[name]
+    for key, default in defaults.model_dump(mode="json").items():
+        if isinstance(inner := getattr(defaults, key), BaseModel):
+            _overwrite(section, key, inner, settings.get(key, {}))
+        elif section.get(key, default) != settings.get(key, default):
+            section[key] = settings.get(key, default)
+
+
+def apply_preset(params: Path, name: str, force: bool) -> None:
+    text = with_preset(params, name)
+    status = subprocess.run(
+        ["git", "status", "--porcelain", "--ignored", params.name],
+        cwd=params.parent,
+        capture_output=True,
+    )
+    unsaved = status.returncode != 0 or bool(status.stdout)
+    if unsaved and not force and text != params.read_text(encoding="utf-8-sig"):
+        raise InputError(
+            f"{params} has changes that git does not hold: commit them, or pass --force"
+        )
+    write_text(params, text)

@@ -1,0 +1,62 @@
+"""Make a new git and DVC project from the repository's own pipeline files."""
+
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.outputs.layout import GUESTS, OUTPUT_FOLDERS, REPORT, VERDICT
+from ppo_anneal.runner.digests import PACKAGE, files_in
+
+# A wheel carries these files. In a checkout they are the repository's.
+TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
+FILES = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+USER_ENVS = Path("src/user_envs")
+# Outputs that the first release did not have. DVC would delete whatever is in the way of one.
+NEWER_OUTPUTS = ("data/inputs", f"data/{GUESTS}", f"models/{GUESTS}", str(VERDICT))
+
+
+def stage_scripts() -> dict[str, bytes]:
+    scripts = files_in(TEMPLATE / "stages")
+    return {path.relative_to(TEMPLATE).as_posix(): path.read_bytes() for path in scripts}
+
+
+def require_room(folder: Path) -> None:
+    claimed = [*FILES, *stage_scripts(), *OUTPUT_FOLDERS, *NEWER_OUTPUTS, str(REPORT)]
+    if taken := [
+        name for name in claimed if (folder / name).exists() or (folder / name).is_symlink()
+    ]:
+        raise InputError(f"{folder} already has {', '.join(taken)}, and init overwrites nothing")
+    if not shutil.which("git"):
+        raise InputError("DVC needs git, which is not installed")
+
+
+def init_project(folder: Path, changed: Mapping[str, bytes], say: Callable[[str], None]) -> None:
+    """`changed` holds files to write in place of the template's, or beside them."""
+    require_room(folder)
+    contents = {name: (TEMPLATE / name).read_bytes() for name in FILES} | stage_scripts()
+    contents |= {"data/datasets/.gitkeep": b"", "data/ablation/.gitkeep": b"", **changed}
+    if not (folder / (package := USER_ENVS / "__init__.py")).exists():
+        contents[package.as_posix()] = (TEMPLATE / package).read_bytes()
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+    def git(*arguments: str, check: bool = True) -> str:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+        if check and done.returncode:
+            raise RunError(f"git {arguments[0]} failed: {done.stderr.strip()}")
+        return done.stdout
+
+    git("init", "--quiet")
+    for key, placeholder in (("user.name", "ppo-anneal"), ("user.email", "ppo-anneal@localhost")):
+        if not git("config", key, check=False):  # DVC's experiments are commits, and need both
+            git("config", key, placeholder)
+            say(f"git has no {key}, so this project uses {placeholder}")
+    committed = [
+        *contents,
+        *(str(path.relative_to(folder)) for path in files_in(folder / USER_ENVS)),
+    ]
+    git("add", "--force", "--", *committed)
+    git("commit", "--quiet", "--message", "Start a ppo-anneal project", "--", *committed)

@@ -1,0 +1,102 @@
+"""Bring a project's pipeline files up to date. It adds to them, and keeps the user's edits."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ppo_anneal.cli.params_editor import dump_document, load_document
+from ppo_anneal.cli.scaffold import NEWER_OUTPUTS, TEMPLATE, stage_scripts
+from ppo_anneal.errors import InputError
+from ppo_anneal.outputs.files import write_text
+
+MIRROR = "src/ppo_anneal"  # the first release's copy of the package
+
+
+def upgrade(root: Path) -> list[str]:
+    """It returns the files that it has changed. Nothing is written until all is known to fit."""
+    if not (root / "dvc.yaml").exists():
+        raise InputError(f"{root.resolve()} has no dvc.yaml: run this in a project that init made")
+    pipeline, params = load_document(root / "dvc.yaml"), load_document(root / "params.yaml")
+    before = {"dvc.yaml": dump_document(pipeline), "params.yaml": dump_document(params)}
+    stages: Any = pipeline.get("stages") or {}
+    template = load_document(TEMPLATE / "dvc.yaml")["stages"]
+    _require_fit(root, stages, template)
+    for position, (name, stage) in enumerate(template.items()):
+        if name in stages:
+            _update_stage(stages[name].get("do", stages[name]), stage.get("do", stage))
+        else:
+            stages.insert(position, name, stage)
+    _add_keys(params, load_document(TEMPLATE / "params.yaml"))
+
+    after = {"dvc.yaml": dump_document(pipeline), "params.yaml": dump_document(params)}
+    texts = {name: text for name, text in after.items() if text != before[name]}
+    texts |= {
+        name: script.decode()
+        for name, script in stage_scripts().items()
+        if not (root / name).exists()
+    }
+    ignored = (
+        (root / ".gitignore").read_text(encoding="utf-8") if (root / ".gitignore").exists() else ""
+    )
+    wanted = [f"/{path}" for path in NEWER_OUTPUTS]
+    if missing := [line for line in wanted if line not in ignored.splitlines()]:
+        texts[".gitignore"] = "\n".join([*ignored.splitlines(), *missing, ""])
+    for name, text in texts.items():
+        write_text(root / name, text)
+    return [*texts, *([] if MIRROR in after["dvc.yaml"] else _remove_mirror(root))]
+
+
+def _require_fit(root: Path, stages: Any, template: Any) -> None:
+    for name, stage in template.items():
+        script, is_new = f"stages/{name}.py", name in ("inputs", "controls")
+        ours = name in stages and script in str(stages[name])
+        if name not in stages and not is_new:
+            raise InputError(f"dvc.yaml has no stage {name}, so it cannot be brought up to date")
+        in_the_way = [script, *stage.get("outs", ())] if is_new and not ours else []
+        in_the_way += [NEWER_OUTPUTS[-1]] * (name == "inputs" and not ours)
+        taken = [
+            str(path) for path in in_the_way if isinstance(path, str) and (root / path).exists()
+        ]
+        if is_new and not ours and (taken or name in stages):
+            raise InputError(
+                f"the new stage {name} needs {', '.join(taken) or 'that name'}: rename yours"
+            )
+
+
+def _update_stage(stage: Any, template: Any) -> None:
+    for path in [path for path in stage.get("deps", ()) if str(path).startswith(f"{MIRROR}/")]:
+        stage["deps"].remove(path)
+    for field in ("deps", "params", "outs", "metrics"):
+        for item in template.get(field, ()):
+            path = next(iter(item)) if isinstance(item, dict) else item
+            listed = [*stage.get(field, ()), *(stage.get("outs", ()) if field == "metrics" else ())]
+            if not any(
+                each == path or (isinstance(each, dict) and path in each) for each in listed
+            ):
+                # At the front, since a comment after a list belongs to its last item.
+                stage.setdefault(field, []).insert(0, item)
+
+
+def _add_keys(params: Any, template: Any) -> None:
+    """With their defaults, so that `dvc exp run -S` can set them."""
+    for name, section in template.items():
+        ours = params.get(name)
+        if isinstance(section, dict) and isinstance(ours, dict) and name != "ablation":
+            for key in (key for key in section if key not in ours):
+                token = (section.ca.items.get(key) or [None] * 3)[2]  # type: ignore[attr-defined]
+                comment = token and token.value.strip().partition("\n")[0].removeprefix("# ")
+                ours.insert(max(len(ours) - 1, 0), key, section[key])  # type: ignore[attr-defined]
+                if comment and not ours.fa.flow_style():  # type: ignore[attr-defined]
+                    ours.yaml_add_eol_comment(comment, key, column=0)  # type: ignore[attr-defined]
+
+
+def _remove_mirror(root: Path) -> list[str]:
+    """Left alone, the copy would hide every later version from the stages."""
+    pipeline = root / "src/dvc.yaml"
+    stages = load_document(pipeline).get("stages", {}) if pipeline.exists() else {}
+    if list(stages) != ["package"] or stages["package"].get("cmd") != "ppo-anneal mirror":
+        return []
+    shutil.rmtree(root / MIRROR, ignore_errors=True)
+    for name in ("src/dvc.yaml", "src/dvc.lock"):
+        (root / name).unlink(missing_ok=True)
+    return ["src/dvc.yaml (removed)"]

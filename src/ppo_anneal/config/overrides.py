@@ -1,0 +1,145 @@
+"""`-S key=value`, in the Hydra grammar that `dvc exp run -S` uses: reading it and writing it."""
+
+import copy
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ppo_anneal.config.dotted import FREE_MAPPINGS, flatten, has_key, merge
+from ppo_anneal.config.params_file import MAX_DEPTH
+from ppo_anneal.config.ppo import NO_EFFECT, PPOConfig
+from ppo_anneal.config.project import Arm, Params
+from ppo_anneal.errors import InputError, without_credentials
+
+
+def apply_overrides(
+    data: Mapping[str, Any], overrides: Iterable[str], say: Callable[[str], None]
+) -> dict[str, Any]:
+    """A copy of `data` with the overrides in it. Unlike in DVC, a new key needs no `+`."""
+    result, interpolated = copy.deepcopy(dict(data)), []
+    for text in overrides:
+        key, value = _parse(text)
+        if value == {} and key.rpartition(".")[2] in FREE_MAPPINGS and _holds(result, key):
+            say(
+                f"note: -S '{key}={{}}' empties {key} here, but `dvc exp run` would keep it:"
+                f" there, use {key}=null"
+            )
+        _assign(result, key, value)
+        if "${" in text:
+            interpolated.append(key)
+    for key in interpolated:  # last, so that they see every other override
+        _interpolate(result, key)
+    return result
+
+
+def _parse(text: str) -> tuple[str, Any]:
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
+    problem = f"-S {without_credentials(text)[:200]}: expected one key=value"
+    try:
+        override = OverridesParser.create().parse_override(text.removeprefix("params.yaml:"))
+    except (HydraException, RecursionError):
+        raise InputError(f"{problem}. Quote a value that has spaces, commas or brackets") from None
+    if override.is_sweep_override() or override.is_delete():
+        raise InputError(f"{problem}; sweeps and deletions are for `dvc exp run`")
+    if override.key_or_group.count(".") > MAX_DEPTH:
+        raise InputError(f"{problem}; this key is deeper than the limit of {MAX_DEPTH} levels")
+    return override.key_or_group, override.value()
+
+
+def _holds(data: Mapping[str, Any], key: str) -> bool:
+    return any(known.startswith(f"{key}.") for known in flatten(data))
+
+
+def _assign(data: dict[str, Any], key: str, value: Any) -> None:
+    """Mappings are merged, and a number in the key picks an item of a list."""
+    parts = key.split(".")
+    parent: Any = data
+    default: Any = Params().model_dump(mode="json", exclude={"seeds"})
+    for depth, part in enumerate(parts):
+        place: Any = part
+        if isinstance(parent, list):
+            if not re.fullmatch(r"-?\d+", part) or not -len(parent) <= int(part) < len(parent):
+                listed = ".".join(parts[:depth])
+                raise InputError(f"-S {key}: {listed} is a list of {len(parent)}, counted from 0")
+            place = int(part)
+        current = parent[place] if isinstance(parent, list) else parent.get(place)
+        default = default.get(part) if isinstance(default, dict) else None
+        if depth == len(parts) - 1:
+            parent[place] = merge({part: current}, {part: value})[part]
+        else:
+            if not isinstance(current, dict | list):
+                current = default if isinstance(default, list) else {}
+            parent[place] = parent = copy.copy(current)  # an alias must not change with it
+
+
+def _interpolate(data: dict[str, Any], key: str) -> None:
+    """Resolve `${ppo.gamma}`. What refers to no setting stays text."""
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    try:
+        everything = OmegaConf.create(merge(Params().model_dump(mode="json"), data))
+        value = OmegaConf.select(everything, key)
+        _assign(data, key, OmegaConf.to_object(value) if OmegaConf.is_config(value) else value)
+    except OmegaConfBaseException:
+        return
+
+
+def settings_to_reach(config: PPOConfig, *starts: PPOConfig) -> dict[str, Any]:
+    """The dotted settings that turn any of `starts` into `config`. A free mapping is one value."""
+
+    def dotted(each: PPOConfig) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for section, values in each.plain().items():
+            for name, value in values.items():
+                key = f"{section}.{name}"
+                found |= flatten({key: value}) if name == "weight_decay" else {key: value}
+        return found
+
+    others = [*map(dotted, starts)]
+    return {
+        key: value
+        for key, value in dotted(config).items()
+        if key not in NO_EFFECT and any(value != other[key] for other in others)
+    }
+
+
+def write_overrides(settings: Mapping[str, Any], file: Mapping[str, Any] | None) -> list[str]:
+    """The `-S` arguments for dotted settings. For DVC, `file` is what params.yaml holds."""
+    arguments = []
+    for key, value in settings.items():
+        is_mapping = isinstance(value, Mapping)
+        name = "++" * (file is not None and (is_mapping or not has_key(file, key))) + key
+        # Mappings are merged, so one is emptied before it is set.
+        for each in ([None, value] if value else [None]) if is_mapping else [value]:
+            arguments += ["-S", f"{name}={_literal(each)}"]
+    return arguments
+
+
+def train_command(arm: Arm, *options: str) -> str:
+    """The command that trains this arm, whatever params.yaml holds."""
+    counted = arm.seeds == tuple(range(len(arm.seeds)))
+    settings = {
+        "seeds": len(arm.seeds) if counted else arm.seeds,
+        **settings_to_reach(arm.config, PPOConfig()),
+    }
+    return shlex.join(
+        ["ppo-anneal", "train", "--defaults", *options, *write_overrides(settings, None)]
+    )
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_literal, value)) + "]"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower()
+    reserved = value.lower() in ("null", "true", "false", "inf", "nan")
+    if re.fullmatch(r"[A-Za-z][\w./-]*", value, re.ASCII) and not reserved:
+        return value
+    escaped = re.sub(r'(\\*)("|$)', lambda m: m[1] * 2 + "\\" * bool(m[2]) + m[2], value)
+    return f'"{escaped}"'

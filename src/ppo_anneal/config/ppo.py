@@ -1,0 +1,307 @@
+"""The settings of one arm: all that decides a learner's results, apart from its seed."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, JsonValue
+
+from ppo_anneal.config.dotted import flatten, merge, nest
+from ppo_anneal.config.schedules import FORMS, Ramp, Schedule, ScheduleSection
+from ppo_anneal.config.value_types import (
+    AnyCase,
+    NonNegative,
+    Positive,
+    PositiveOrNull,
+    Section,
+    Share,
+    count,
+    count_or_null,
+    number_in,
+)
+
+Phase = Literal["pretrain", "train", "evaluate"]
+PHASES: tuple[Phase, ...] = ("pretrain", "train", "evaluate")
+
+# The settings that each phase may read. It sees defaults for the rest, so neither a learner's key
+# nor the `params` lists in dvc.yaml can miss a setting that matters.
+READS: dict[Phase, tuple[str, ...]] = {
+    "pretrain": (
+        "env",
+        "network",
+        "pretrain",
+        "ppo.rollout_steps",
+        "ppo.minibatch_size",
+        "ppo.epochs",
+        "ppo.gamma",
+        "ppo.value_lr",
+        "ppo.normalize_values",
+        "ppo.max_grad_norm",
+        "ppo.action_noise",
+        "ppo.weight_decay.value",
+    ),
+    "train": ("env", "network", "pretrain", "ppo", "schedule"),
+    "evaluate": ("env", "network", "evaluate"),
+}
+NO_EFFECT = ("env.timeout", "env.files")  # on any result, so no output holds them
+Width = Annotated[int, count(1, 65_536)]
+
+
+class Named(Section):
+    """A class to import, as "module:Class", and the arguments to make it with."""
+
+    name: str
+    kwargs: dict[str, JsonValue] = {}
+
+
+def _bare_name(named: Any) -> Any:
+    if isinstance(named, type):  # from Python
+        named = f"{named.__module__}:{named.__qualname__}"
+    if not isinstance(named, str):
+        return named
+    return {"name": "cnn" if named.lower() == "cnn" else named}
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _auto_or_bool(value: Any) -> Any:
+    word = str(value).lower()
+    if word not in ("auto", "true", "false"):
+        raise ValueError("must be auto, true or false")
+    return word if word == "auto" else word == "true"
+
+
+Wrappers = Annotated[
+    tuple[Annotated[Named, BeforeValidator(_bare_name)], ...], BeforeValidator(_as_list)
+]
+
+
+class Env(Section):
+    id: str = "CartPole-v1"
+    kwargs: dict[str, JsonValue] = {}
+    num_envs: Annotated[int, count(1, 4096)] = 8
+    normalize_observations: bool = False
+    normalize_rewards: bool = False
+    wrappers: Wrappers = ()
+    curriculum: dict[str, Ramp] = {}
+    scale_actions: Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_bool)] = "auto"
+    train_wrappers: Wrappers = ()
+    metrics: dict[str, Annotated[Literal["sum", "mean", "last"], AnyCase]] = {}
+    vector: bool = False
+    max_instances: Annotated[int | None, count_or_null(1, 10**6)] = None
+    timeout: PositiveOrNull = None
+    files: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+
+    def attributes_at(self, progress: float) -> dict[str, float]:
+        return {name: ramp.at(progress) for name, ramp in self.curriculum.items()}
+
+
+class Network(Section):
+    shared: bool = False
+    hidden: tuple[Width, ...] = (64, 64)
+    activation: Annotated[Literal["relu", "tanh", "elu"], AnyCase] = "relu"
+    lstm: Annotated[int | None, count_or_null(1, 65_536)] = None
+    lstm_chunk: Width = 16
+    log_std_init: Annotated[float, number_in(-10, 5)] = 0.0
+    encoder: Annotated[Named | None, BeforeValidator(_bare_name)] = None
+    value_hidden: tuple[Width, ...] | None = None
+
+    @property
+    def trunks(self) -> dict[str, tuple[int, ...]]:
+        """The widths of each trunk's hidden layers, by the trunk's name."""
+        if self.shared:
+            return {"shared": self.hidden}
+        value = self.hidden if self.value_hidden is None else self.value_hidden
+        return {"policy": self.hidden, "value": value}
+
+
+class Pretrain(Section):
+    method: Annotated[Literal["value", "imitation", "iql", "checkpoint"], AnyCase] = "value"
+    episodes: Annotated[int, count(0, 10**9)] = 150
+    max_steps: Annotated[int, count(1, 10**10)] = 200_000
+    dataset: str | None = None
+    gradient_steps: Annotated[int, count(1, 10**9)] = 3000
+    batch_size: Annotated[int, count(2, 10**6)] = 256
+    lr: Positive = 1e-3
+    expectile: Annotated[float, number_in(0.5, 0.999)] = 0.7
+    advantage_weight: NonNegative = 3.0
+    checkpoint: str | None = None
+
+    @property
+    def dataset_in_use(self) -> str | None:
+        return None if self.method == "checkpoint" else self.dataset
+
+    @property
+    def checkpoint_in_use(self) -> str | None:
+        return self.checkpoint if self.method == "checkpoint" else None
+
+
+class WeightDecay(Section):
+    policy: NonNegative = 0.0
+    shared: NonNegative = 0.0
+    value: NonNegative = 0.0
+
+
+class PPO(Section):
+    total_steps: Annotated[int, count(1, 10**10)] = 61_440
+    rollout_steps: Annotated[int, count(1, 10**7)] = 256
+    minibatch_size: Annotated[int, count(2, 10**9)] = 64
+    epochs: Annotated[int, count(1, 1000)] = 10
+    gamma: Share = 0.99
+    gae_lambda: Share = 0.95
+    clip_range: Positive = 0.2
+    policy_lr: NonNegative = 3e-4
+    value_lr: NonNegative = 1e-3
+    entropy_coef: NonNegative = 0.05
+    value_coef: NonNegative = 0.5
+    value_clip: PositiveOrNull = 10.0
+    normalize_values: bool = True
+    max_grad_norm: PositiveOrNull = 0.5
+    target_kl: PositiveOrNull = None
+    action_noise: NonNegative = 0.0
+    weight_decay: WeightDecay = Field(default_factory=WeightDecay)
+    causal_credit: bool = True
+    ratio_clip: Annotated[Literal["joint", "per_head"], AnyCase] = "joint"
+    normalize_entropy: bool = False
+    entropy_weights: dict[str, NonNegative] = {}
+    evaluate_every: Annotated[int | None, count_or_null(1, 10**10)] = None
+    extra_steps: Annotated[int, count(0, 10**10)] = 0
+
+
+class Evaluate(Section):
+    episodes: Annotated[int, count(1, 100_000)] = 20
+    deterministic: bool = True
+    max_episode_steps: Annotated[int, count(1, 10**9)] = 100_000
+
+
+class PPOConfig(Section):
+    env: Env = Field(default_factory=Env)
+    network: Network = Field(default_factory=Network)
+    pretrain: Pretrain = Field(default_factory=Pretrain)
+    ppo: PPO = Field(default_factory=PPO)
+    schedule: ScheduleSection = Field(default_factory=ScheduleSection)
+    evaluate: Evaluate = Field(default_factory=Evaluate)
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.env.num_envs * self.ppo.rollout_steps
+
+    @property
+    def scheduled_updates(self) -> int:
+        """The updates over which schedules run. In those of `extra_steps` they stay at the end."""
+        return math.ceil(self.ppo.total_steps / self.steps_per_update)
+
+    @property
+    def updates(self) -> int:
+        return self.scheduled_updates + math.ceil(self.ppo.extra_steps / self.steps_per_update)
+
+    @property
+    def chunk_steps(self) -> int:
+        """Consecutive steps that are replayed together: one, unless there is an LSTM."""
+        if not self.network.lstm:
+            return 1
+        return min(self.network.lstm_chunk, self.ppo.rollout_steps, self.ppo.minibatch_size)
+
+    def schedules(self) -> dict[str, Schedule]:
+        return {
+            name: Schedule(
+                getattr(self.ppo, name),
+                **{form: getattr(self.schedule, f"{name}_{form}") for form in forms},
+            )
+            for name, forms in FORMS.items()
+        }
+
+    def scheduled(self) -> dict[str, Schedule]:
+        """Only the settings that have a schedule."""
+        return {name: schedule for name, schedule in self.schedules().items() if schedule.forms}
+
+    def describe_schedules(self) -> str:
+        """Such as `value_clip 10→0.2`. Empty when nothing is scheduled."""
+        return ", ".join(f"{name} {each.describe()}" for name, each in self.scheduled().items())
+
+    def plain(self) -> dict[str, Any]:
+        """Nested plain data, as in params.yaml."""
+        return self.model_dump(mode="json", include=set(PPOConfig.model_fields))
+
+    def read_by(self, phase: Phase) -> dict[str, Any]:
+        """The settings that `phase` may read, as nested plain data."""
+        everything = self.plain()
+        for key in NO_EFFECT:
+            del everything["env"][key.removeprefix("env.")]
+        evaluates = phase == "train" and self.ppo.evaluate_every
+        chosen: dict[str, Any] = {}
+        for key in (*READS[phase], *(["evaluate"] if evaluates else [])):
+            *parents, leaf = key.split(".")
+            source, target = everything, chosen
+            for parent in parents:
+                source, target = source[parent], target.setdefault(parent, {})
+            target[leaf] = source[leaf]
+        return chosen
+
+    def batching_key(self) -> str:
+        """Equal for runs whose updates a GPU can make together, on stacked weights."""
+        free = {*FORMS, "max_grad_norm", "target_kl", "action_noise", "weight_decay"}
+        return json.dumps(self.model_dump(mode="json", exclude={"schedule": True, "ppo": free}))
+
+    def dotted(self) -> dict[str, Any]:
+        """Every setting under its dotted name."""
+        return flatten(self.plain())
+
+    def changes_from(self, other: "PPOConfig") -> dict[str, Any]:
+        """Our value of each setting that differs. None if only `other` has it."""
+        ours, theirs = self.dotted(), other.dotted()
+        changed = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        filled = {key.rpartition(".")[0] for key in changed if key in ours}  # mappings, once empty
+        return {key: ours.get(key) for key in changed if key not in (*NO_EFFECT, *filled)}
+
+    def with_settings(self, dotted: Mapping[str, Any]) -> "PPOConfig":
+        return PPOConfig.model_validate(merge(self.plain(), nest(dotted)))
+
+    def without_schedules(self, names: Iterable[str]) -> "PPOConfig":
+        return self.with_settings(
+            {
+                f"schedule.{name}_{form}": default
+                for name in names
+                for form, default in FORMS[name].items()
+            }
+        )
+
+    def remarks(self) -> list[str]:
+        """Settings that are allowed, but probably not what was meant."""
+        found = [text for name, each in self.schedules().items() for text in each.remarks(name)]
+        if self.pretrain.checkpoint and not self.pretrain.checkpoint_in_use:
+            found.append("pretrain.checkpoint does nothing without pretrain.method = checkpoint")
+        return found
+
+    def contradictions(self) -> list[str]:
+        found = []
+        for name, schedule in self.schedules().items():
+            found += schedule.contradictions(name)
+        for name, ramp in self.env.curriculum.items():
+            found += ramp.contradictions(name)
+        pretrain, network = self.pretrain, self.network
+        method = f"pretrain.method = {pretrain.method}"
+        if pretrain.method in ("imitation", "iql") and pretrain.dataset is None:
+            found.append(f"{method} needs a folder in pretrain.dataset, not null")
+        if pretrain.method == "checkpoint" and pretrain.checkpoint is None:
+            found.append(f"{method} needs a file or folder in pretrain.checkpoint, not null")
+        if pretrain.method == "iql" and (network.lstm or network.encoder):
+            part = f"lstm = {network.lstm}" if network.lstm else "encoder"
+            found.append(f"{method} does not support network.{part}: use imitation")
+        if network.shared and network.value_hidden not in (None, network.hidden):
+            found.append("network.value_hidden needs a critic of its own: set network.shared false")
+        if self.env.max_instances and self.env.max_instances < self.instances:
+            extra = " and one for ppo.evaluate_every" if self.ppo.evaluate_every else ""
+            found.append(
+                f"env.max_instances = {self.env.max_instances} is too few for env.num_envs ="
+                f" {self.env.num_envs}{extra}: lower env.num_envs"
+            )
+        return found
+
+    @property
+    def instances(self) -> int:
+        """The environments that one learner has at once, where their number is limited."""
+        return self.env.num_envs + bool(self.ppo.evaluate_every)

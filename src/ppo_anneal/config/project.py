@@ -1,0 +1,212 @@
+"""The whole of params.yaml: the configured run, its studies, and where and how to run them."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.schedules import Shape, interpolate
+from ppo_anneal.config.value_types import (
+    AnyCase,
+    NonNegative,
+    Positive,
+    Section,
+    count,
+    count_or_null,
+    number_in,
+)
+
+CONFIGURED = "configured"
+MAX_SEEDS = 10_000
+
+
+def _expand_seeds(seeds: Any) -> Any:
+    if isinstance(seeds, list | tuple | range):
+        listed = list(seeds[: MAX_SEEDS + 1])
+    else:
+        try:
+            listed = list(range(count(1, MAX_SEEDS).func(seeds)))  # type: ignore[call-arg]
+        except ValueError:
+            listed = []
+    if not 1 <= len(listed) <= MAX_SEEDS:
+        raise ValueError(f"must be a count from 1 to {MAX_SEEDS:,}, or a list of that many seeds")
+    return listed
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    if repeated := [seed for seed, times in Counter(seeds).items() if times > 1]:
+        raise ValueError(f"must hold no duplicate seeds, but repeats {repeated}")
+    return seeds
+
+
+def _workers(value: Any) -> Any:
+    try:
+        return value if value == "auto" else count(1, 1024).func(value)  # type: ignore[call-arg]
+    except ValueError as error:
+        raise ValueError(f"{error}, or auto") from None
+
+
+def _matching(pattern: str, allowed: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {allowed}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _entries(mapping: Any) -> Any:
+    """`name:` with nothing after it is an entry with no overrides, and `0.2:` is a name."""
+    if not isinstance(mapping, dict):
+        return mapping
+    return {str(name): {} if entry is None else entry for name, entry in mapping.items()}
+
+
+def _score_name(name: str) -> str:
+    """Our scores' names are lower case. A key of `info` keeps its case."""
+    return name if "/" in name else name.lower()
+
+
+def _margin(margin: Any) -> Any:
+    check: Any = number_in(0, above=True, nullable=True).func
+    if isinstance(margin, dict):
+        return {task: check(value) for task, value in margin.items()}
+    return check(margin)
+
+
+def _range_names(ranges: Any) -> Any:
+    if not isinstance(ranges, dict):
+        return ranges
+    return {re.sub(r"^(ppo|schedule)\.", "", name): ends for name, ends in ranges.items()}
+
+
+Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
+Alpha = Annotated[float, number_in(0.001, 0.5)]
+ScoreName = Annotated[str, AfterValidator(_score_name)]
+Ranges = Annotated[dict[str, tuple[NonNegative, NonNegative]], BeforeValidator(_range_names)]
+
+
+class Search(Section):
+    ranges: Ranges = {}
+    budget: Annotated[int, count(4, 100_000)] = 128
+
+    def is_logarithmic(self, name: str) -> bool:
+        """A range that spans a factor of ten or more is searched by ratios."""
+        low, high = self.ranges[name]
+        return 0 < 10 * low <= high
+
+    def position(self, name: str, value: float) -> float:
+        """0 at the low end of the range, and 1 at the high end."""
+        scale = math.log if self.is_logarithmic(name) else float
+        low, high = map(scale, self.ranges[name])
+        return (scale(value) - low) / (high - low)
+
+    def value_at(self, name: str, position: float) -> float:
+        """To three digits, so that it is easy to paste."""
+        low, high = self.ranges[name]
+        shape: Shape = "geometric" if self.is_logarithmic(name) else "linear"
+        return min(max(float(f"{interpolate(low, high, position, shape):.3g}"), low), high)
+
+
+class StudySection(Section):
+    base: Overrides = {}
+    arms: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
+    controls: bool = False
+    margin: Annotated[float | dict[str, float | None] | None, BeforeValidator(_margin)] = None
+    max_seeds: Annotated[int | None, count_or_null(1, MAX_SEEDS)] = None
+    metric: ScoreName | None = None
+    tasks: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
+    search: Search | None = None
+
+
+class Ablation(Section):
+    metric: ScoreName = "return_auc"
+    alpha: Alpha = 0.05
+    studies: Annotated[dict[str, StudySection], BeforeValidator(_entries)] = {}
+
+
+class Tracking(Section):
+    uri: str | None = None
+    experiment: Annotated[str, _matching(r"\S.{0,199}", "1 to 200 characters")] = "ppo-anneal"
+
+
+Device = Annotated[str, AnyCase, _matching(r"cpu|auto|cuda(:\d+)?", "cpu, cuda, cuda:N or auto")]
+Address = Annotated[str, _matching(r"(?i:tcp|tls)://\S+:\d+", "tcp://host:port, tls://… or null")]
+
+
+class Compute(Section):
+    workers: Annotated[int | Literal["auto"], BeforeValidator(_workers), AnyCase] = "auto"
+    device: Device = "cpu"
+    scheduler: Address | None = None
+    compile: bool = False  # a released key: `backend` has taken its place
+    backend: Annotated[Literal["auto", "compiled", "torch"], AnyCase] = "auto"
+    store_gb: Positive = 10.0
+
+
+class Params(PPOConfig):
+    seeds: Annotated[
+        tuple[Annotated[int, count(0, 2**32 - 1)], ...],
+        BeforeValidator(_expand_seeds),
+        AfterValidator(_distinct),
+    ] = tuple(range(10))
+    ablation: Ablation = Field(default_factory=Ablation)
+    tracking: Tracking = Field(default_factory=Tracking)
+    compute: Compute = Field(default_factory=Compute)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One configuration, and the seeds to train it on."""
+
+    study: str | None  # None for the configured run
+    name: str
+    config: PPOConfig
+    seeds: tuple[int, ...]
+    task: str | None = None
+    control_of: str | None = None  # the scheduled arm of which this is a constant
+    is_guest: bool = False  # trained for the configured run's sake, outside the study's own stage
+    fingerprint: str = ""  # of the settings, seeds, code and data that train it, once known
+
+    @property
+    def label(self) -> str:
+        return "/".join(filter(None, (self.study, self.task, self.name)))
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study's arms, and the rules by which they are judged."""
+
+    name: str
+    arms: tuple[Arm, ...]  # task by task; each task's first arm is its baseline
+    options: StudySection
+    metric: str
+    alpha: float
+    hosts_configured: bool = False  # whether the configured run is judged among its arms
+
+    @property
+    def tasks(self) -> list[str | None]:
+        return list(dict.fromkeys(arm.task for arm in self.arms))
+
+    def margin(self, task: str | None) -> float | None:
+        margin = self.options.margin
+        return margin.get(task or "") if isinstance(margin, dict) else margin
+
+
+@dataclass(frozen=True)
+class Project:
+    params: Params
+    configured: Arm
+    studies: dict[str, Study]
+
+    @property
+    def arms(self) -> list[Arm]:
+        return [self.configured, *(arm for study in self.studies.values() for arm in study.arms)]
+
+    @property
+    def host(self) -> Study | None:
+        """The study in which the configured run is judged: the first that has no `tasks`."""
+        return next((study for study in self.studies.values() if study.hosts_configured), None)

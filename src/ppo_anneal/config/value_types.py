@@ -1,0 +1,76 @@
+"""Kinds of value that a setting can take. Each error says what is allowed."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_collections(cls, data: Any) -> Any:
+        """In YAML, `kwargs:` with nothing after it is null. It means an empty one."""
+        if not isinstance(data, dict):
+            return data
+        empty = {
+            name
+            for name, field in cls.model_fields.items()
+            if field.default_factory or field.default in ({}, ())
+        }
+        return {key: value for key, value in data.items() if value is not None or key not in empty}
+
+
+def number_in(
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    above: bool = False,
+    whole: bool = False,
+    nullable: bool = False,
+) -> BeforeValidator:
+    """A finite number from `low` (excluded with `above`) to `high`. `1e5` is a whole number."""
+    allowed = "a whole number" if whole else "a number"
+    if high < math.inf:
+        allowed += f" from {low:,} to {high:,}"
+    elif low > -math.inf:
+        allowed += f" above {low}" if above else f" of at least {low}"
+    allowed += ", or null" if nullable else ""
+
+    def check(value: Any) -> float | None:
+        if value is None and nullable:
+            return None
+        try:
+            parsed = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            parsed = math.nan
+        inside = math.isfinite(parsed) and low <= parsed <= high and not (above and parsed == low)
+        if not inside or (whole and not parsed.is_integer()):
+            raise ValueError(f"must be {allowed}")
+        return int(parsed) if whole else parsed
+
+    return BeforeValidator(check)
+
+
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lower_case)  # for a choice, so that `ReLU` means `relu`
+
+
+def count(low: int, high: int) -> BeforeValidator:
+    return number_in(low, high, whole=True)
+
+
+def count_or_null(low: int, high: int) -> BeforeValidator:
+    return number_in(low, high, whole=True, nullable=True)
+
+
+Finite = Annotated[float, number_in()]
+Share = Annotated[float, number_in(0, 1)]
+Positive = Annotated[float, number_in(0, above=True)]
+NonNegative = Annotated[float, number_in(0)]
+PositiveOrNull = Annotated[float | None, number_in(0, above=True, nullable=True)]

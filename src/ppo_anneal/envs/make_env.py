@@ -1,0 +1,140 @@
+"""Make the environment that the settings name."""
+
+import copy
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from ppo_anneal.config.ppo import Env, Named
+from ppo_anneal.envs.contract import explain
+from ppo_anneal.envs.vec_env import ACTIVITY
+from ppo_anneal.errors import InputError
+
+FACTORY = "Factory-v0"  # the id that stands for a Python factory
+MAIN = "__main__:"
+Source = EnvSpec | Callable[..., Any]  # from Gymnasium's registry, or a Python factory
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a short probe of the environment showed."""
+
+    description: dict[str, Any]  # of its `Interface`
+    reward_threshold: float | None = None
+    vector_size: int | None = None  # its copies, if it is a Gymnasium VectorEnv
+    in_subprocesses: bool = False  # whether it is an AsyncVectorEnv
+    uses_global_random: bool = False
+    reports_episodes: bool = False  # in info["episode"]
+    deterministic: bool = True  # the same seed and actions gave the same steps
+    second_instance: str | None = None  # why two cannot exist at once
+    step_seconds: float = 0.0
+    remarks: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """All that a worker needs to make a learner's environments."""
+
+    config: Env
+    source: Source
+    traits: Traits
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """Like `gymnasium.make`, take `module:Id`, and the newest version where none is given."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
+    spec = max(versions, key=lambda spec: spec.version or 0) if versions else gymnasium.spec(name)
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith(MAIN):
+        return replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
+    return spec
+
+
+def main_objects(config: Env) -> dict[str, Any]:
+    """The wrappers that a script or a notebook defines, by name. A worker cannot import them."""
+    names = [each.name for each in (*config.wrappers, *config.train_wrappers)]
+    found = {name.removeprefix(MAIN) for name in names if name.startswith(MAIN)}
+    return {name: pkgutil.resolve_name(MAIN + name) for name in sorted(found)}
+
+
+def make_env(config: Env, source: Source, **more_kwargs: Any) -> Any:
+    """The environment under its `wrappers`: the task as it is scored."""
+    ACTIVITY.enter(ACTIVITY.CONSTRUCTOR)
+    try:
+        return wrap(
+            _make_bare(config, source, copy.deepcopy(config.kwargs) | more_kwargs), config.wrappers
+        )
+    finally:
+        ACTIVITY.leave()
+
+
+def _make_bare(config: Env, source: Source, kwargs: dict[str, Any]) -> Any:
+    if isinstance(source, EnvSpec) and config.vector:
+        if source.vector_entry_point is None:
+            raise InputError("env.vector is true, but it is registered with no vector_entry_point")
+        return gymnasium.make_vec(source, config.num_envs, "vector_entry_point", **kwargs)
+    if isinstance(source, EnvSpec):
+        return gymnasium.make(source, **{"disable_env_checker": True, **kwargs})
+    limit = kwargs.pop("max_episode_steps", None)
+    if "num_envs" in inspect.signature(source).parameters:
+        kwargs.setdefault("num_envs", config.num_envs)
+    env = source(**kwargs)
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise InputError(f"the function returned {env!r:.60}, not a Gymnasium Env or VectorEnv")
+    if isinstance(env, gymnasium.Env) and env.unwrapped.spec is None:  # as `gymnasium.make` would
+        env.unwrapped.spec = EnvSpec(FACTORY, max_episode_steps=limit)
+    if limit and isinstance(env, VectorEnv):
+        raise InputError("a vector environment needs its time limit inside the function")
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def wrap(env: Any, wrappers: Iterable[Named]) -> Any:
+    is_vector = isinstance(env, VectorEnv)
+    for wrapper in wrappers:
+        kind = pkgutil.resolve_name(wrapper.name)
+        single = isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)
+        if single and is_vector:
+            raise InputError(
+                f"{wrapper.name} wraps a single environment, and this is a vector one: use a"
+                " wrapper from gymnasium.wrappers.vector"
+            )
+        if isinstance(kind, type) and issubclass(kind, VectorWrapper) and not is_vector:
+            raise InputError(
+                f"{wrapper.name} wraps a vector environment, and this is a single one, as it always"
+                " is for play and record: give env.wrappers that wrap a single one"
+            )
+        env = kind(env, **_arguments(kind, wrapper.kwargs))
+    return env
+
+
+def _arguments(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """YAML has no arrays, so a list becomes one where the parameter's annotation asks for it."""
+    arguments = copy.deepcopy(kwargs)
+    for name, parameter in inspect.signature(function).parameters.items():
+        wants_array = "ndarray" in str(parameter.annotation).lower()
+        if wants_array and isinstance(arguments.get(name), list):
+            array = np.array(arguments[name])
+            arguments[name] = array.astype(np.float32) if array.dtype.kind == "f" else array
+    return arguments
+
+
+def close_env(env: Any) -> str | None:
+    """What went wrong, if anything. By now the results are in, so it is no reason to fail."""
+    ACTIVITY.enter(ACTIVITY.CLOSE)
+    try:
+        env.close()
+    except Exception as error:
+        return f"its close() {explain(error)}. Results are unaffected"
+    finally:
+        ACTIVITY.leave()
+    return None

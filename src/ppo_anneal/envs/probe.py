@@ -1,0 +1,252 @@
+"""Try an environment before any work: make it, step it briefly, and see how it behaves."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils.passive_env_checker import check_obs
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
+
+from ppo_anneal.config.ppo import Env
+from ppo_anneal.envs.contract import explain
+from ppo_anneal.envs.global_random import global_state
+from ppo_anneal.envs.interface import MASK, Interface, spaces_of, value_of
+from ppo_anneal.envs.make_env import Environment, Source, Traits, close_env, make_env, wrap
+from ppo_anneal.envs.make_vec_env import make_vec_env
+from ppo_anneal.envs.masks import random_action
+from ppo_anneal.envs.random_streams import environment_keys, stream
+from ppo_anneal.envs.tasks import classic_task
+from ppo_anneal.envs.vec_env import EnvFault
+from ppo_anneal.errors import InputError, RunError, did_you_mean, install_hint
+
+PROBE_STEPS, PROBE_SECONDS = 48, 2.0
+LONGEST_PROBE = 500  # steps, while no episode has ended
+
+
+class ProbeFailed(InputError, RunError):
+    """The environment cannot be used. Later in a run, the same fault would be a `RunError`."""
+
+
+class Trace(NamedTuple):
+    """A random policy's steps in the first copy."""
+
+    observations: np.ndarray
+    rewards: np.ndarray  # as they are scored
+    done: np.ndarray
+    scored: np.ndarray  # where an episode ended for the score too, which a lost life may not
+    used_global_random: bool
+    reported_episodes: bool
+    step_seconds: float
+
+
+def probe_environment(config: Env, source: Source) -> Traits:
+    with naming_failures(config):
+        traits = _look(config, source)
+        if classic_task(config, source):
+            return traits
+        environment = Environment(config, source, traits)
+        first = play_randomly(environment, PROBE_STEPS, PROBE_SECONDS, at_most=LONGEST_PROBE)
+        second = play_randomly(environment, len(first.rewards))
+        deterministic = all(map(np.array_equal, first[:3], second[:3]))
+        traits.remarks.extend(_hidden_differences(environment, first) if deterministic else ())
+    if not deterministic:
+        traits.remarks.append(
+            "the same seed and actions gave other steps, so results cannot repeat, seeds pair less"
+            " closely, and no learner is reused. Draw from self.np_random, after calling"
+            " super().reset(seed=seed)"
+        )
+    return replace(
+        traits,
+        deterministic=deterministic,
+        uses_global_random=first.used_global_random,
+        reports_episodes=first.reported_episodes,
+        step_seconds=second.step_seconds,
+    )
+
+
+def _hidden_differences(environment: Environment, trace: Trace) -> Iterator[str]:
+    """Play it again with one thing changed that should not matter."""
+    steps = np.append(trace.done[:-1], True).argmax() + 1
+    if environment.config.train_wrappers:
+        evaluated = play_randomly(environment, int(steps), training=False)
+        if not evaluated.done[:-1].any() and not np.array_equal(
+            evaluated.observations, trace.observations[:steps]
+        ):
+            yield (
+                "env.train_wrappers change what the policy observes, and evaluation runs without"
+                " them. Unless that is meant, as with noise, move the wrapper to env.wrappers"
+            )
+    if environment.traits.in_subprocesses:
+        other = play_randomly(environment, len(trace.done), global_seed=1)
+        if not all(map(np.array_equal, other[:3], trace[:3])):
+            yield (
+                "it draws from np.random or random, and in an AsyncVectorEnv all copies get the"
+                " same numbers from those. Draw from self.np_random"
+            )
+
+
+def play_randomly(
+    environment: Environment,
+    steps: int,
+    seconds: float = np.inf,
+    training: bool = True,
+    at_most: int = 0,
+    global_seed: int = 0,
+) -> Trace:
+    """The same settings always get the same seeds and, where masks allow, the same actions.
+
+    Until an episode has ended, it goes on past `steps`, to `at_most`.
+    """
+    interface, generator = Interface(environment.traits.description), stream(0, "trial")
+    observations, rewards, done, scored, durations = [], [], list[bool](), list[bool](), []
+    with closing(make_vec_env(environment, interface, 1, global_seed, training)) as envs:
+        before, deadline, earned = global_state(), time.monotonic() + seconds, 0.0
+        envs.set_attributes(environment.config.attributes_at(0))
+        envs.reset(environment_keys(0, "trial", envs.num_envs))
+        while len(done) < (steps if any(scored) else max(steps, at_most)) and (
+            len(done) < 2 or time.monotonic() < deadline
+        ):
+            observations.append(envs.observations[0].copy())
+            actions = [random_action(interface.actions, m, generator) for m in envs.action_masks]
+            began = time.perf_counter()
+            envs.step(np.stack(actions))
+            durations.append((time.perf_counter() - began) / envs.num_envs)
+            ended = [episode.total_reward for episode in envs.finished if episode.env == 0]
+            envs.finished.clear()
+            scored.append(bool(ended))
+            rewards.append(sum(ended) + envs.unfinished(0).total_reward - earned)
+            earned = envs.unfinished(0).total_reward
+            done.append(envs.terminated[0] | envs.truncated[0])
+        traits = global_state() != before, envs.reports_episodes, min(durations)
+    return Trace(
+        np.array(observations), np.array(rewards), np.array(done), np.array(scored), *traits
+    )
+
+
+def _look(config: Env, source: Source) -> Traits:
+    """What shows without stepping."""
+    env, remarks, second_instance = make_env(config, source), [], None
+    try:
+        interface, vector = Interface.of(env), isinstance(env, VectorEnv)
+        env = wrap(env, config.train_wrappers)
+        _require_same_spaces(interface, env)
+        for name in config.curriculum:
+            _require_number(env, name)
+        paths = [part.path for part in interface.observations.parts]
+        if not interface.observes_mask and any(path[:1] == (MASK,) for path in paths):
+            remarks.append(f"its observation[{MASK!r}] does not fit its actions, so masks nothing")
+        if not classic_task(config, source):
+            remarks += [] if vector else _gymnasium_remarks(env)
+            if not config.max_instances:
+                second_instance = _second_instance(config, source, env)
+        spec = source if isinstance(source, EnvSpec) else getattr(env.unwrapped, "spec", None)
+        threshold = getattr(spec, "reward_threshold", None)
+    finally:
+        remarks += filter(None, [close_env(env)])
+    return Traits(
+        interface.description,
+        reward_threshold=None if threshold is None else float(threshold),
+        vector_size=env.num_envs if vector else None,
+        in_subprocesses=isinstance(env.unwrapped, AsyncVectorEnv),
+        second_instance=second_instance,
+        remarks=remarks,
+    )
+
+
+def _require_same_spaces(interface: Interface, wrapped: Any) -> None:
+    try:
+        interface.require_same(Interface.of(wrapped), "env.train_wrappers")
+    except InputError as error:
+        raise InputError(
+            f"{error}. Evaluation runs without them, so move that wrapper to env.wrappers"
+        ) from None
+
+
+def _require_number(env: Any, name: str) -> None:
+    if not isinstance(value_of(env, name), Real | np.number):
+        numeric = [key for key, held in vars(env.unwrapped).items() if isinstance(held, Real)]
+        raise InputError(
+            f"env.curriculum.{name} is no numeric attribute of it; {did_you_mean(name, numeric)}"
+        )
+
+
+def _gymnasium_remarks(env: gymnasium.Env) -> list[str]:
+    """Gymnasium's checker also minds dtypes and lists, which we read as they are meant."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            observation, space = env.reset(seed=0)[0], spaces_of(env)[0]
+            if isinstance(space, gymnasium.spaces.Box):
+                observation = np.asarray(observation, space.dtype).reshape(space.shape)
+                check_obs(observation, space, "reset")
+        except Exception:  # stepping it will name the cause
+            return []
+    if any("not within the observation space" in str(each.message) for each in caught):
+        return ["its first observation is outside the bounds of observation_space"]
+    return []
+
+
+def _second_instance(config: Env, source: Source, first: Any) -> str | None:
+    try:
+        second = make_env(config, source)
+    except Exception as error:
+        return explain(error)
+    if second.unwrapped is first.unwrapped:
+        raise InputError(
+            "the function that makes the environment returns the same instance again:"
+            " it must make a new one at every call"
+        )
+    try:
+        second.reset(seed=0)
+    except Exception as error:
+        try:
+            first.reset(seed=0)
+        except Exception:  # one alone fails too, and stepping it will say why
+            return None
+        return explain(error)
+    finally:
+        close_env(second)
+    return None
+
+
+@contextmanager
+def naming_failures(config: Env) -> Iterator[None]:
+    """Any failure becomes a message that says which environment, and what to do."""
+    try:
+        yield
+    except ProbeFailed:
+        raise
+    except (InputError, EnvFault) as error:
+        raise ProbeFailed(f"env.id = {config.id!r}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise ProbeFailed(f"env.id = {config.id!r}: {_cannot_be_made(config, error)}") from error
+
+
+def _cannot_be_made(config: Env, error: BaseException) -> str:
+    if isinstance(error, gymnasium.error.UnregisteredEnv):
+        hint = " If a module registers it, write the id as module:Id." * (":" not in config.id)
+        return f"unknown environment. {error}{hint}"
+    if isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError):
+        for extra in ("box2d", "mujoco", "minigrid"):
+            if extra in str(error).lower():
+                return install_hint(extra)
+    module, _, name = config.id.rpartition(":")
+    if isinstance(error, ModuleNotFoundError) and error.name == module and "." not in module:
+        return (
+            f"there is no module {module!r}. Put a file of your own in src/user_envs/, and name it"
+            f" user_envs.{module}:{name}"
+        )
+    given = [f"env.kwargs = {config.kwargs}"] if config.kwargs else []
+    for key in ("wrappers", "train_wrappers"):
+        if names := [wrapper.name for wrapper in getattr(config, key)]:
+            given.append(f"env.{key} = {names}")
+    context = f" with {' and '.join(given)}" if given else ""
+    reason = str(error).partition(" was raised from")[0]
+    return f"it cannot be made{context}: {type(error).__name__}: {reason}"

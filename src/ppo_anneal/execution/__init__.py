@@ -1,1 +1,0 @@
-"""Run learners in worker processes or on Dask. None of this can change a result."""

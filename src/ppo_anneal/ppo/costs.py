@@ -1,0 +1,118 @@
+"""What one learner costs in memory and time, and what this machine has."""
+
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.envs.interface import Interface
+from ppo_anneal.errors import InputError
+
+WORKER_BYTES = 600e6  # Python and Gymnasium, with torch or with Numba while it compiles
+JOB_BYTES = 450e6  # the process that hands out the work, with MLflow
+CGROUPS = Path("/sys/fs/cgroup")
+# Of a recent x86 core, for a rough estimate.
+FLOPS = {"compiled": 55e9, "torch": 30e9}
+CALL_SECONDS = {"compiled": 6e-6, "torch": 2.5e-3}  # to start one gradient step
+
+
+class EncoderCost(NamedTuple):
+    features_dim: int
+    parameters: int
+    activations: int  # floats per sample
+    seconds: float  # of one sample's forward pass
+
+
+def memory_limit() -> int:
+    """The machine's memory, or less if a container or a job scheduler allows less."""
+    limits, groups = [psutil.virtual_memory().total], [Path()]
+    with suppress(OSError):
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        groups += [Path(line.split(":", 2)[2].lstrip("/")) for line in lines]
+    for folder in {above for group in groups for above in (group, *group.parents)}:
+        for file in (folder / "memory.max", "memory" / folder / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # "max" is no limit
+                limits.append(int((CGROUPS / file).read_text()))
+    return min(limits)
+
+
+def resolve_device(name: str) -> str:
+    if name == "cpu":
+        return name
+    import torch
+
+    found = torch.cuda.device_count()
+    if name == "auto":
+        return "cuda" if found else "cpu"
+    if (torch.device(name).index or 0) >= found:
+        raise InputError(
+            f"compute.device = {name!r}: torch finds {found} GPUs here; use cpu or auto"
+        )
+    return name
+
+
+def _sizes(config: PPOConfig, interface: Interface, encoder: EncoderCost | None) -> tuple[int, int]:
+    """The weights above any encoder, and the activations of one sample."""
+    lstm, inputs = config.network.lstm or 0, encoder.features_dim if encoder else interface.features
+    weights = activations = 0
+    for hidden in config.network.trunks.values():
+        widths = [lstm or inputs, *(width + 16 * (width < 16) for width in hidden)]
+        weights += 4 * lstm * (inputs + lstm) + sum(a * b for a, b in pairwise(widths))
+        weights += widths[-1] * interface.heads.outputs
+        activations += inputs * (1 + bool(lstm)) + sum(widths) + 14 * lstm
+    return weights, activations
+
+
+def learner_bytes(
+    config: PPOConfig, interface: Interface, encoder: EncoderCost | None, recorded_steps: int = 0
+) -> float:
+    """A generous estimate, without what the environments allocate. `benchmarks` holds it to the
+    measured peak."""
+    weights, activations = _sizes(config, interface, encoder)
+    features, outputs, trunks = (
+        interface.features,
+        interface.heads.outputs,
+        len(config.network.trunks),
+    )
+    stored: float = features
+    if encoder:
+        weights += trunks * encoder.parameters
+        activations += trunks * encoder.activations
+        pixels = sum(
+            p.columns.stop - p.columns.start for p in interface.observations.parts if p.is_picture
+        )
+        stored -= 0.75 * pixels
+    minibatch = min(config.ppo.minibatch_size, config.steps_per_update)
+    minibatch = max(minibatch, config.env.num_envs, 4 * config.chunk_steps, 64)
+    if recorded_steps:  # the held-out losses take up to 4,096 rows at once
+        minibatch = max(minibatch, config.pretrain.batch_size, min(recorded_steps // 5, 4096))
+        weights *= 3 if config.pretrain.method == "iql" else 1
+    state = 2 * (config.network.lstm or 0) * trunks
+    sample = stored + state + 10 * outputs + 70
+    floats = (
+        50 * weights  # moments, gradients, a backup, and checkpoints on their way to the store
+        + config.steps_per_update
+        * (sample * (4 if config.env.vector else 1.1) + 4 * config.ppo.epochs)
+        + minibatch * 3 * (activations + 8 * outputs)
+        + config.env.num_envs * 40 * features
+        + recorded_steps * (10 * features + 6 * outputs + 60)
+    )
+    return 4 * floats
+
+
+def learner_seconds(
+    config: PPOConfig,
+    interface: Interface,
+    encoder: EncoderCost | None,
+    backend: str,
+    step_seconds: float,
+) -> float:
+    """Roughly, from the work that PPO's steps take. Pretraining and evaluation add a tenth."""
+    forward = 2 * _sizes(config, interface, encoder)[0] / FLOPS[backend]
+    forward += len(config.network.trunks) * encoder.seconds if encoder else 0
+    calls = config.ppo.epochs / config.ppo.minibatch_size + 0.2 / config.env.num_envs
+    per_step = step_seconds + forward * (1 + 3 * config.ppo.epochs) + calls * CALL_SECONDS[backend]
+    return 1.1 * config.updates * config.steps_per_update * per_step

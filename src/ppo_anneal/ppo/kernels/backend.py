@@ -1,0 +1,230 @@
+"""The compiled backend's face: it owns the buffers, checks every shape, and calls the kernels."""
+
+from collections.abc import Sequence
+from operator import is_
+
+import numpy as np
+from numba import typeof
+
+from ppo_anneal.envs.masks import no_legal_action
+from ppo_anneal.envs.vec_env import EnvFault, VecEnv
+from ppo_anneal.kernels import rollout as compiled_rollout
+from ppo_anneal.ppo.agent import Agent
+from ppo_anneal.ppo.backend import Outcome, UpdateRequest
+from ppo_anneal.ppo.batch import (
+    Batch,
+    Hyperparameters,
+    Measured,
+    Minibatches,
+    learning_rewards,
+    make_batch,
+    shuffle,
+)
+from ppo_anneal.ppo.kernels import acting, losses, ppo
+from ppo_anneal.ppo.kernels.classic import RING, ClassicVecEnv
+from ppo_anneal.ppo.kernels.layout import aligned, block_chunks, lay_out
+from ppo_anneal.ppo.kernels.networks import copy_weights
+from ppo_anneal.ppo.kernels.samples import Samples, make_room, tabulate
+from ppo_anneal.ppo.kernels.vector import LANES
+from ppo_anneal.ppo.rollout import Learner, Rollout, bootstrap, collect_rollout
+
+
+def require(array: np.ndarray, shape: tuple[int, ...], dtype: type | np.dtype, name: str) -> None:
+    if array.shape != shape or array.dtype != dtype or not array.flags.c_contiguous:
+        raise ValueError(
+            f"{name} must be a contiguous {np.dtype(dtype)} array of shape {shape}, not"
+            f" {array.dtype} of shape {array.shape}"
+        )
+
+
+class CompiledBackend:
+    """It is its own `Actor`, on the weights that `actor` last copied in."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.net = agent, lay_out(agent)
+        rms = agent.observation_rms
+        self.rms = acting.Normalizer(
+            agent.config.env.normalize_observations, rms.mean, rms.variance, rms.count
+        )
+        self._one_step = Rollout.empty(agent, 1, 1)  # for the shapes that a rollout must have
+        self._checked: tuple[object, ...] = (None,) * 4
+        self._samples: Samples | None = None
+        self._totals = aligned(losses.PER_HEAD + 2 * len(self.net.heads), LANES)
+
+    def actor(self) -> "CompiledBackend":
+        copy_weights(self.agent.weights, self.net.weights, self.net.places, True)
+        return self
+
+    def act(
+        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
+    ) -> None:
+        self._check_step(rollout, t, envs, lstm_state)
+        stuck = self._act(
+            self.net,
+            self.rms,
+            rollout,
+            t,
+            envs.observations,
+            envs.action_masks,
+            lstm_state,
+            training,
+        )
+        if stuck != acting.NOT_STUCK:
+            env, head = divmod(stuck, len(self.net.heads))
+            raise EnvFault(env, no_legal_action(self.agent.heads.all[head].name))
+
+    def predict(
+        self, observations: np.ndarray, lstm_state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        self._check_inputs(observations, lstm_state, len(observations))
+        values, next_state = np.empty(len(observations), np.float32), lstm_state.copy()
+        acting.predict(self.net, self.rms, observations, next_state, values)
+        return values, next_state
+
+    @staticmethod
+    def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
+        """As `ppo.iteration`, one learner after the other."""
+        outcomes = []
+        for learner, backend, hp, number in requests:
+            agent, rollout = learner.agent, backend.collect_rollout(learner, number)
+            rewards = learning_rewards(learner, rollout, hp.gamma)
+            values, next_values = map(
+                agent.denormalize_values, (rollout.values, rollout.next_values)
+            )
+            advantages = np.empty_like(rewards)
+            ppo.gae(rewards, values, next_values, rollout.terminated, rollout.done, hp, advantages)
+            returns = values + advantages
+            agent.popart_update(returns)
+            batch = make_batch(agent, rollout, advantages, returns)
+            measured = backend.update(batch, shuffle(learner, number), hp, critic_only)
+            outcomes.append(Outcome(rollout, batch, measured))
+        return outcomes
+
+    def collect_rollout(self, learner: Learner, update: int) -> Rollout:
+        envs, rollout, state, t = learner.envs, learner.rollout, learner.lstm_state, 0
+        if not isinstance(envs, ClassicVecEnv):
+            return collect_rollout(learner, self.actor(), update)
+        self.actor()._check_step(rollout, t, envs, state)
+        learner.draw_noise(update)
+        while t < learner.steps:
+            t = compiled_rollout.collect_rollout(
+                self.net, self.rms, rollout, t, envs.copies, state, np.empty_like(state)
+            )
+            envs.catch_up(ahead=RING // 2)
+        return bootstrap(rollout, self.predict(envs.observations, state)[0])
+
+    def update(
+        self, batch: Batch, order: Minibatches, hp: Hyperparameters, critic_only: bool
+    ) -> Measured:
+        hp = hp._replace(value_clip=hp.value_clip / self.agent.value_scale[1])
+        return self._measured(
+            self._descend(
+                batch, np.ones_like(batch.returns), order, hp, critic_only, imitation=False
+            )
+        )
+
+    def fit(
+        self,
+        batch: Batch,
+        value_weights: np.ndarray,
+        chunks: Minibatches,
+        hp: Hyperparameters,
+        critic_only: bool,
+        step: bool,
+    ) -> tuple[float, float]:
+        sums = self._descend(batch, value_weights, chunks, hp, critic_only, True, keep=step)
+        means = sums.metrics / sums.counts[ppo.VALUE_SAMPLES]
+        return means.item(losses.POLICY_LOSS), means.item(losses.VALUE_LOSS)
+
+    def _descend(
+        self,
+        batch: Batch,
+        value_weights: np.ndarray,
+        order: Minibatches,
+        hp: Hyperparameters,
+        critic_only: bool,
+        imitation: bool,
+        keep: bool = True,
+    ) -> ppo.Sums:
+        """Only with `keep` does the agent get the new weights and moments."""
+        self._check_batch(batch, value_weights, order)
+        agent, net, heads = self.agent, self.net, len(self.net.heads)
+        per_head = agent.config.ppo.ratio_clip == "per_head"
+        objective = ppo.Objective(
+            not critic_only, True, per_head, imitation, block_chunks(order.chunk_steps)
+        )
+        if self._samples is None or len(self._samples.table) != len(batch.returns):
+            self._samples = make_room(net, batch)
+        samples = Samples(batch.observations, batch.lstm_states, *self._samples[2:])
+        tabulate(batch, value_weights, samples)
+        sums = ppo.Sums(
+            self._totals,
+            np.zeros(len(self._totals)),
+            np.zeros(4),
+            np.zeros((ppo.HEAD_NORMS + heads, 2)),
+        )
+        names = ("weights", "first_moments", "second_moments")
+        for name in names:
+            copy_weights(getattr(agent, name), getattr(net, name), net.places, True)
+        steps = agent.adam_steps if keep else agent.adam_steps.copy()
+        ppo.update(net, steps, samples, order, hp, objective, sums)
+        for name in names if keep else ():
+            copy_weights(getattr(agent, name), getattr(net, name), net.places, False)
+        return sums
+
+    def _measured(self, sums: ppo.Sums) -> Measured:
+        def mean(total: float, count: float) -> float | None:
+            return total / count if count else None
+
+        metrics, norms = sums.metrics.tolist(), sums.norms.tolist()
+        totals = dict(zip(losses.METRICS, metrics, strict=False))
+        policy_samples, value_samples, policy_steps, kl_stopped = sums.counts.tolist()
+        counts = dict.fromkeys(("policy_loss", "entropy", "approx_kl"), policy_samples)
+        counts |= dict.fromkeys(("value_loss", "value_clip_fraction"), value_samples)
+        counts |= {"clip_fraction": totals["ratios"], "ratio_max": 1}
+        means = {name: mean(totals[name], count) for name, count in counts.items()}
+        means |= {"policy_steps": policy_steps, "kl_stopped": kl_stopped}
+        for row, name in enumerate(("policy_grad_norm", "value_grad_norm", "value_grad_share")):
+            means[name] = mean(*norms[row])
+        for index, head in enumerate(self.agent.heads.all):
+            means[f"grad_norm/{head.name}"] = mean(*norms[ppo.HEAD_NORMS + index])
+            means[f"entropy/{head.name}"] = mean(*metrics[losses.PER_HEAD + 2 * index :][:2])
+        return Measured(means, totals["largest_output"])
+
+    def _check_inputs(self, observations: np.ndarray, lstm_state: np.ndarray, count: int) -> None:
+        require(observations, (count, self.agent.features), np.float32, "observations")
+        require(lstm_state, (count, self.agent.architecture.state_size), np.float32, "lstm_state")
+
+    def _check_step(self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray) -> None:
+        """The same arrays come at every step, and are checked at the first."""
+        arrays = (rollout, envs.observations, envs.action_masks, lstm_state)
+        if not all(map(is_, arrays, self._checked)):
+            size = (len(rollout.done), len(lstm_state))
+            self._check_inputs(envs.observations, lstm_state, size[1])
+            require(envs.action_masks, (size[1], *self.agent.heads.mask_shape), bool, "masks")
+            for name, array, like in zip(Rollout._fields, rollout, self._one_step, strict=True):
+                require(array, size + like.shape[2:], like.dtype, name)
+            # Numba would work out the types of some fifty arrays anew at every call.
+            arguments = (self.net, self.rms, rollout, t, *arrays[1:], True)
+            self._act = acting.act.compile(tuple(map(typeof, arguments)))  # type: ignore[attr-defined]
+            self._checked = arrays
+        if not 0 <= t < len(rollout.done):
+            raise ValueError(f"step {t} is outside a rollout of {len(rollout.done)}")
+
+    def _check_batch(self, batch: Batch, value_weights: np.ndarray, order: Minibatches) -> None:
+        count, heads = len(batch.returns), self.agent.heads
+        self._check_inputs(batch.observations, batch.lstm_states, count)
+        require(value_weights, (count,), np.float32, "value_weights")
+        columns, outputs, by_head = (heads.columns,), (heads.outputs,), (len(heads.all),)
+        widths = ((), columns, outputs, outputs, by_head, by_head, by_head, (), (), ())
+        for name, array, width in zip(Batch._fields[3:], batch[3:], widths, strict=True):
+            if array.shape != (count, *width):
+                raise ValueError(f"{name} must have shape {(count, *width)}, not {array.shape}")
+        starts, steps = order.permutations, order.chunk_steps
+        require(starts, (len(starts), starts.shape[-1]), np.int64, "permutations")
+        if min(order.size, order.stride, steps) < 1 or starts.min() < 0:
+            raise ValueError(f"minibatches need positive sizes and rows, not {order}")
+        if starts.max() + (steps - 1) * order.stride >= count:
+            raise ValueError(f"a chunk reaches past the batch's {count} samples")
+        if steps * block_chunks(steps) > self.net.keep.shape[1]:
+            raise ValueError(f"chunks of {steps} steps are longer than network.lstm_chunk")

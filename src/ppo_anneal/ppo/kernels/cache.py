@@ -1,0 +1,50 @@
+"""Where compiled code is kept: once per machine and version, whatever folder the source is in."""
+
+import hashlib
+import os
+import platform
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import platformdirs
+
+KERNELS = Path(__file__).parent
+# The kernels take their constants and tuples from these.
+IMPORTED = ("agent.py", "architecture.py", "batch.py", "normalizers.py", "rollout.py")
+
+
+@cache
+def cache_folder() -> Path:
+    """Numba notices a change only in a function's own file, so the folder's name covers all.
+
+    Each kind of CPU has its own, since the machines of a cluster may share a home folder.
+    """
+    machine = [sys.version, platform.machine(), _cpu(), version("numba"), version("numpy")]
+    sources = [*sorted(KERNELS.glob("*.py")), *(KERNELS.parent / name for name in IMPORTED)]
+    name = hashlib.sha256(b"".join([repr(machine).encode(), *map(Path.read_bytes, sources)]))
+    home = os.environ.get("PPO_ANNEAL_CACHE") or platformdirs.user_cache_dir("ppo-anneal")
+    for parent in (Path(home), Path(".ppo-anneal")):
+        folder = parent.absolute() / "kernels" / name.hexdigest()[:16]
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if (folder / "ready").exists() or os.access(folder, os.W_OK):
+                return folder
+    return Path(tempfile.mkdtemp(prefix="ppo-anneal-"))
+
+
+def _cpu() -> list[str]:
+    """What Numba compiles for."""
+    from llvmlite import binding
+
+    return [
+        os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name(),
+        os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().flatten()),
+    ]
+
+
+def is_compiled() -> bool:
+    return (cache_folder() / "ready").exists()

@@ -1,0 +1,75 @@
+"""The two ways in which a function here is compiled."""
+
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core import caching, codegen
+
+from ppo_anneal.ppo.kernels.cache import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Kernels allocate nothing, so they need no reference counts, which would cost more than the loss.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Given a constant, Numba compiles a kernel once more, for that value. This makes it a plain number.
+any_int: Any = np.int64
+
+
+def has_avx512() -> bool:
+    """Whether the CPU that Numba compiles for does. Its cache keeps each CPU's code apart."""
+    features = numba.config.CPU_FEATURES
+    return "+avx512f" in (codegen.get_host_cpu_features() if features is None else features)
+
+
+def kernel(function: Function) -> Function:
+    """For a function that only other kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """For a few lines that are called in an inner loop."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+
+
+def entry_point(function: Function) -> Function:
+    """For a function that Python calls. It is cached on disk, with all that it calls."""
+    previous = numba.config.CACHE_LOCATOR_CLASSES
+    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.Locator"
+    try:
+        compiled = numba.njit(nogil=True, **OPTIONS)(function)
+        compiled._cache = HealingCache(function)
+    finally:
+        numba.config.CACHE_LOCATOR_CLASSES = previous
+    return compiled
+
+
+class HealingCache(caching.FunctionCache):
+    """A file that is empty or cut is compiled again, where Numba would fail for good."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):  # the folder is read-only
+            super().save_overload(signature, compiled)
+
+
+class Locator(caching.InTreeCacheLocator):
+    """Numba's own cache goes by the source's path, which is new for every queued experiment."""
+
+    def get_cache_path(self) -> str:
+        return str(cache_folder())
+
+    def get_source_stamp(self) -> str:
+        return cache_folder().name
+
+    def ensure_cache_path(self) -> None:
+        """Numba would refuse a folder that it cannot write to, although that is warm."""

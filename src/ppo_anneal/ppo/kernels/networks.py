@@ -1,0 +1,71 @@
+"""The actor and the critic over one block, whose observations are already in place."""
+
+from numpy import ndarray as Array
+
+from ppo_anneal.ppo.kernels.decorators import entry_point, kernel
+from ppo_anneal.ppo.kernels.layers import dense_backward, dense_forward, head_backward, head_forward
+from ppo_anneal.ppo.kernels.layout import POLICY, VALUE, NetworkLayout
+from ppo_anneal.ppo.kernels.lstm import lstm_backward, lstm_forward
+from ppo_anneal.ppo.kernels.matrices import clear, transpose
+from ppo_anneal.ppo.kernels.vector import matrix
+
+
+@entry_point
+def copy_weights(flat: Array, padded: Array, places: Array, into_padded: bool) -> None:
+    """Between an agent's own flat vector and the padded one that kernels work on."""
+    if into_padded:
+        for index in range(len(places)):
+            padded[places[index]] = flat[index]
+    else:
+        for index in range(len(places)):
+            flat[index] = padded[places[index]]
+
+
+@kernel
+def forward(net: NetworkLayout, steps: int, chunks: int, policy: bool, value: bool) -> None:
+    """Fill `net.outputs` if `policy` is wanted, and `net.values` if `value` is."""
+    rows, shared = steps * chunks, len(net.trunks) == 1
+    for index in range(len(net.trunks)):
+        if shared or (policy if index == POLICY else value):
+            trunk = net.trunks[index]
+            if net.lstm_size:
+                lstm_forward(net, trunk, steps, chunks)
+            for layer in range(trunk.first + 2 * bool(net.lstm_size), trunk.stop):
+                dense_forward(net.weights, net.activations, net.layers[layer], rows)
+        if policy and index == POLICY:
+            head_forward(net.weights, net.activations, net.layers[POLICY], rows, net.outputs)
+    if value:
+        head_forward(net.weights, net.activations, net.layers[VALUE], rows, net.values)
+
+
+@kernel
+def begin_gradient(net: NetworkLayout) -> None:
+    """Zero the gradients, and transpose the weights that the backward pass goes through."""
+    clear(matrix(net.grads, 0, 1, len(net.grads)))
+    for layer in net.layers[2:]:
+        if layer.x:
+            weight = matrix(net.weights, layer.weight, layer.inputs, layer.outputs)
+            transpose(weight, matrix(net.transposed, layer.weight, layer.outputs, layer.inputs))
+
+
+@kernel
+def backward(net: NetworkLayout, steps: int, chunks: int, policy: bool, value: bool) -> None:
+    """From `net.d_outputs` and `net.d_values`. The critic alone never moves a shared trunk."""
+    rows, shared = steps * chunks, len(net.trunks) == 1
+    if policy:
+        head = net.layers[POLICY]
+        head_backward(net, head, rows, net.d_outputs, net.zeros)
+        for each in net.heads:  # a log standard deviation is a bias alone
+            log_std = head.weight + (each.output + each.size) * head.x_width
+            clear(matrix(net.grads, log_std, each.size * each.continuous, head.x_width))
+    if value:
+        head = net.layers[VALUE]
+        so_far = matrix(net.d_activations, head.x, rows, head.x_width)
+        head_backward(net, head, rows, net.d_values, so_far if shared and policy else net.zeros)
+    for index in range(len(net.trunks) - 1, -1, -1):
+        if policy if index == POLICY else value:
+            trunk = net.trunks[index]
+            for layer in range(trunk.stop - 1, trunk.first + 2 * bool(net.lstm_size) - 1, -1):
+                dense_backward(net, net.layers[layer], rows)
+            if net.lstm_size:
+                lstm_backward(net, trunk, steps, chunks)

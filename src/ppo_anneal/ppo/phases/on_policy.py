@@ -1,0 +1,204 @@
+"""PPO with schedules, and value pretraining as the same iteration for the critic alone."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from ppo_anneal.config.schedules import progress
+from ppo_anneal.envs.random_streams import environment_keys
+from ppo_anneal.ppo.backend import Outcome, UpdateRequest
+from ppo_anneal.ppo.batch import Hyperparameters
+from ppo_anneal.ppo.phases.evaluation import evaluate_during_training
+from ppo_anneal.ppo.phases.telemetry import measure
+from ppo_anneal.ppo.phases.training_phase import TrainingPhase, rounded
+from ppo_anneal.ppo.rollout import Learner
+from ppo_anneal.ppo.run_spec import Blobs, Row, RunSpec
+
+# Always in the telemetry, in this order, and empty where they are undefined.
+TRAIN_COLUMNS = (
+    "episode_return", "episode_length", "episodes", "policy_loss", "value_loss", "entropy",
+    "approx_kl", "clip_fraction", "ratio_max", "value_clip_fraction", "explained_variance",
+    "policy_grad_norm", "value_grad_norm", "value_grad_share", "policy_steps", "kl_stopped",
+)  # fmt: skip
+PRETRAIN_COLUMNS = ("episode_return", "episodes", "value_loss", "explained_variance")
+
+
+class OnPolicyPhase(TrainingPhase):
+    def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:
+        super().__init__(spec, parent, saved)
+        # What lasts from update to update, and even into an extension.
+        self.carried: dict[str, Any] = {"episodes": 0, "masked": False, "whole_games": False}
+        if self.start and self.continues:
+            self.carried |= self.start["trainer"]
+        self.envs = spec.make_envs(self.interface, self.config.env.num_envs, spec.phase)
+        if self.start:  # what an earlier phase or slice found out
+            self.envs.reports_episodes = self.start.get("trainer", {}).get("whole_games", False)
+        self.carried["whole_games"] = self.envs.reports_episodes
+        self.learner = Learner(self.agent, self.envs, spec.seed, spec.phase)
+        try:
+            with spec.env_error_context(spec.phase, self.steps):
+                self._begin_episodes(self.start["running"] if saved and self.start else None)
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin_episodes(self, running: dict[str, Any] | None) -> None:
+        envs, learner, spec = self.envs, self.learner, self.spec
+        self._first_update = running["first_update"] if running else self.update
+        last = progress(max(self.update - 1, 0), self.config.scheduled_updates)
+        envs.set_attributes(self.config.env.attributes_at(last if spec.phase == "train" else 0))
+        envs.reset(environment_keys(spec.seed, spec.phase, envs.num_envs, self._first_update))
+        if running:
+            exact = envs.restore(running["environments"])
+            learner.lstm_state[exact] = running["lstm_state"][exact]
+            learner.discounted_rewards[exact] = running["discounted_rewards"][exact]
+            if not exact.all():
+                self.deterministic = False
+                self.notes.append(
+                    f"{self.config.env.id} could not be restored exactly, so fresh episodes were"
+                    " started. Results will differ from those of an unbroken run."
+                )
+
+    def needs_backend(self) -> bool:
+        return True
+
+    @property
+    def steps(self) -> int:
+        return self.update * self.config.steps_per_update
+
+    def step(self) -> list[Row]:
+        return step_together([self])[0]
+
+    def begin_update(self) -> Hyperparameters:
+        raise NotImplementedError
+
+    def row(self, measured: dict[str, Any]) -> Row:
+        raise NotImplementedError
+
+    def after_update(self, row: Row) -> None:
+        """Called before the learner finishes, with the row that the update will leave."""
+
+    def measured(self, outcome: Outcome) -> dict[str, Any]:
+        episodes = self.envs.finished
+        measured = {k: rounded(v) for k, v in measure(self.agent, outcome, episodes).items()}
+        self.carried["episodes"] += len(episodes)
+        self.carried["masked"] |= self.envs.gave_masks
+        if self.envs.reports_episodes and not self.carried["whole_games"]:
+            self.carried["whole_games"] = self.envs.reports_episodes = True
+            self.notes.append(
+                f"warning: {self.config.env.id} gave its first info['episode'] only in training,"
+                " so the returns before that may be those of single lives"
+            )
+        episodes.clear()
+        return measured | {"episodes": self.carried["episodes"]}
+
+    def lasting_state(self) -> dict[str, Any]:
+        return {"trainer": self.carried}
+
+    def running_state(self) -> dict[str, Any]:
+        return {
+            "first_update": self._first_update,
+            "environments": self.envs.state(),
+            "lstm_state": self.learner.lstm_state,
+            "discounted_rewards": self.learner.discounted_rewards,
+        }
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+def step_together(trainers: Sequence[OnPolicyPhase]) -> list[list[Row]]:
+    """One update of each. On a GPU their gradient steps are batched."""
+    first = trainers[0]
+    backups = [trainer.agent.backup() for trainer in trainers]
+    requests = [UpdateRequest(t.learner, t.backend, t.begin_update(), t.update) for t in trainers]
+    with first.spec.env_error_context(first.spec.phase, first.steps):
+        outcomes = first.backend.iteration(requests, critic_only=first.spec.phase == "pretrain")
+    rows = []
+    for trainer, backup, outcome in zip(trainers, backups, outcomes, strict=True):
+        row = {"step": trainer.steps + trainer.config.steps_per_update}
+        row |= trainer.row(trainer.measured(outcome))
+        row = trainer.end_update(row, backup, outcome.measured.largest_output)
+        trainer.after_update(row)
+        trainer.finish_if_complete()
+        rows.append([row])
+    return rows
+
+
+class PPOTraining(OnPolicyPhase):
+    def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:
+        super().__init__(spec, parent, saved)
+        self.schedules = self.config.schedules()
+
+    def begin_update(self) -> Hyperparameters:
+        """The schedules are evaluated once, for both the loss and the telemetry."""
+        now = progress(self.update, self.config.scheduled_updates)
+        self.scheduled = {
+            name: self.carried.get(name, schedule.at(now))  # an adaptive one carries its value
+            for name, schedule in self.schedules.items()
+        }
+        self.curriculum = self.config.env.attributes_at(now)
+        with self.spec.env_error_context("train", self.steps):
+            self.envs.set_attributes(self.curriculum)
+        return Hyperparameters.of(self.config.ppo, **self.scheduled)
+
+    def row(self, measured: dict[str, Any]) -> Row:
+        if self.scheduled["value_clip"] is None:
+            measured["value_clip_fraction"] = None
+        if self.config.ppo.target_kl is None:
+            measured["kl_stopped"] = None
+        measured["policy_steps"] = int(measured["policy_steps"])
+        if self.config.env.train_wrappers:
+            measured["cut_episodes"], self.envs.cut_episodes = self.envs.cut_episodes, 0
+        return {
+            **{f"schedule/{name}": value for name, value in self.scheduled.items()},
+            **{f"schedule/env.{name}": value for name, value in self.curriculum.items()},
+            **{f"train/{name}": measured.get(name) for name in (*TRAIN_COLUMNS, *sorted(measured))},
+            **({"evaluate/return": None} if self.config.ppo.evaluate_every else {}),
+        }
+
+    def after_update(self, row: Row) -> None:
+        if row["diverged"]:
+            return
+        for name, schedule in self.schedules.items():
+            if schedule.target_kl:
+                self.carried[name] = schedule.adapt(row[f"schedule/{name}"], row["train/approx_kl"])
+        every, previous = self.config.ppo.evaluate_every, self.steps - self.config.steps_per_update
+        if every and (self.steps // every > previous // every or self.is_complete()):
+            episodes = evaluate_during_training(self.spec, self.backend, self.envs.reports_episodes)
+            row["evaluate/return"] = score = fmean(episode["return"] for episode in episodes)
+            if score >= self.carried.get("best_return", score):
+                self.carried["best_return"] = score
+                self.best = self.encode()
+
+    def is_complete(self) -> bool:
+        return self.update >= self.config.updates
+
+    def position(self) -> dict[str, Any]:
+        return super().position() | {
+            "updates": self.config.updates,
+            "step": self.steps,
+            "progress": progress(max(self.update - 1, 0), self.config.scheduled_updates),
+        }
+
+
+class ValuePretraining(OnPolicyPhase):
+    """Fits the critic to the initial policy's returns. On a shared trunk, only its head."""
+
+    def begin_update(self) -> Hyperparameters:
+        # Whole returns: a critic that knows nothing yet is not worth bootstrapping from.
+        return Hyperparameters.of(self.config.ppo, value_clip=None, gae_lambda=1.0)
+
+    def row(self, measured: dict[str, Any]) -> Row:
+        return {f"pretrain/{name}": measured[name] for name in PRETRAIN_COLUMNS}
+
+    def after_update(self, row: Row) -> None:
+        wanted = self.config.pretrain.episodes
+        if self.is_complete() and self.carried["episodes"] < wanted:
+            self.notes.append(
+                f"pretraining reached pretrain.max_steps before its {wanted} episodes"
+            )
+
+    def is_complete(self) -> bool:
+        pretrain = self.config.pretrain
+        return self.carried["episodes"] >= pretrain.episodes or self.steps >= pretrain.max_steps

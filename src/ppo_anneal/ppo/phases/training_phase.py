@@ -1,0 +1,125 @@
+"""What all kinds of training share: their position, checkpoints, resuming and divergence."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+from ppo_anneal.ppo import checkpoint
+from ppo_anneal.ppo.agent import LARGEST_VALUE, Agent
+from ppo_anneal.ppo.backend import Backend
+from ppo_anneal.ppo.checkpoint import Checkpoint
+from ppo_anneal.ppo.run_spec import Blobs, Row, RunSpec
+
+
+class TrainingPhase:
+    """Call `step` until it is `finished`. As it stands, it only passes its starting weights on.
+
+    `parent` is what the phase before left, and `saved` is an earlier `blobs` of this learner.
+    """
+
+    def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:
+        self.spec, self.config = spec, spec.config
+        data = (saved or parent).get("checkpoint")
+        self.start = checkpoint.decode(data, "its starting checkpoint") if data else None
+        self.interface = spec.interface(self.start)
+        self.agent = (
+            self.backend.agent if self.needs_backend() else Agent(self.config, self.interface)
+        )
+        # It goes on with its optimisers from a snapshot, or from the run that it extends.
+        self.continues = bool(saved) or (
+            self.start is not None and self.start["position"]["stage"] == spec.phase == "train"
+        )
+        self.update: int = (
+            self.start["position"]["updates_done"] if self.start and self.continues else 0
+        )
+        if self.start:
+            self.agent.load(self.start, optimizers=self.continues)
+        else:
+            self.agent.architecture.initialise(self.agent.named_weights, spec.seed)
+        self.best = (saved or parent).get("best") if self.continues else None
+        self.notes: list[str] = []
+        self.deterministic = True  # False once its results may differ from those of an unbroken run
+        self._result: bytes | None = None
+
+    @cached_property
+    def backend(self) -> Backend:
+        return self.spec.make_backend(self.interface)
+
+    def needs_backend(self) -> bool:
+        return self.config.network.encoder is not None
+
+    @property
+    def finished(self) -> bool:
+        return self._result is not None
+
+    def step(self) -> list[Row]:
+        """Make one update, and return its telemetry."""
+        self._result = self.encode()
+        return []
+
+    def is_complete(self) -> bool:
+        return True
+
+    def position(self) -> dict[str, Any]:
+        return {"stage": self.spec.phase, "updates_done": self.update}
+
+    def lasting_state(self) -> dict[str, Any]:
+        """What even a finished checkpoint holds, beyond the agent."""
+        return {}
+
+    def running_state(self) -> dict[str, Any]:
+        """What resuming needs beyond that."""
+        return {}
+
+    def close(self) -> None:
+        """Release environments."""
+
+    def blobs(self) -> Blobs:
+        """The result once it is finished, and until then a snapshot to resume from."""
+        data = self._result or self.encode(running=self.running_state())
+        return {"checkpoint": data} | ({"best": self.best} if self.best else {})
+
+    def end_update(self, row: Row, backup: Any, largest_output: float = 0.0) -> Row:
+        """Count the update. If it diverged, stop with the agent as it was at the `backup`."""
+        cause = self._divergence(row, largest_output)
+        if cause:
+            self.agent.roll_back(backup)
+            self._result = self.encode(diverged={"update": self.update, "cause": cause})
+        self.update += 1
+        finite = {name: None if _is_broken(value) else value for name, value in row.items()}
+        return {"update": self.update - 1, **finite, "diverged": cause}
+
+    def finish_if_complete(self) -> None:
+        if not self.finished and self.is_complete():
+            self._result = self.encode()
+
+    def encode(self, **more: Any) -> bytes:
+        content: Checkpoint = {
+            "seed": self.spec.seed,
+            "settings": self.config.read_by(self.spec.phase),
+            "interface": self.interface.description,
+            "position": self.position(),
+            "diverged": None,
+        }
+        return checkpoint.encode(content | self.agent.arrays() | self.lasting_state() | more)
+
+    def _divergence(self, row: Row, largest_output: float) -> str | None:
+        if self.spec.phase == "train" and self.start and self.start["diverged"]:
+            return f"in pretraining, {self.start['diverged']['cause']}"
+        for name, value in row.items():
+            if _is_broken(value):
+                return f"{name} became {value}"
+        if not abs(self.agent.weights).max() <= LARGEST_VALUE:
+            return f"a weight grew past {LARGEST_VALUE:g}"
+        if not largest_output <= LARGEST_VALUE:
+            return f"a policy output grew past {LARGEST_VALUE:g}"
+        return None
+
+
+def _is_broken(value: Any) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
+
+
+def rounded(value: float | None) -> float | None:
+    """A measurement to the seven digits that single precision has. None if it is undefined."""
+    return None if value is None else float(f"{value:.7g}")

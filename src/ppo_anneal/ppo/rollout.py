@@ -1,0 +1,168 @@
+"""Collect experience: step the environments with the current policy, and keep what happened."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ppo_anneal.envs.heads import Heads
+from ppo_anneal.envs.random_streams import stream
+from ppo_anneal.envs.vec_env import EnvFault, VecEnv
+from ppo_anneal.ppo.agent import Agent
+
+
+class Rollout(NamedTuple):
+    """Arrays are [steps, num_envs, ...]. Values are in the critic's normalised units."""
+
+    observations: np.ndarray  # [features], as the network sees them
+    pixels: np.ndarray  # [pixels], as bytes
+    lstm_states: np.ndarray  # [state_size], before the step
+    sampling_noise: np.ndarray  # [outputs]: Gumbel for a logit, normal for a mean; 0 is greedy
+    action_noise: np.ndarray  # [outputs]: ppo.action_noise, which the update replays
+    action_masks: np.ndarray  # [outputs]: what was legal under the chosen operation
+    actions: np.ndarray  # [columns]
+    log_probs: np.ndarray  # [heads]
+    values: np.ndarray
+    next_values: np.ndarray  # of where the step led, before any reset
+    rewards: np.ndarray
+    terminated: np.ndarray
+    done: np.ndarray  # terminated, or cut off by a time limit
+
+    @classmethod
+    def empty(cls, agent: Agent, steps: int, num_envs: int) -> "Rollout":
+        def zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
+            return np.zeros((steps, num_envs, *shape), dtype)
+
+        heads = agent.heads
+        return cls(
+            observations=zeros(agent.features),
+            pixels=zeros(agent.pixels, dtype=np.uint8),
+            lstm_states=zeros(agent.architecture.state_size),
+            sampling_noise=zeros(heads.outputs),
+            action_noise=zeros(heads.outputs),
+            action_masks=zeros(heads.outputs, dtype=bool),
+            actions=zeros(heads.columns),
+            log_probs=zeros(len(heads.all)),
+            values=zeros(),
+            next_values=zeros(),
+            rewards=zeros(dtype=np.float64),
+            terminated=zeros(dtype=bool),
+            done=zeros(dtype=bool),
+        )
+
+
+class Actor(Protocol):
+    """A backend's view of an agent's weights, as they were when it was made."""
+
+    def act(
+        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
+    ) -> None:
+        """Fill step `t` up to its values, and move `lstm_state` on in place.
+
+        Only in `training` do the observation statistics move, and are values needed.
+        """
+
+    def predict(
+        self, observations: np.ndarray, lstm_state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The values of flat observations, and the LSTM state after them. It changes nothing."""
+
+
+class Learner:
+    """An agent with its environments, and what it carries from one rollout into the next."""
+
+    def __init__(self, agent: Agent, envs: VecEnv, seed: int, purpose: str) -> None:
+        self.agent, self.envs, self.seed, self.purpose = agent, envs, seed, purpose
+        self.steps = agent.config.ppo.rollout_steps
+        # At worst, every second step of a copy only resets it.
+        room = self.steps if envs.autoreset_step is None else 2 * self.steps
+        self.rollout = Rollout.empty(agent, room, envs.num_envs)
+        self.lstm_state = np.zeros((envs.num_envs, agent.architecture.state_size), np.float32)
+        self.discounted_rewards = np.zeros(envs.num_envs)  # of each episode so far
+
+    def stream(self, what: str, update: int) -> np.random.Generator:
+        return stream(self.seed, f"{self.purpose} {what}", update)
+
+    def draw_noise(self, update: int) -> None:
+        """All the randomness of a rollout, drawn beforehand so that both backends get the same."""
+        heads, generator = self.agent.heads, self.stream("actions", update)
+        draw_sampling_noise(heads, generator, self.rollout.sampling_noise)
+        self.envs.begin_rollout(int(generator.integers(2**31)))
+        if scale := self.agent.config.ppo.action_noise:
+            noise = self.rollout.action_noise
+            noise[:] = scale * self.stream("noise", update).standard_normal(noise.shape, np.float32)
+            for head in heads.all:
+                noise[..., head.log_std] = 0
+
+
+def draw_sampling_noise(heads: Heads, generator: np.random.Generator, out: np.ndarray) -> None:
+    """The largest of logits plus Gumbel noise is a sample from their softmax."""
+    for head in heads.all:
+        sample = generator.normal if head.continuous else generator.gumbel
+        out[..., head.mean] = sample(size=(*out.shape[:-1], head.size))
+
+
+def collect_rollout(learner: Learner, actor: Actor, update: int) -> Rollout:
+    envs, rollout, lstm_state = learner.envs, learner.rollout, learner.lstm_state
+    learner.draw_noise(update)
+    if envs.autoreset_step is not None:
+        return _collect_without_autoreset_steps(learner, actor, envs.autoreset_step)
+    for t in range(learner.steps):
+        done = _step(learner, actor, t)
+        if np.count_nonzero(done):
+            if envs.truncated.any():
+                rollout.next_values[t] = actor.predict(envs.final_obs, lstm_state)[0]
+            lstm_state[done] = 0
+    return bootstrap(rollout, actor.predict(envs.observations, lstm_state)[0])
+
+
+def bootstrap(rollout: Rollout, last_values: np.ndarray) -> Rollout:
+    """Fill in `next_values` wherever the episode went on."""
+    np.copyto(rollout.next_values[:-1], rollout.values[1:], where=~rollout.done[:-1])
+    np.copyto(rollout.next_values[-1], last_values, where=~rollout.done[-1])
+    return rollout
+
+
+def act_and_step(
+    actor: Actor,
+    rollout: Rollout,
+    t: int,
+    envs: VecEnv,
+    lstm_state: np.ndarray,
+    seed: int,
+    steps_before: int,
+    live: np.ndarray | None = None,
+) -> None:
+    """Only evaluation has copies that are not `live`. A fault learns its seed and step here."""
+    try:
+        actor.act(rollout, t, envs, lstm_state, live is None)
+        envs.step(rollout.actions[t], live)
+    except EnvFault as fault:
+        fault.seed, fault.step = seed, (steps_before + 1) * envs.num_envs
+        raise
+
+
+def _step(learner: Learner, actor: Actor, t: int) -> np.ndarray:
+    envs, rollout = learner.envs, learner.rollout
+    act_and_step(actor, rollout, t, envs, learner.lstm_state, learner.seed, t)
+    rollout.rewards[t], rollout.terminated[t] = envs.rewards, envs.terminated
+    return np.logical_or(envs.terminated, envs.truncated, out=rollout.done[t])
+
+
+def _collect_without_autoreset_steps(
+    learner: Learner, actor: Actor, autoreset_step: np.ndarray
+) -> Rollout:
+    """For copies that spend a step on each reset: go on until all have enough real steps.
+
+    An autoreset step starts from the episode's final observation, so its value is the bootstrap.
+    """
+    rollout, real = learner.rollout, np.zeros(learner.rollout.done.shape, bool)
+    t, real_steps = 0, np.zeros(len(autoreset_step), int)
+    while real_steps.min() < learner.steps:
+        real[t] = ~autoreset_step
+        _step(learner, actor, t)
+        learner.lstm_state[~real[t]] = 0
+        t, real_steps = t + 1, real_steps + real[t]
+    rollout.next_values[: t - 1] = rollout.values[1:t]
+    rollout.next_values[t - 1] = actor.predict(learner.envs.observations, learner.lstm_state)[0]
+    kept = np.argsort(~real, axis=0, kind="stable")[: learner.steps]
+    return Rollout._make(field[kept, np.arange(len(autoreset_step))] for field in rollout)

@@ -1,0 +1,112 @@
+"""All that decides one phase of one learner, and the backend and environments made from it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from ppo_anneal.config.ppo import Phase, PPOConfig
+from ppo_anneal.envs.contract import explain
+from ppo_anneal.envs.datasets import Recording
+from ppo_anneal.envs.interface import Interface
+from ppo_anneal.envs.make_env import Environment
+from ppo_anneal.envs.make_vec_env import make_vec_env
+from ppo_anneal.envs.random_streams import stream
+from ppo_anneal.envs.tasks import classic_task
+from ppo_anneal.envs.vec_env import EnvFault, VecEnv
+from ppo_anneal.errors import RunError
+from ppo_anneal.ppo.agent import Agent
+from ppo_anneal.ppo.backend import Backend
+from ppo_anneal.ppo.checkpoint import Checkpoint
+
+Row = dict[str, Any]  # one line of telemetry
+Blobs = dict[str, bytes]  # what a learner leaves besides its rows, such as its "checkpoint"
+
+
+def backend_for(config: PPOConfig, wanted: str, device: str) -> str:
+    """The one rule that picks a backend. It looks at no other learner."""
+    if wanted != "auto":
+        return wanted
+    return "compiled" if device == "cpu" and config.network.encoder is None else "torch"
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    phase: Phase
+    config: PPOConfig  # with defaults for all that the phase may not read
+    seed: int
+    environment: Environment
+    backend: str = "compiled"
+    device: str = "cpu"
+    encoder: Any = None  # the user's class, if `network.encoder` names one
+    dataset: Sequence[Recording] = ()
+
+    def interface(self, start: Checkpoint | None) -> Interface:
+        """A learner that starts from a checkpoint keeps that checkpoint's scaling of actions."""
+        interface = Interface(self.environment.traits.description)
+        if start is None:
+            return interface.scaled_for(self.config)
+        interface.require_same(Interface(start["interface"]), start["source"])
+        scaled = start["interface"]["scaled_actions"]
+        return Interface(interface.description | {"scaled_actions": scaled})
+
+    def make_backend(self, interface: Interface) -> Backend:
+        """With an agent whose weights are zero, apart from an encoder's."""
+        if self.config.network.encoder is None:
+            return self.backend_of(Agent(self.config, interface))
+        from ppo_anneal.ppo.torch.backend import TorchBackend
+
+        return TorchBackend.with_encoder(
+            self.config, interface, self.device, self.encoder, self.seed
+        )
+
+    def backend_of(self, agent: Agent) -> Backend:
+        """Each backend takes a second or more to import, so only the one in use is."""
+        if self.backend == "torch":
+            from ppo_anneal.ppo.torch.backend import TorchBackend
+
+            return TorchBackend(agent, self.device)
+        from ppo_anneal.ppo.kernels.backend import CompiledBackend
+
+        return CompiledBackend(agent)
+
+    @property
+    def steps_in_kernel(self) -> bool:
+        environment = self.environment
+        return self.backend == "compiled" and bool(
+            classic_task(environment.config, environment.source)
+        )
+
+    def make_envs(self, interface: Interface, num_envs: int, purpose: str) -> VecEnv:
+        config, source = self.environment.config, self.environment.source
+        if self.steps_in_kernel and (task := classic_task(config, source)):
+            from ppo_anneal.ppo.kernels.classic import ClassicVecEnv
+
+            assert isinstance(source, EnvSpec)
+            return ClassicVecEnv(task, source.max_episode_steps, interface, num_envs)
+        seed = int(stream(self.seed, f"{purpose} constructors").integers(2**31))
+        try:
+            return make_vec_env(
+                self.environment, interface, num_envs, seed, purpose in ("pretrain", "train")
+            )
+        except (Exception, SystemExit) as error:
+            advice = " If only so many may exist at once, set env.max_instances."
+            raise RunError(
+                f"the environment {config.id} could not be made for {purpose} (seed {self.seed}):"
+                f" {explain(error)}.{advice * (config.max_instances is None)}"
+            ) from error
+
+    @contextmanager
+    def env_error_context(self, purpose: str, first_step: int = 0) -> Iterator[None]:
+        """Say where an environment's fault happened. `first_step` counts the steps before."""
+        try:
+            yield
+        except EnvFault as fault:
+            seed = self.seed if fault.seed is None else fault.seed
+            copy = "" if fault.env is None else f", copy {fault.env}"
+            raise RunError(
+                f"the environment {self.config.env.id} failed at step {first_step + fault.step} of"
+                f" {purpose} (seed {seed}{copy}): {fault}"
+            ) from fault

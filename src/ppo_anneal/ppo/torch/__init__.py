@@ -1,0 +1,1 @@
+"""PPO in plain torch: the reference, which also runs on a GPU and takes an encoder."""

@@ -1,0 +1,73 @@
+"""The policy's distributions: a categorical or a Gaussian for each head."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ppo_anneal.envs.heads import Head, Heads
+from ppo_anneal.ppo.agent import LARGEST_VALUE
+from ppo_anneal.ppo.batch import ILLEGAL_LOGIT
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def evaluate_actions(
+    heads: Heads, outputs: Tensor, action_masks: Tensor, actions: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each head's log-probability of its action, and its entropy: [..., heads].
+
+    A Gaussian scores the action as it was drawn. Only the environment sees it clipped to bounds.
+    """
+    log_probs, entropies = [], []
+    for head in heads.all:
+        action = actions[..., head.columns]
+        if head.continuous:
+            mean, log_std = outputs[..., head.mean], outputs[..., head.log_std]
+            z = (action - mean) * (-log_std).exp()
+            log_probs.append(-(0.5 * z.square() + log_std + HALF_LOG_TWO_PI).sum(-1))
+            entropies.append((log_std + 0.5 + HALF_LOG_TWO_PI).sum(-1))
+        else:
+            logits = outputs[..., head.outputs].where(
+                action_masks[..., head.outputs], ILLEGAL_LOGIT
+            )
+            choices = logits.log_softmax(-1)
+            log_probs.append(choices.gather(-1, action.long())[..., 0])
+            entropies.append(-(choices.exp() * choices).sum(-1))
+    return torch.stack(log_probs, -1), torch.stack(entropies, -1)
+
+
+def sample_actions(
+    heads: Heads, outputs: Tensor, masks: Tensor, noise: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Legal actions for outputs [n, outputs] and masks [n, operations, outputs].
+
+    With no `noise`, they are the most likely ones. Also returned: the mask that held for each,
+    [n, outputs], and [n, heads] for whether a head had no legal choice and so took any.
+    """
+    outputs = outputs.nan_to_num(-LARGEST_VALUE).clamp(-LARGEST_VALUE, LARGEST_VALUE)
+
+    def choose(head: Head, legal: Tensor) -> Tensor:
+        scores = outputs[:, head.outputs] + noise[:, head.outputs]
+        return scores.where(legal, ILLEGAL_LOGIT).argmax(1, keepdim=True)
+
+    row = masks[:, 0]
+    if heads.operation is not None:  # it goes first, since it picks the mask's row
+        head = heads.all[heads.operation]
+        legal_operations = torch.stack(
+            [masks[:, index, head.outputs.start + index] for index in range(head.size)], 1
+        )
+        operation = choose(head, legal_operations)
+        row = masks.gather(1, operation[:, :, None].expand(-1, -1, masks.shape[2]))[:, 0]
+    actions, action_masks, empty = [], [], []
+    for index, head in enumerate(heads.all):
+        legal = legal_operations if index == heads.operation else row[:, head.outputs]
+        empty.append(~legal.any(1, keepdim=True))
+        action_masks.append(legal | empty[-1])
+        if head.continuous:
+            std = outputs[:, head.log_std].clamp(max=20).exp()
+            drawn = outputs[:, head.mean] + std * noise[:, head.mean]
+            actions.append(drawn.clamp(-LARGEST_VALUE, LARGEST_VALUE))
+        else:
+            actions.append(choose(head, action_masks[-1]).float())
+    return torch.cat(actions, 1), torch.cat(action_masks, 1), torch.cat(empty, 1)

@@ -1,0 +1,98 @@
+"""The actor and the critic as torch modules, with the parameter names that checkpoints use."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ppo_anneal.ppo.agent import Agent
+from ppo_anneal.ppo.torch.encoders import EncoderInputs
+
+
+class Trunk(nn.Module):
+    """An optional encoder, an optional LSTM, then hidden layers."""
+
+    def __init__(self, agent: Agent, hidden: tuple[int, ...], encoder: nn.Module | None) -> None:
+        super().__init__()
+        config, width = agent.config.network, agent.architecture.inputs
+        self.encoder, self.activation = encoder, getattr(functional, config.activation)
+        self.encoder_inputs = EncoderInputs(agent.interface) if encoder is not None else None
+        self.lstm = None
+        if size := config.lstm:
+            self.lstm, width = nn.Parameter(torch.empty(width + size + 1, 4 * size)), size
+        self.hidden_layers = []
+        for index, outputs in enumerate(hidden):
+            self.hidden_layers.append(_linear(width, width := outputs))
+            self.add_module(f"hidden{index}", self.hidden_layers[-1])
+        self.width = width
+
+    def forward(
+        self, features: Tensor, pixels: Tensor, state: Tensor, episode_starts: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        x = features
+        if self.encoder is not None and self.encoder_inputs:
+            observations = self.encoder_inputs(features.flatten(0, 1), pixels.flatten(0, 1))
+            x = self.encoder(observations).unflatten(0, features.shape[:2])
+        if self.lstm is not None:
+            x, state = lstm(self.lstm, x, state, episode_starts)
+        for layer in self.hidden_layers:
+            x = self.activation(layer(x))
+        return x, state
+
+
+def lstm(weight: Tensor, x: Tensor, state: Tensor, episode_starts: Tensor) -> tuple[Tensor, Tensor]:
+    """Hochreiter and Schmidhuber's (1997) cell, whose state is cleared as an episode starts."""
+    h, c = state.chunk(2, -1)
+    outputs = []
+    for x_t, keep in zip(x, ~episode_starts[..., None], strict=True):
+        gates = torch.cat([x_t, h * keep], -1) @ weight[:-1] + weight[-1]
+        write, forget, read, candidate = gates.chunk(4, -1)
+        c = forget.sigmoid() * c * keep + write.sigmoid() * candidate.tanh()
+        outputs.append(h := read.sigmoid() * c.tanh())
+    return torch.stack(outputs), torch.cat([h, c], -1)
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    """Its weights come from the agent, so none are drawn."""
+    return nn.utils.skip_init(nn.Linear, inputs, outputs)
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, agent: Agent, encoders: Mapping[str, nn.Module]) -> None:
+        super().__init__()
+        config, self.heads = agent.config, agent.heads
+        self.is_shared = config.network.shared
+        self.clips_per_head = config.ppo.ratio_clip == "per_head"
+        trunks = {
+            name: Trunk(agent, hidden, encoders.get(name))
+            for name, hidden in config.network.trunks.items()
+        }
+        self.shared = trunks.get("shared")
+        self.policy, self.value = (trunks.get(name, nn.Module()) for name in ("policy", "value"))
+        self.policy.head = _linear(trunks.get("policy", self.shared).width, self.heads.outputs)  # type: ignore[union-attr]
+        self.value.head = _linear(trunks.get("value", self.shared).width, 1)  # type: ignore[union-attr]
+        # A log standard deviation does not depend on the state: it is a bias alone.
+        state_dependent = torch.ones(self.heads.outputs, 1)
+        for head in self.heads.all:
+            state_dependent[head.log_std] = 0
+        self.register_buffer("state_dependent", state_dependent, persistent=False)
+
+    def forward(
+        self, features: Tensor, pixels: Tensor, state: Tensor, episode_starts: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Inputs are [steps, chunks, ...], and the LSTM's `state` is [chunks, state_size].
+
+        It returns the policy's outputs, the values in normalised units, and the next state.
+        """
+        if self.shared is not None:
+            actor, state = self.shared(features, pixels, state, episode_starts)
+            critic = actor
+        else:
+            half = state.shape[-1] // 2
+            actor, first = self.policy(features, pixels, state[:, :half], episode_starts)
+            critic, second = self.value(features, pixels, state[:, half:], episode_starts)
+            state = torch.cat([first, second], -1)
+        head = self.policy.head
+        outputs = functional.linear(actor, head.weight * self.state_dependent, head.bias)  # type: ignore[operator, union-attr, arg-type]
+        return outputs, self.value.head(critic)[..., 0], state  # type: ignore[operator]

@@ -1,0 +1,1 @@
+"""Have learners trained, each only once: their keys, the store and the workers."""

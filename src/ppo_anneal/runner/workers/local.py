@@ -1,0 +1,124 @@
+"""Workers on this machine. Each leads a process group, which ends whole when the job does."""
+
+import json
+import mmap
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ppo_anneal.config.ppo import Env
+from ppo_anneal.errors import RunError
+from ppo_anneal.runner.workers.pool import Workers
+from ppo_anneal.runner.workers.watchdog import Watchdog
+
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    # glibc keeps freed tensors in its heap. Mapping them anew costs page faults at every step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
+START = (
+    "import gc, json, sys; gc.set_threshold(100_000); sys.path[:] = json.loads(sys.argv[1]);"
+    " from ppo_anneal.runner.workers.main_loop import serve; serve(sys.argv[2])"
+)
+# The pipe closes however the job dies. A shell does the killing, since an environment that blocks
+# in C may never let the worker's Python run again.
+GUARD = 'read _; kill -s KILL -- "-$0"'
+
+
+class Process:
+    def __init__(self) -> None:
+        descriptor, self._activity_file = tempfile.mkstemp(prefix="ppo-anneal-")
+        with os.fdopen(descriptor, "r+b") as file:
+            file.truncate(16)
+            self.activity = memoryview(mmap.mmap(descriptor, 16)).cast("q")
+        self.process = subprocess.Popen(
+            [
+                sys.executable,
+                "-c",
+                START,
+                json.dumps(list(map(str, sys.path))),
+                self._activity_file,
+            ],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | ENVIRONMENT,
+            start_new_session=True,
+        )
+        self._guard = None
+        if os.name == "posix":
+            self._guard = subprocess.Popen(
+                ["/bin/sh", "-c", GUARD, str(self.process.pid)],
+                stdin=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        self.thread = ThreadPoolExecutor(1)
+        self.watchdog: Watchdog | None = None
+
+    def call(self, packed: Any) -> Any:
+        assert self.process.stdin and self.process.stdout
+        try:
+            pickle.dump(packed, self.process.stdin)
+            self.process.stdin.flush()
+            result, error, trace = pickle.load(self.process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            code = self.process.wait()
+            cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+            raise RunError(
+                f"a worker process died ({cause}). SIGKILL usually means that memory ran out, and"
+                " SIGSEGV a crash in the environment. Run the same command again to resume."
+            ) from None
+        if error:
+            raise error from RuntimeError(f"in the worker:\n{trace}")
+        return result
+
+    def kill(self) -> None:
+        if self._guard and self._guard.returncode is None:
+            self._guard.communicate()
+        self.process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self.thread.shutdown()
+        with suppress(OSError):
+            self.process.communicate()
+        Path(self._activity_file).unlink(missing_ok=True)
+
+
+class LocalWorkers(Workers):
+    """A process starts when it first gets work."""
+
+    def __init__(self, user_envs: Path, say: Callable[[str], None]) -> None:
+        self.user_envs, self._say = user_envs, say
+        self._processes: dict[int, Process] = {}
+
+    def send(self, worker: int, env: Env, packed: tuple[Path | bytes, bytes]) -> Future[Any]:
+        if worker not in self._processes:
+            self._processes[worker] = Process()
+        process = self._processes[worker]
+        process.watchdog = Watchdog(process.activity, env, self._say)
+        return process.thread.submit(process.call, packed)
+
+    def check(self) -> None:
+        for process in self._processes.values():
+            if process.process.poll() is not None:
+                process.kill()  # its own children may hold the pipe open
+            elif process.watchdog:
+                process.watchdog.check()
+
+    def close(self) -> None:
+        while self._processes:
+            self._processes.popitem()[1].close()

@@ -1,0 +1,69 @@
+"""The folders that a job reads and writes."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ppo_anneal.runner.store import Store
+
+STATE = Path(".ppo-anneal")  # in the project, and ignored by git
+STORE_VARIABLE = "PPO_ANNEAL_STORE"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    inputs: Path  # holds src/user_envs, and what relative paths in the settings start from
+    outputs: Path  # gets models/ and data/
+    home: Path  # gets the store and mlflow.db; under `dvc exp run --temp`, the original project
+
+    @classmethod
+    def here(cls, outputs: Path = Path()) -> "Workspace":
+        return cls(Path(), outputs, Path(os.environ.get("DVC_ROOT") or project_root(Path())))
+
+
+def project_root(folder: Path) -> Path:
+    """The nearest folder, from this one up, that holds our pipeline. Otherwise this one."""
+    if (folder / "params.yaml").exists():
+        return folder
+    above = folder.resolve().parents
+    return next(
+        (p for p in above if (p / "params.yaml").exists() and (p / "stages/ablate.py").exists()),
+        folder,
+    )
+
+
+def store_folder(home: Path) -> Path | None:
+    """None if the store is bypassed."""
+    given = os.environ.get(STORE_VARIABLE, "")
+    if given.lower() == "off":
+        return None
+    if given:  # that folder is the user's, so the store is one of our own inside it
+        return home / Path(given).expanduser() / "ppo-anneal-store"
+    return home / STATE / "store"
+
+
+@contextmanager
+def open_store(home: Path, limit_gb: float, say: Callable[[str], None]) -> Iterator[Store]:
+    """A bypassed store, or one that cannot be written, is a temporary folder."""
+    folder = store_folder(home)
+    if folder:
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / ".gitignore").open("x") as file:
+                file.write("*\n")
+        if not os.access(folder, os.W_OK):
+            say(f"warning: cannot write to {folder}, so nothing is reused: set {STORE_VARIABLE}")
+            folder = None
+    with (
+        nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="ppo-anneal-") as path
+    ):
+        store = Store(Path(path).absolute(), say)
+        try:
+            with store.in_use():
+                yield store
+        finally:
+            if store.has_grown:
+                store.shrink(limit_gb * 1e9)

@@ -1,1 +1,0 @@
-"""What to train next, and having it trained: arms, controls, added seeds and searches."""

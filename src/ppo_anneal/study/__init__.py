@@ -1,0 +1,1 @@
+"""What to train next: arms, controls, added seeds and searches."""
