@@ -8,7 +8,6 @@ from numba import typeof
 
 from ppo_anneal.envs.masks import no_legal_action
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
-from ppo_anneal.kernels import rollout as compiled_rollout
 from ppo_anneal.ppo.agent import Agent
 from ppo_anneal.ppo.backend import Outcome, UpdateRequest
 from ppo_anneal.ppo.batch import (
@@ -21,6 +20,7 @@ from ppo_anneal.ppo.batch import (
     shuffle,
 )
 from ppo_anneal.ppo.kernels import acting, losses, ppo
+from ppo_anneal.ppo.kernels import rollout as compiled_rollout
 from ppo_anneal.ppo.kernels.classic import RING, ClassicVecEnv
 from ppo_anneal.ppo.kernels.layout import aligned, block_chunks, lay_out
 from ppo_anneal.ppo.kernels.networks import copy_weights
