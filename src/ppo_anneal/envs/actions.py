@@ -62,8 +62,9 @@ class ActionCodec:
             first, first_column = len(heads), column
             continuous = isinstance(part, spaces.Box)
             for head_path, size in _head_sizes(path, part):
-                outputs = slice(output, output := output + size * (2 if continuous else 1))
-                columns = slice(column, column := column + (size if continuous else 1))
+                outputs = slice(output, output + (2 * size if continuous else size))
+                columns = slice(column, column + (size if continuous else 1))
+                output, column = outputs.stop, columns.stop
                 heads.append(Head(head_name(head_path), size, continuous, outputs, columns))
             self.leaves.append(Leaf(path, part, tuple(heads[first:]), slice(first_column, column)))
         names = [head.name for head in heads]
@@ -129,8 +130,10 @@ class ActionCodec:
         table = []
         for choice in choices:
             names = [head_name((name,)) for name in heads_used[choice]]
-            for name in set(names) - set(groups):
-                raise InputError(f"heads_used names no head {name!r}; {did_you_mean(name, groups)}")
+            for name in names:
+                if name not in groups:
+                    hint = did_you_mean(name, groups)
+                    raise InputError(f"heads_used names no head {name!r}; {hint}")
             used = [operation, *(head for name in names for head in groups[name])]
             table.append(tuple(head in used for head in heads))
         return Heads(heads, heads.index(operation), tuple(table))

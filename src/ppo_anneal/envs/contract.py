@@ -62,9 +62,10 @@ def _flag(value: Any, name: str) -> bool:
 
 def _require_info(info: Any, method: str) -> None:
     if not isinstance(info, Mapping):
+        example = ", as in `return observation, {}`" if method == "reset" else ""
         raise InputError(
             f"the info that {method} returned is {info!r:.40}, not a dict: return {{}} if there is"
-            " nothing to report" + (", as in `return observation, {}`" if method == "reset" else "")
+            f" nothing to report{example}"
         )
 
 

@@ -58,11 +58,11 @@ def load_dataset(folder: Path, interface: Interface) -> list[Recording]:
             raise InputError(f"has {metadata['total_steps']:,} steps; the limit is {MAX_STEPS:,}")
         stored = storage.read(data_folder(folder))
         _require_spaces(stored, interface)
-        episodes = [
-            _convert(raw, interface)
-            for index in range(stored.total_episodes)
-            if len((raw := _read_whole(stored, index))["rewards"])
-        ]
+        episodes = []
+        for index in range(stored.total_episodes):
+            raw = _read_whole(stored, index)
+            if len(raw["rewards"]):
+                episodes.append(_convert(raw, interface))
         if not episodes:
             raise InputError("is empty")
     except InputError as error:
@@ -127,7 +127,9 @@ def _convert(raw: dict[str, Any], interface: Interface) -> Recording:
         terminated=bool(raw["terminations"][-1]),
     )
     for field in ("observations", "actions", "rewards"):
-        for step, *_ in np.argwhere(~np.isfinite(getattr(episode, field))):
+        broken = np.argwhere(~np.isfinite(getattr(episode, field)))
+        if len(broken):
+            step = broken[0, 0]
             raise InputError(
                 f"holds NaN or infinity in the {field} of episode {raw['id']}, step {step}"
             )
@@ -158,7 +160,9 @@ def _action_masks(
             legal[:, head.outputs] = masks[:, :, head.outputs].diagonal(axis1=1, axis2=2)
         if not head.continuous:
             taken = head.outputs.start + actions[:, head.columns.start].astype(int)
-            for step in np.flatnonzero(~legal[steps, taken] & used[:, index]).tolist():
+            forbidden = ~legal[steps, taken] & used[:, index]
+            if forbidden.any():
+                step = int(forbidden.argmax())
                 raise InputError(
                     f"holds an action that its mask forbids in episode {raw['id']}, step {step}"
                 )

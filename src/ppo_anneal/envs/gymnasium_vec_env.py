@@ -126,9 +126,10 @@ class GymnasiumVecEnv(VecEnv):
             infos = {MASK: self._ask_for_masks()}
         self.action_masks[:] = True
         self.gave_masks |= MASK in infos
-        for env in range(self.num_envs) if MASK in infos or self.interface.observes_mask else ():
-            mask = _info_of(infos, env, [MASK]).get(MASK)
-            self.interface.read_mask(each[env], mask, self.action_masks[env])
+        if MASK in infos or self.interface.observes_mask:
+            for env in range(self.num_envs):
+                mask = _info_of(infos, env, [MASK]).get(MASK)
+                self.interface.read_mask(each[env], mask, self.action_masks[env])
 
     def _read_final_obs(self, infos: Mapping[str, Any], done: np.ndarray) -> None:
         if "final_obs" not in infos:

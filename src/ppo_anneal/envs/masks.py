@@ -46,10 +46,11 @@ class MaskReader:
 
     def read(self, mask: Any, out: np.ndarray, path: Path = ()) -> None:
         """Write into `out`, [operations, outputs], which starts as all True."""
-        is_boolean = type(mask) is np.ndarray and mask.dtype.kind == "b"
-        if is_boolean and (run := self._runs.get((path, mask.shape))):
-            out[:, run] = mask
-            return
+        if type(mask) is np.ndarray and mask.dtype.kind == "b":
+            run = self._runs.get((path, mask.shape))
+            if run:
+                out[:, run] = mask
+                return
         if path not in self._choices:
             raise InputError(
                 f"the action mask names {head_name(path)}, which is no part of the action"

@@ -68,7 +68,7 @@ def _flat_size(path: Path, whole: spaces.Space, part: spaces.Space) -> int:
         return spaces.flatdim(part)
     except (ValueError, NotImplementedError):
         pass
-    remedy = "UpdateRequest it into numbers with a wrapper under env.wrappers"
+    remedy = "Turn it into numbers with a wrapper under env.wrappers"
     if path and isinstance(whole, spaces.Dict):
         kept = ", ".join(str(key) for key in whole.spaces if key != path[0])
         remedy = (

@@ -13,7 +13,8 @@ Path = tuple[Any, ...]  # the keys and indices that lead to a part of a space
 def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
     """The parts inside every Dict and Tuple, in the order in which Gymnasium flattens them."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, part in parts:
             yield from leaves(part, (*path, key))
     else:
         yield path, space

@@ -139,8 +139,9 @@ class SyncVecEnv(VecEnv):
         decoded, rows, index = self.interface.actions.decode(actions), actions.tolist(), 0
         self.terminated.fill(False)
         self.truncated.fill(False)
+        stepping = range(self.num_envs) if live is None else np.flatnonzero(live).tolist()
         try:
-            for index in range(self.num_envs) if live is None else np.flatnonzero(live).tolist():
+            for index in stepping:
                 sub_env = self.sub_envs[index]
                 self.rewards[index], terminated, truncated = sub_env.step(
                     decoded[index], rows[index]

@@ -55,7 +55,7 @@ class VecEnv:
     """
 
     gave_masks = False  # whether `info` or `action_masks()` has given one
-    tallies: Sequence[Any] = ()  # each copy's `scoring.Tally`, if it steps in Python
+    tallies: Sequence[Any] = ()  # each copy's `episode_scores.Tally`, if it steps in Python
     autoreset_step: np.ndarray | None = None  # True where the next step will only reset that copy
 
     def __init__(self, interface: Interface, num_envs: int) -> None:
@@ -110,6 +110,8 @@ class VecEnv:
     def require_finite(self, observations: np.ndarray) -> None:
         if math.isfinite(np.vdot(observations, observations)):  # the quick way to look at all
             return
-        for env, column in np.argwhere(~np.isfinite(observations)).tolist():
+        broken = np.argwhere(~np.isfinite(observations)).tolist()
+        if broken:
+            env, column = broken[0]
             name = self.interface.observations.name_of(column)
             raise EnvFault(env, f"its {name} is {observations[env, column]}")

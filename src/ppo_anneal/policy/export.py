@@ -100,16 +100,22 @@ def _observed_mask(interface: Interface) -> tuple[np.ndarray, np.ndarray]:
     parts = [part for part in codec.parts if interface.observes_mask and part.path[0] == MASK]
     columns = [column for part in parts for column in range(part.columns.start, part.columns.stop)]
     forbids = np.zeros((len(columns), size), np.float32)
-    legal, ones = np.ones(interface.heads.mask_shape, bool), np.ones(len(columns))
-    for index in range(-1, len(columns)) if columns else ():
-        mask = spaces.unflatten(codec.space[MASK], ones - (np.arange(len(columns)) == index))  # type: ignore[index]
+    if not columns:
+        return np.array(columns, np.int64), forbids
+
+    def legal_under(flat_mask: np.ndarray) -> np.ndarray:
+        legal = np.ones(interface.heads.mask_shape, bool)
+        mask = spaces.unflatten(codec.space[MASK], flat_mask)  # type: ignore[index]
         interface.read_mask({MASK: mask}, None, legal)
-        plain = all(isinstance(part.space, spaces.Box | spaces.MultiBinary) for part in parts)
-        if not plain or (index < 0 and not legal.all()):
-            raise InputError(
-                "only an observed action_mask of 0s and 1s, one per choice, can be exported"
-            )
-        forbids[index] = ~legal.ravel()
+        return legal.ravel()
+
+    plain = all(isinstance(part.space, spaces.Box | spaces.MultiBinary) for part in parts)
+    if not plain or not legal_under(np.ones(len(columns))).all():
+        raise InputError(
+            "only an observed action_mask of 0s and 1s, one per choice, can be exported"
+        )
+    for index, one_zero in enumerate(1 - np.eye(len(columns))):
+        forbids[index] = ~legal_under(one_zero)
     return np.array(columns, np.int64), forbids
 
 
@@ -131,11 +137,12 @@ def to_onnx(checkpoint: Checkpoint, encoder: Any, masks: bool | None) -> tuple[b
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        output_names = ["action", "next_state"] if state_size else ["action"]
         program: Any = torch.onnx.export(
             policy,
             kwargs=inputs,
             input_names=list(inputs),
-            output_names=["action", "next_state"][: 1 + bool(state_size)],
+            output_names=output_names,
             dynamic_shapes={name: {0: torch.export.Dim("batch")} for name in inputs},
             dynamo=True,
             verbose=False,

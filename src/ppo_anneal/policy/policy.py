@@ -160,7 +160,9 @@ def missing_wrappers(checkpoint: Checkpoint, env: Any = None) -> str | None:
         "wrappers", [n.replace(":", ".").rpartition(".")[2] for n in named]
     )
     if env is None:  # those that an id brings with it will be there again
-        missing = named or by_class * (settings["id"] == FACTORY)
+        missing = named
+        if not named and settings["id"] == FACTORY:
+            missing = by_class
     else:
         missing = [name for name in by_class if name not in wrapper_names(env)]
     if not missing:

@@ -35,7 +35,7 @@ class Evaluation:
                 self.diverged = bool(start["diverged"])
                 uses_episode_info = start.get("trainer", {}).get("whole_games", False)
         self.played = json.loads(saved["state"])["episodes"] if saved else 0
-        limit = spec.config.env.max_instances and spec.config.env.num_envs
+        limit = spec.config.env.num_envs if spec.config.env.max_instances else None
         self.envs = _open(spec, self.backends["checkpoint"], "evaluate", limit)
         self.envs.reports_episodes = uses_episode_info
 
@@ -64,7 +64,7 @@ class Evaluation:
 def evaluate_during_training(spec: RunSpec, backend: Backend, uses_episode_info: bool) -> list[Row]:
     """Always the same episodes, and never those of the final evaluation, which they would bias."""
     rows: list[Row] = []
-    limit = spec.config.env.max_instances and 1
+    limit = 1 if spec.config.env.max_instances else None
     with closing(_open(spec, backend, "validate", limit)) as envs:
         envs.reports_episodes = uses_episode_info
         while len(rows) < spec.config.evaluate.episodes:
@@ -104,8 +104,9 @@ def play_round(
         envs.finished.clear()
         for step in range(settings.max_episode_steps):
             t = step % NOISE_STEPS
-            for env, generator in enumerate(generators if t == 0 else ()):
-                draw_sampling_noise(agent.heads, generator, rollout.sampling_noise[:, env])
+            if t == 0:
+                for env, generator in enumerate(generators):
+                    draw_sampling_noise(agent.heads, generator, rollout.sampling_noise[:, env])
             act_and_step(actor, rollout, t, envs, lstm_state, spec.seed, step, live)
             if lstm_state.size:  # a game may go on after the learner's episode has ended
                 lstm_state[envs.terminated | envs.truncated] = 0

@@ -92,7 +92,8 @@ class TorchBackend:
         heads = self.agent.heads
         actions, legal, empty = sample_actions(heads, outputs, *map(self.tensor, (masks, noise)))
         stuck = empty.cpu().numpy() & heads.head_mask(actions.cpu().numpy())
-        for env, head in np.argwhere(stuck).tolist():
+        if stuck.any():
+            env, head = np.argwhere(stuck)[0].tolist()
             raise EnvFault(env, no_legal_action(heads.all[head].name))
         return actions, legal
 
@@ -132,7 +133,8 @@ class TorchBackend:
                 gradient = learners.gradient(
                     losses.value if critic_only else losses.policy + losses.value
                 )
-                for group in ["value"] if critic_only else GROUPS:
+                groups = ["value"] if critic_only else GROUPS
+                for group in groups:
                     learners.clipped_adam_step(gradient, [group], learners.everyone)
         return 0.0 if critic_only else losses.policy.item(), losses.value.item()
 

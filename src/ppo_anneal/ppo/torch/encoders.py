@@ -125,10 +125,8 @@ class Convolutions(nn.Module):
             plan = [(16, 3, 1, 1), (32, 3, 2, 1)]
             layers.append(nn.GroupNorm(1, channels, eps=1e-8, affine=False))
         for outputs, kernel, stride, padding in plan:
-            layers += [
-                nn.Conv2d(channels, channels := outputs, kernel, stride, padding),
-                nn.ReLU(True),
-            ]
+            layers += [nn.Conv2d(channels, outputs, kernel, stride, padding), nn.ReLU(True)]
+            channels = outputs
             sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
         self.features_dim = features_dim or (512 if large else 64)
         layers += [

@@ -23,7 +23,8 @@ class Trunk(nn.Module):
             self.lstm, width = nn.Parameter(torch.empty(width + size + 1, 4 * size)), size
         self.hidden_layers = []
         for index, outputs in enumerate(hidden):
-            self.hidden_layers.append(_linear(width, width := outputs))
+            self.hidden_layers.append(_linear(width, outputs))
+            width = outputs
             self.add_module(f"hidden{index}", self.hidden_layers[-1])
         self.width = width
 
@@ -49,7 +50,8 @@ def lstm(weight: Tensor, x: Tensor, state: Tensor, episode_starts: Tensor) -> tu
         gates = torch.cat([x_t, h * keep], -1) @ weight[:-1] + weight[-1]
         write, forget, read, candidate = gates.chunk(4, -1)
         c = forget.sigmoid() * c * keep + write.sigmoid() * candidate.tanh()
-        outputs.append(h := read.sigmoid() * c.tanh())
+        h = read.sigmoid() * c.tanh()
+        outputs.append(h)
     return torch.stack(outputs), torch.cat([h, c], -1)
 
 

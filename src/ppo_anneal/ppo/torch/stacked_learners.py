@@ -46,7 +46,8 @@ class StackedLearners:
         self._dropout_seed = zlib.crc32(self.order.permutations.tobytes())
 
     def __enter__(self) -> "StackedLearners":
-        self._random = torch.random.fork_rng([self.device] * (self.device.type == "cuda"))
+        gpus = [self.device] if self.device.type == "cuda" else []
+        self._random = torch.random.fork_rng(gpus)
         self._random.__enter__()
         torch.manual_seed(self._dropout_seed)
         return self
@@ -54,9 +55,12 @@ class StackedLearners:
     def __exit__(self, *error: Any) -> None:
         self._random.__exit__(*error)
         self.network.eval()
+        worked_on_copies = self.device.type != "cpu" or len(self.agents) > 1
         for index, backend in enumerate(self.backends):
-            for name in STATE if self.device.type != "cpu" or len(self.agents) > 1 else ():
-                getattr(backend.agent, name)[:] = getattr(self, name)[index].detach().cpu().numpy()
+            if worked_on_copies:
+                for name in STATE:
+                    learned = getattr(self, name)[index]
+                    getattr(backend.agent, name)[:] = learned.detach().cpu().numpy()
             backend.save_buffers()
 
     def _stack(self, arrays: Sequence[Any]) -> Tensor:

@@ -60,7 +60,8 @@ class Telemetry:
 
     def add_trunk_shares(self, gradient: Tensor, active: Tensor) -> None:
         """Each loss's part of the whole gradient, for a minibatch whose gradient was split."""
-        if (by_policy := self._by_policy) is None:
+        by_policy = self._by_policy
+        if by_policy is None:
             return
         by_value, norm, self._by_policy = gradient - by_policy, self._learners.norm, None
         policy, value = norm(by_policy, "shared"), norm(by_value, "shared")

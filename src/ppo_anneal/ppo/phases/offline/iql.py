@@ -45,8 +45,9 @@ class TwinQ:
         """Regress on `batch.returns`, and return the mean squared error."""
         weights = np.ones_like(batch.returns)
         losses = [q.fit(batch, weights, chunks, hp, True, step)[1] for q in self.online]
-        for online, target in zip(self.online, self.targets, strict=True) if step else ():
-            target.agent.weights += TARGET_RATE * (online.agent.weights - target.agent.weights)
+        if step:
+            for online, target in zip(self.online, self.targets, strict=True):
+                target.agent.weights += TARGET_RATE * (online.agent.weights - target.agent.weights)
         return sum(losses) / 2
 
     def expectile_weights(self, advantages: np.ndarray) -> np.ndarray:

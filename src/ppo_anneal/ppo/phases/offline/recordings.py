@@ -31,7 +31,8 @@ class Recordings:
 
         def laid_out(field: str, rows: np.ndarray) -> np.ndarray:
             for start, episode in zip(self.starts, episodes, strict=True):
-                if (values := getattr(episode, field)) is not None:
+                values = getattr(episode, field)
+                if values is not None:
                     rows[start : start + len(values)] = values
             return rows
 
