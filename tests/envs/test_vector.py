@@ -1,9 +1,12 @@
 """Gymnasium's vector environments, in each autoreset mode."""
 
+import multiprocessing
+
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 from learners import BACKENDS, advance, column, config_of, evaluate, iterate, start, train
 from projects import TINY
 from toy_envs import Counter, Masked, Spaces, TwoHeads
@@ -119,3 +122,54 @@ def test_copies_in_subprocesses_that_share_their_random_numbers_earn_a_remark():
     for make, remarks in ((NumpyRandom, 1), (Fresh, 0)):
         traits = probe_environment(Env(), lambda make=make: AsyncVectorEnv([make] * 2))
         assert ["same numbers" in remark for remark in traits.remarks] == [True] * remarks
+
+
+@in_every_mode
+def test_recorded_statistics_are_those_of_whole_episodes(mode):
+    """With autoreset disabled, Gymnasium's wrapper took one copy's reset for that of all."""
+    plain = vector_of(lambda: gymnasium.make("CartPole-v1"), mode)
+    config = config_of({"env.num_envs": 8, "ppo.rollout_steps": 64, "ppo.total_steps": 1024})
+    expected, _ = train(config, source=plain)
+    rows, _ = train(config, source=lambda num_envs: RecordEpisodeStatistics(plain(num_envs)))
+    assert column(rows, "train/episode_return") == column(expected, "train/episode_return")
+
+
+class Bonus(VectorWrapper):
+    bonus = 0.0
+
+    def step(self, actions):
+        observations, rewards, *rest = self.env.step(actions)
+        return observations, rewards + self.bonus, *rest
+
+
+def test_a_curriculum_moves_the_attribute_of_a_vector_wrapper():
+    config = config_of({"env.curriculum": {"bonus": {"start": 0, "final": 3}}})
+    trainer = start(config, source=lambda: Bonus(vector_of(Fresh, AutoresetMode.SAME_STEP)(2)))
+    assert [iterate(trainer).rollout.rewards.mean() for _ in range(4)] == [1, 2, 3, 4]
+
+
+class Reporting(Fresh):
+    def __init__(self, slot):
+        super().__init__()
+        self.slot = slot
+
+    def step(self, action):
+        return *super().step(action)[:4], {"by_slot": {self.slot: 1.0}, "cost": 2.0}
+
+
+@in_every_mode
+@pytest.mark.parametrize("as_list", [False, True])
+def test_infos_may_have_integer_keys_or_come_as_a_list(mode, as_list):
+    def make(num_envs):
+        if as_list:  # Gymnasium's wrapper takes only text as keys
+            return DictInfoToList(vector_of(lambda: Reporting("a"), mode)(num_envs))
+        return vector_of(lambda: Reporting(7), mode)(num_envs)
+
+    rows, _ = train(config_of({"env.metrics": {"cost": "sum"}}), source=make)
+    assert set(column(rows, "train/info/cost")) == {6}
+
+
+def test_a_daemon_such_as_a_dask_worker_can_make_an_async_vector_env(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    traits = probe_environment(Env(), lambda: AsyncVectorEnv([Fresh] * 2))
+    assert (traits.in_subprocesses, multiprocessing.current_process().daemon) == (True, True)

@@ -31,7 +31,7 @@ def resaved(content):
 
 def test_it_holds_everything_and_loads_with_weights_only(saved):
     content = torch.load(io.BytesIO(saved), weights_only=True)
-    assert content["version"] == 2
+    assert content["version"] == 3
     assert json.loads(content["settings"])["schedule"]["value_clip_final"] == 0.2
     assert content["position"] == {
         "stage": "train",
@@ -80,7 +80,7 @@ class Trap:
             lambda data: resaved({"format": "ppo-anneal", "version": 1, "trap": Trap()}),
             "not a ppo-anneal checkpoint",
         ),
-        (lambda data: resaved({"format": "ppo-anneal", "version": 3}), "format 3.*upgrade"),
+        (lambda data: resaved({"format": "ppo-anneal", "version": 4}), "format 4.*upgrade"),
         (lambda data: resaved({"format": "ppo-anneal", "version": 1}), "lacks settings"),
     ],
 )

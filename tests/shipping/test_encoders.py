@@ -7,17 +7,19 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from learners import advance, checkpoint_of, column, config_of, evaluate, start, toy, train, weights
 from projects import TINY, write_params
 from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor
-from toy_encoders import Noisy
+from toy_encoders import Noisy, Recurrent
 from toy_envs import Pictures
 
 import ppo_anneal
 from ppo_anneal import InputError, load_policy
-from ppo_anneal.ppo.checkpoint import decode
+from ppo_anneal.ppo.checkpoint import decode, encode
 
+CNN = {"network.encoder": "cnn"}
 NOISY = {"network.encoder": "toy_encoders:Noisy"}
 
 
@@ -29,6 +31,8 @@ NOISY = {"network.encoder": "toy_encoders:Noisy"}
         ([5, 5], False),
         ([84, 84, 4], True),
         ([4, 84, 84], False),
+        ([2, 36, 36, 3], True),
+        ([36, 36], False),
     ],
     ids=str,
 )
@@ -83,6 +87,65 @@ def test_dropout_and_buffers_resume_exactly_and_pair_across_arms():
     )
     assert np.array_equal(first, paired)
     assert not np.array_equal(first, other_seed)
+
+
+@pytest.mark.parametrize("shape", [[2, 36, 36, 3], [2, 3, 36, 36], [36, 36], [36, 36, 3]], ids=str)
+def test_every_kind_of_camera_reaches_convolutions_between_0_and_1(shape):
+    trainer = start(config_of(toy("Pictures", shape=shape, in_dict=True), CNN))
+    (convolution, *_), seen = trainer.backend.network.policy.encoder.parts[0].layers, []
+    convolution.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    advance(trainer, 1)
+    assert seen[0].shape[1:] == (np.prod(shape) // 36**2, 36, 36)
+    assert 0.5 <= seen[0].max() <= 1
+
+
+@pytest.mark.parametrize("shape", [[2, 36, 36, 3], [36, 36]], ids=str)
+def test_a_cnn_of_format_2_takes_its_pictures_as_it_did(shape, here):
+    env = {"shape": shape, "in_dict": True}
+    observations = [Pictures(**env).reset(seed=seed)[0] for seed in range(2)]
+    if len(shape) == 4:  # a cnn needed one part to convolve
+        observations = [each | {"map": np.zeros((3, 3))} for each in observations]
+
+    def make():
+        made = Pictures(**env)
+        if len(shape) == 4:
+            space = spaces.Dict({**made.observation_space, "map": spaces.Box(0, 1, (3, 3))})
+            return TransformObservation(made, lambda seen: seen | {"map": np.zeros((3, 3))}, space)
+        return made
+
+    raw = {"network.encoder": {"name": "cnn", "kwargs": {"raw_pictures": True}}}
+    Path("raw.pt").write_bytes(checkpoint_of(start(config_of(raw), source=make)))
+    old = decode(Path("raw.pt").read_bytes(), "") | {"version": 2}
+    old["settings"]["network"]["encoder"]["kwargs"] = {}
+    Path("old.pt").write_bytes(encode(old))
+
+    def outputs(path):
+        policy = load_policy(path)
+        flat = np.stack([policy._interface.observations.flatten(each) for each in observations])
+        return policy._backend.predict(flat, np.zeros((2, 0), np.float32))[0]
+
+    assert np.array_equal(outputs("old.pt"), outputs("raw.pt"))
+
+
+def test_dropout_and_batch_norm_leave_the_ratio_at_1():
+    trainer = start(config_of(NOISY, {"ppo.policy_lr": 0}))
+    assert max(column(advance(trainer), "train/approx_kl")) < 1e-10
+    assert "dropout is off" in trainer.notes[0]
+
+
+@pytest.mark.parametrize("how", ["requires_grad", "eval"])
+def test_a_frozen_part_keeps_its_statistics(how):
+    encoder = {"name": "toy_encoders:Noisy", "kwargs": {"frozen_by": how}}
+    _, checkpoint = train(config_of({"network.encoder": encoder}))
+    assert not decode(checkpoint, "")["buffers"]["policy.encoder.layers.1.running_mean"].any()
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_recurrent_layer_is_in_the_mode_that_cudnn_differentiates(shared, monkeypatch):
+    monkeypatch.setattr(Recurrent, "modes_seen", set())
+    settings = {"network.encoder": "toy_encoders:Recurrent", "network.shared": shared}
+    train(config_of(settings, {"pretrain.episodes": 2}), phase="pretrain")
+    assert Recurrent.modes_seen == {True}
 
 
 def test_a_checkpoint_never_chooses_code_to_import(cli, here):

@@ -1,5 +1,6 @@
 """A Gymnasium `VectorEnv` as a `VecEnv`, in any of its three autoreset modes."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -8,16 +9,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import iterate
+from gymnasium.vector.utils import batch_space, iterate
 
 from ppo_anneal.envs.contract import FIVE_VALUES, explain, unpack_reset
 from ppo_anneal.envs.episode_scores import Tally
 from ppo_anneal.envs.global_random import seed_globals
-from ppo_anneal.envs.interface import MASK, Interface, attribute, copies_have
-from ppo_anneal.envs.make_env import Environment, close_env, wrap
+from ppo_anneal.envs.interface import MASK, Interface, attribute, copies_have, layer_with
+from ppo_anneal.envs.make_env import Environment, close_env, make_env, wrap
 from ppo_anneal.envs.random_streams import episode_seed
 from ppo_anneal.envs.spaces import batch_of
 from ppo_anneal.envs.vec_env import ACTIVITY, EnvFault, Episode, VecEnv
+from ppo_anneal.envs.vector_packages import merged_infos
 from ppo_anneal.errors import InputError
 
 STEP = ("reward", "terminated", "truncated")
@@ -26,13 +28,32 @@ STEP = ("reward", "terminated", "truncated")
 class Tap(VectorWrapper):
     """Lies below `train_wrappers`, and keeps the last step as it was there, for the scores."""
 
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        return self._with_merged_infos(self.env.reset(seed=seed, options=options))
+
     def step(self, actions: Any) -> Any:
-        result = self.env.step(actions)
+        result = self._with_merged_infos(self.env.step(actions))
         if not isinstance(result, tuple) or len(result) != 5 or not isinstance(result[4], Mapping):
             raise InputError(f"step must {FIVE_VALUES}, with a dict as the info")
         self.last = [_per_env(result[i], name, self.num_envs) for i, name in enumerate(STEP, 1)]
         self.infos = result[4]
         return result
+
+    def _with_merged_infos(self, result: Any) -> Any:
+        if isinstance(result, tuple) and result:
+            return (*result[:-1], merged_infos(self, result[-1]))
+        return result
+
+
+class OwnOptions(VectorWrapper):
+    """Passes down a copy of the options of `reset`.
+
+    Gymnasium's layers remove `reset_mask` from them. A wrapper above, such as
+    RecordEpisodeStatistics, would then take a reset of one copy for a reset of all.
+    """
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        return self.env.reset(seed=seed, options=copy.copy(options))
 
 
 class GymnasiumVecEnv(VecEnv):
@@ -42,8 +63,10 @@ class GymnasiumVecEnv(VecEnv):
         super().__init__(interface, env.num_envs)
         interface.adopt_space(env)
         config = environment.config
-        self.tap = Tap(env)
-        self.env = wrap(self.tap, config.train_wrappers if training else ())
+        self._environment, self._training = environment, training
+        self._attributes: Mapping[str, float] = {}
+        self._batch_space = batch_space(env.single_observation_space, self.num_envs)
+        self._adopt(env)
         declared = attribute(env, "autoreset_mode") or env.metadata.get("autoreset_mode")
         if declared is None:
             raise InputError(
@@ -54,14 +77,34 @@ class GymnasiumVecEnv(VecEnv):
         if self.mode == AutoresetMode.NEXT_STEP:
             self.autoreset_step = np.zeros(self.num_envs, bool)
         self.tallies = [Tally(i, config.metrics, self.finished) for i in range(self.num_envs)]
-        self._ask_for_masks = attribute(self.env, "action_masks")
-        if self._ask_for_masks is None and copies_have(env, "action_masks"):
-            self._ask_for_masks = partial(env.unwrapped.call, "action_masks")  # type: ignore[attr-defined]
         # The attribute is that of Gymnasium's wrapper for this, and of Stable-Baselines3's.
         self.reports_episodes = environment.traits.reports_episodes or copies_have(
             env, "episode_returns"
         )
         self._scored_keys = [*config.metrics, "episode"]
+
+    def _adopt(self, env: VectorEnv) -> None:
+        self.tap = Tap(env)
+        train_wrappers = self._environment.config.train_wrappers if self._training else ()
+        self.env = layer = wrap(self.tap, train_wrappers)
+        while isinstance(layer, VectorWrapper):
+            below = layer.env
+            layer.env = OwnOptions(below)
+            layer = below
+        self._ask_for_masks = attribute(self.env, "action_masks")
+        if self._ask_for_masks is None and copies_have(env, "action_masks"):
+            self._ask_for_masks = partial(env.unwrapped.call, "action_masks")  # type: ignore[attr-defined]
+
+    def _start_episodes(self, seed: int) -> None:
+        config, source = self._environment.config, self._environment.source
+        seeded_when_made = self._environment.traits.seeded_when_made
+        if seeded_when_made:
+            close_env(self.env)
+            with self._calling(ACTIVITY.CONSTRUCTOR):
+                self._adopt(make_env(config, source, seed=seed))
+            self.set_attributes(self._attributes)
+        with self._calling(ACTIVITY.RESET):
+            self._observe(*unpack_reset(self.env.reset(seed=seed)))
 
     def reset(self, keys: Sequence[int]) -> None:
         self._key, self._resets = keys[0], 0
@@ -69,8 +112,7 @@ class GymnasiumVecEnv(VecEnv):
             tally.clear()
         if self.autoreset_step is not None:
             self.autoreset_step[:] = False
-        with self._calling(ACTIVITY.RESET):
-            self._observe(*unpack_reset(self.env.reset(seed=episode_seed(self._key, 0))))
+        self._start_episodes(episode_seed(self._key, 0))
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> None:
         space = self.env.single_action_space
@@ -101,14 +143,15 @@ class GymnasiumVecEnv(VecEnv):
         for env, (tally, reward, terminated, truncated) in enumerate(outcomes):
             if self.autoreset_step is None or not self.autoreset_step[env]:
                 info = _info_of(infos, env, self._scored_keys)
-                if (terminated or truncated) and self.mode == AutoresetMode.SAME_STEP:
+                was_reset = (terminated or truncated) and self.mode == AutoresetMode.SAME_STEP
+                if was_reset and "final_info" in infos:
                     # Apart from a wrapper's report, the rest belongs to the new episode.
                     final = _info_of(infos, env, ["final_info"]).get("final_info") or {}
                     info = final | _info_of(infos, env, ["episode"])
                 tally.add(reward, terminated, truncated, info)
 
     def _observe(self, observations: Any, infos: Mapping[str, Any]) -> None:
-        codec, space = self.interface.observations, self.env.observation_space
+        codec = self.interface.observations
         if isinstance(codec.space, spaces.Box):
             shape = (self.num_envs, *codec.space.shape)
             if np.shape(observations) != shape:
@@ -118,7 +161,7 @@ class GymnasiumVecEnv(VecEnv):
             self.observations[:] = np.reshape(observations, (self.num_envs, -1))
             each = [None] * self.num_envs
         else:
-            each = list(iterate(space, observations))
+            each = list(iterate(self._batch_space, observations))
             for observation, row in zip(each, self.observations, strict=True):
                 codec.write(observation, row)
         self.require_finite(self.observations)
@@ -154,13 +197,14 @@ class GymnasiumVecEnv(VecEnv):
         return self.tallies[env].so_far()
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
-        base = self.env.unwrapped
+        self._attributes = values
         with self._calling(ACTIVITY.STEP):
             for name, value in values.items():
-                if hasattr(base, name):
-                    setattr(base, name, value)
-                else:
-                    base.set_attr(name, value)
+                layer = layer_with(self.env, name)
+                if layer is not None:
+                    setattr(layer, name, value)
+                elif copies_have(self.env, name):
+                    self.env.unwrapped.set_attr(name, value)
 
     def begin_rollout(self, seed: int) -> None:
         seed_globals(seed)
@@ -171,9 +215,7 @@ class GymnasiumVecEnv(VecEnv):
     def restore(self, state: int) -> np.ndarray:
         """Its copies share hidden state, so they cannot be replayed: all start fresh episodes."""
         self._resets = state + 1
-        with self._calling(ACTIVITY.RESET):
-            seed = episode_seed(self._key, self._resets)
-            self._observe(*unpack_reset(self.env.reset(seed=seed)))
+        self._start_episodes(episode_seed(self._key, self._resets))
         return np.zeros(self.num_envs, bool)
 
     def close(self) -> None:
@@ -207,8 +249,9 @@ def _info_of(infos: Mapping[str, Any], env: int, keys: Any) -> dict[str, Any]:
     for key in keys:
         if key in infos and (f"_{key}" not in infos or infos[f"_{key}"][env]):
             values = infos[key]
-            inner = (
-                [name for name in values if name[0] != "_"] if isinstance(values, dict) else None
-            )
-            info[key] = values[env] if inner is None else _info_of(values, env, inner)
+            if isinstance(values, dict):
+                inner_keys = [name for name in values if not str(name).startswith("_")]
+                info[key] = _info_of(values, env, inner_keys)
+            else:
+                info[key] = values[env]
     return info

@@ -19,7 +19,7 @@ from ppo_anneal.errors import InputError
 MASK = "action_mask"  # its key in `info`, and in a Dict observation
 HARMLESS_WRAPPERS = (
     "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "Monitor",
-    "NormalizeReward", "Scorekeeper",
+    "NormalizeReward", "Scorekeeper", "SuperSuitAdapter",
 )  # fmt: skip
 # What a checkpoint and an environment must agree on, and what to call it.
 MATCHED = {
@@ -30,13 +30,19 @@ MATCHED = {
 }
 
 
+def layer_with(env: Any, name: str) -> Any:
+    """The outermost layer of an environment that has this attribute, or None."""
+    while env is not env.unwrapped:
+        if name in vars(env) or hasattr(type(env), name):  # its own, and not one passed through
+            return env
+        env = env.env
+    return env if hasattr(env, name) else None
+
+
 def attribute(env: Any, name: str) -> Any:
     """From the outermost layer of an environment that has it, or None."""
-    while not hasattr(env, name):
-        if env is env.unwrapped:
-            return None
-        env = env.env
-    return getattr(env, name)
+    layer = layer_with(env, name)
+    return None if layer is None else getattr(layer, name)
 
 
 def copies_have(env: Any, name: str) -> bool:

@@ -3,19 +3,22 @@
 import copy
 import importlib
 import inspect
+import multiprocessing
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from ppo_anneal.config.ppo import Env, Named
 from ppo_anneal.envs.contract import explain
 from ppo_anneal.envs.vec_env import ACTIVITY
+from ppo_anneal.envs.vector_packages import as_gymnasium
 from ppo_anneal.errors import InputError
 
 FACTORY = "Factory-v0"  # the id that stands for a Python factory
@@ -31,6 +34,7 @@ class Traits:
     reward_threshold: float | None = None
     vector_size: int | None = None  # its copies, if it is a Gymnasium VectorEnv
     in_subprocesses: bool = False  # whether it is an AsyncVectorEnv
+    seeded_when_made: bool = False  # by its function's `seed`, as it ignores that of `reset`
     uses_global_random: bool = False
     reports_episodes: bool = False  # in info["episode"]
     deterministic: bool = True  # the same seed and actions gave the same steps
@@ -69,13 +73,41 @@ def main_objects(config: Env) -> dict[str, Any]:
 
 def make_env(config: Env, source: Source, **more_kwargs: Any) -> Any:
     """The environment under its `wrappers`: the task as it is scored."""
+    kwargs = copy.deepcopy(config.kwargs) | more_kwargs
+    seed = seed_parameter(config, source)
+    if seed and seed.default is seed.empty:
+        kwargs.setdefault("seed", 0)
     ACTIVITY.enter(ACTIVITY.CONSTRUCTOR)
     try:
-        return wrap(
-            _make_bare(config, source, copy.deepcopy(config.kwargs) | more_kwargs), config.wrappers
-        )
+        with _allowing_subprocesses():
+            return wrap(_make_bare(config, source, kwargs), config.wrappers)
     finally:
         ACTIVITY.leave()
+
+
+def seed_parameter(config: Env, source: Source) -> inspect.Parameter | None:
+    """The parameter `seed` of a factory or a vector entry point, unless the user has filled it."""
+    function: Any = source
+    if isinstance(source, EnvSpec):
+        function = source.vector_entry_point
+        if not config.vector or function is None or "seed" in source.kwargs:
+            return None
+        if isinstance(function, str):
+            function = load_env_creator(function)
+    if "seed" in config.kwargs:
+        return None
+    return inspect.signature(function).parameters.get("seed")
+
+
+@contextmanager
+def _allowing_subprocesses() -> Iterator[None]:
+    """Dask's workers are daemons, which Python lets start no process. An AsyncVectorEnv must."""
+    process = multiprocessing.current_process()
+    was_daemon, process.daemon = process.daemon, False
+    try:
+        yield
+    finally:
+        process.daemon = was_daemon
 
 
 def _make_bare(config: Env, source: Source, kwargs: dict[str, Any]) -> Any:
@@ -88,10 +120,10 @@ def _make_bare(config: Env, source: Source, kwargs: dict[str, Any]) -> Any:
     limit = kwargs.pop("max_episode_steps", None)
     if "num_envs" in inspect.signature(source).parameters:
         kwargs.setdefault("num_envs", config.num_envs)
-    env = source(**kwargs)
+    env = as_gymnasium(source(**kwargs))
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise InputError(f"the function returned {env!r:.60}, not a Gymnasium Env or VectorEnv")
-    if isinstance(env, gymnasium.Env) and env.unwrapped.spec is None:  # as `gymnasium.make` would
+    if not isinstance(env, VectorEnv) and env.unwrapped.spec is None:  # as `gymnasium.make` would
         env.unwrapped.spec = EnvSpec(FACTORY, max_episode_steps=limit)
     if limit and isinstance(env, VectorEnv):
         raise InputError("a vector environment needs its time limit inside the function")

@@ -24,6 +24,7 @@ from ppo_anneal.envs.masks import random_action
 from ppo_anneal.envs.random_streams import environment_keys, stream
 from ppo_anneal.envs.tasks import classic_task
 from ppo_anneal.envs.vec_env import EnvFault
+from ppo_anneal.envs.vector_probe import with_vector_traits
 from ppo_anneal.errors import InputError, RunError, did_you_mean, install_hint
 
 PROBE_STEPS, PROBE_SECONDS = 48, 2.0
@@ -51,6 +52,8 @@ def probe_environment(config: Env, source: Source) -> Traits:
         traits = _look(config, source)
         if classic_task(config, source):
             return traits
+        if traits.vector_size:
+            traits = with_vector_traits(traits, config, source)
         environment = Environment(config, source, traits)
         first = play_randomly(environment, PROBE_STEPS, PROBE_SECONDS, at_most=LONGEST_PROBE)
         second = play_randomly(environment, len(first.rewards))

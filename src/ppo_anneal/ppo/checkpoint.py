@@ -6,10 +6,14 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+
+from ppo_anneal.envs.spaces import leaves, rebuild
 from ppo_anneal.errors import InputError
 from ppo_anneal.ppo import torch_file
 
-FORMAT, VERSION = "ppo-anneal", 2
+FORMAT, VERSION = "ppo-anneal", 3
 REQUIRED = ("settings", "interface", "seed", "position", "diverged", "weights", "normalizers")
 AS_JSON = ("settings", "interface", "diverged")
 
@@ -51,7 +55,31 @@ def _from_format_1(checkpoint: Checkpoint) -> None:
     checkpoint["buffers"] = {}
 
 
-MIGRATIONS = {1: _from_format_1}  # each takes a checkpoint to the next format, in place
+def _from_format_2(checkpoint: Checkpoint) -> None:
+    """Its variances counted as at least 1e-8, and its `cnn` took some pictures as they came."""
+    normalizers = checkpoint["normalizers"]
+    for name in ("observations.variance", "rewards.variance"):
+        normalizers[name] = np.maximum(normalizers[name], 1e-8)
+    encoder = checkpoint["settings"]["network"].get("encoder")
+    if encoder and encoder["name"] == "cnn" and _has_raw_pictures(checkpoint["interface"]):
+        encoder["kwargs"]["raw_pictures"] = True
+
+
+def _has_raw_pictures(interface: dict[str, Any]) -> bool:
+    """Whether it observes a stack of colour frames, or large pictures that are not RGB images."""
+    parts = [part for _, part in leaves(rebuild(interface["observations"]))]
+    if any(len(part.shape or ()) == 4 for part in parts):
+        return True
+    boxes = [part for part in parts if isinstance(part, spaces.Box)]
+    for box, bounds in zip(boxes, interface["observation_bounds"], strict=True):
+        is_large = box.dtype == np.uint8 and len(box.shape) >= 2 and sorted(box.shape)[-2] >= 36
+        if is_large and (len(box.shape) == 2 or bounds != [0, 255]):
+            return True
+    return False
+
+
+# Each takes a checkpoint to the next format, in place.
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2}
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:

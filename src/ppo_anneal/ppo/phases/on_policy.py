@@ -129,6 +129,10 @@ class PPOTraining(OnPolicyPhase):
     def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:
         super().__init__(spec, parent, saved)
         self.schedules = self.config.schedules()
+        if getattr(self.backend, "has_dropout", False):
+            self.notes.append(
+                "the encoder's dropout is off in PPO, whose ratio needs the network that acted"
+            )
 
     def begin_update(self) -> Hyperparameters:
         """The schedules are evaluated once, for both the loss and the telemetry."""

@@ -30,7 +30,8 @@ class TorchBackend:
         self, agent: Agent, device: str, encoders: dict[str, nn.Module] | None = None
     ) -> None:
         self.agent, self.device = agent, torch.device(device)
-        self.network = ActorCritic(agent, encoders or {}).to(self.device).eval()
+        self.network = ActorCritic(agent, encoders or {}).to(self.device)
+        self.has_dropout = any("Dropout" in type(part).__name__ for part in self.network.modules())
 
     @classmethod
     def with_encoder(
@@ -128,7 +129,8 @@ class TorchBackend:
         weighted = WeightedBatch._make([*batch, value_weights])
         with StackedLearners([self.actor()], [weighted], [chunks], [hp]) as learners:
             ((minibatch, _),) = learners.minibatches()
-            losses = learners.each(supervised_loss, minibatch, critic_only, evaluating=not step)
+            self.network.set_modes(policy_trains=step and not critic_only, critic_trains=step)
+            losses = learners.each(supervised_loss, minibatch)
             if step:
                 gradient = learners.gradient(
                     losses.value if critic_only else losses.policy + losses.value

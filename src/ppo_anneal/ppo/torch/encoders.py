@@ -91,15 +91,21 @@ class CNN(nn.Module):
     convolutions, on an input that is standardised, since a grid's codes have no natural scale.
     """
 
-    def __init__(self, observation_space: spaces.Space, features_dim: int | None = None) -> None:
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        features_dim: int | None = None,
+        raw_pictures: bool = False,
+    ) -> None:
+        """With `raw_pictures`, as in checkpoints of format 2, it neither merges nor scales."""
         super().__init__()
         self.paths, self.parts, self.features_dim = [], nn.ModuleList(), 0
+        grid_axes = (2, 3) if raw_pictures else (2, 3, 4)
         for path, space in leaves(observation_space):
-            is_grid = isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) in (
-                2,
-                3,
-            )
-            part = Convolutions(space.shape or (), features_dim) if is_grid else nn.Identity()
+            part: nn.Module = nn.Identity()
+            if isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) in grid_axes:
+                brightest = 1.0 if raw_pictures else _brightest(space)
+                part = Convolutions(space.shape, features_dim, brightest)
             self.paths.append(path)
             self.parts.append(part)
             self.features_dim += getattr(part, "features_dim", None) or spaces.flatdim(space)
@@ -112,13 +118,24 @@ class CNN(nn.Module):
         return torch.cat([output[..., None].flatten(1) for output in outputs], 1)
 
 
+def _brightest(space: Any) -> float:
+    """The largest value with which a picture reaches an encoder."""
+    if space.dtype != np.uint8 or _is_image(space):
+        return 1.0
+    return max(float(space.high.max()), 1.0)
+
+
 class Convolutions(nn.Module):
-    def __init__(self, shape: tuple[int, ...], features_dim: int | None) -> None:
+    """A stack of colour frames, which has four axes, is one picture with all their channels."""
+
+    def __init__(self, shape: tuple[int, ...], features_dim: int | None, brightest: float) -> None:
         super().__init__()
-        self.shape = shape if len(shape) == 3 else (1, *shape)
-        self.order = (0, 3, 1, 2) if _channels_last(self.shape) else (0, 1, 2, 3)
-        channels, *sides = (self.shape[axis - 1] for axis in self.order[1:])
+        self.shape = (1,) * (4 - len(shape)) + shape  # frames, then one frame's three axes
+        self.order = (0, 1, 4, 2, 3) if _channels_last(self.shape[1:]) else (0, 1, 2, 3, 4)
+        frames, channels, *sides = (self.shape[axis - 1] for axis in self.order[1:])
+        channels *= frames
         large = min(sides) >= LARGE_PICTURE
+        self.divisor = brightest if large else 1.0  # a small grid is standardised instead
         plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]  # outputs, kernel, stride, padding
         layers: list[nn.Module] = []
         if not large:
@@ -141,7 +158,9 @@ class Convolutions(nn.Module):
                 nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(-1, *self.shape).permute(self.order)
+        x = x.reshape(-1, *self.shape).permute(self.order).flatten(1, 2)
+        if self.divisor != 1:
+            x = x / self.divisor
         return self.layers(x.contiguous(memory_format=torch.channels_last))
 
 
@@ -156,8 +175,11 @@ def build_encoder(
         encoder = kind(inputs.space, **copy.deepcopy(kwargs))
         if not isinstance(encoder, nn.Module) or not hasattr(encoder, "features_dim"):
             raise InputError("an encoder must be a torch.nn.Module with the attribute features_dim")
+        modes = {module: module.training for module in encoder.modules()}
         with torch.no_grad():  # this also gives lazy modules their shapes
             shape = tuple(encoder.eval()(inputs.blank(2)).shape)
+        for module, training in modes.items():  # those that the user put in eval mode stay in it
+            module.training = training
     if shape != (2, encoder.features_dim):
         raise InputError(
             f"for 2 observations it gives shape {shape}, but its features_dim is"
@@ -166,11 +188,23 @@ def build_encoder(
     return encoder
 
 
+def frozen_modules(encoder: nn.Module) -> list[nn.Module]:
+    """The parts of a new encoder that are in eval mode, or none of whose parameters learn."""
+    frozen: list[nn.Module] = []
+    for module in encoder.modules():
+        learns = [parameter.requires_grad for parameter in module.parameters()]
+        if learns and not any(learns):
+            frozen += module.modules()
+        elif not module.training:
+            frozen.append(module)
+    return frozen
+
+
 def measure_encoder(
     kind: Any, kwargs: dict[str, Any], interface: Interface
 ) -> tuple[int, int, int, float]:
     """Its features and parameters, and one sample's activations and seconds of forward pass."""
-    encoder: Any = build_encoder(kind, kwargs, interface, "policy", 0)
+    encoder: Any = build_encoder(kind, kwargs, interface, "policy", 0).eval()
     count, sizes = 16, [interface.features * 2]
     for layer in encoder.modules():
         layer.register_forward_hook(

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ppo_anneal.ppo.agent import Agent
-from ppo_anneal.ppo.torch.encoders import EncoderInputs
+from ppo_anneal.ppo.torch.encoders import EncoderInputs, frozen_modules
 
 
 class Trunk(nn.Module):
@@ -79,6 +79,25 @@ class ActorCritic(nn.Module):
         for head in self.heads.all:
             state_dependent[head.log_std] = 0
         self.register_buffer("state_dependent", state_dependent, persistent=False)
+        self._frozen = [part for encoder in encoders.values() for part in frozen_modules(encoder)]
+        self.has_statistics = any(list(encoder.buffers()) for encoder in encoders.values())
+        self._recurrent = [part for part in self.modules() if isinstance(part, nn.RNNBase)]
+        for layer in self._recurrent:
+            layer.dropout = 0.0
+        self.set_modes(policy_trains=False, critic_trains=False)
+
+    def set_modes(self, policy_trains: bool, critic_trains: bool) -> None:
+        """Put the encoders in torch's train mode, in which dropout and batch norm act, or not.
+
+        Frozen parts never are. Recurrent layers always are, since cuDNN gives no gradient
+        otherwise, and so they have no dropout.
+        """
+        self.train(policy_trains)
+        self.value.train(critic_trains)
+        for part in self._frozen:
+            part.training = False
+        for layer in self._recurrent:
+            layer.training = True
 
     def forward(
         self, features: Tensor, pixels: Tensor, state: Tensor, episode_starts: Tensor

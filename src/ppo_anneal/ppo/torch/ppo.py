@@ -37,6 +37,7 @@ def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outc
     hyperparameters = [request.hp for request in requests]
     with StackedLearners(backends, batches, orders, hyperparameters) as learners:
         measured = update(learners, critic_only).read()
+        learners.update_encoder_statistics(critic_only)
     return list(map(Outcome, rollouts, batches, measured))
 
 
@@ -63,7 +64,7 @@ def update(learners: StackedLearners, critic_only: bool) -> Telemetry:
     telemetry, hp = Telemetry(learners, critic_only), learners.hp
     active = learners.everyone & (not critic_only)
     for minibatch, starts_epoch in learners.minibatches():
-        terms = learners.each(ppo_loss, minibatch, critic_only)
+        terms = learners.each(ppo_loss, minibatch)
         telemetry.add_losses(terms, active, split_gradient=starts_epoch)
         loss = terms.critic_loss if critic_only else terms.actor_loss + terms.critic_loss
         gradient = learners.gradient(loss)

@@ -3,6 +3,7 @@
 import zlib
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class StackedLearners:
 
     def __exit__(self, *error: Any) -> None:
         self._random.__exit__(*error)
-        self.network.eval()
+        self.network.set_modes(policy_trains=False, critic_trains=False)
         worked_on_copies = self.device.type != "cpu" or len(self.agents) > 1
         for index, backend in enumerate(self.backends):
             if worked_on_copies:
@@ -83,17 +84,8 @@ class StackedLearners:
                 }
                 yield type(self.batch)(**fields), index == 0
 
-    def each(
-        self,
-        loss: Callable[..., Any],
-        minibatch: Tensors,
-        critic_only: bool,
-        evaluating: bool = False,
-    ) -> Any:
+    def each(self, loss: Callable[..., Any], minibatch: Tensors) -> Any:
         """`loss(network, minibatch, hp)` for every learner, on a network with its weights."""
-        # Dropout and batch norm act only where weights learn.
-        self.network.train(not critic_only and not evaluating)
-        self.network.value.train(not evaluating)
         bound, parameters = _Bound(self.network, loss), self.architecture.parameters
 
         def of_one(weights: Tensor, *arguments: Any) -> Any:
@@ -109,6 +101,20 @@ class StackedLearners:
         first = (type(group)._make(field[0] for field in group) for group in (minibatch, self.hp))
         result = of_one(self.weights.squeeze(0), *first)
         return type(result)._make(field[None] for field in result)
+
+    @torch.no_grad()
+    def update_encoder_statistics(self, critic_only: bool) -> None:
+        """Move buffers such as batch norm's, by one pass over the batch in train mode.
+
+        PPO's ratio compares with the network that acted, so its losses are taken in eval mode,
+        and these statistics change only between updates.
+        """
+        if not self.network.has_statistics:
+            return
+        self.network.set_modes(policy_trains=not critic_only, critic_trains=True)
+        whole_minibatches = self.permutations.shape[2] // self.order.size
+        for minibatch, _ in islice(self.minibatches(), whole_minibatches):
+            self.each(_forward, minibatch)
 
     def gradient(self, losses: Tensor, keep_graph: bool = False) -> Tensor:
         """Each learner's loss depends on its own weights alone, so their sum serves for all."""
@@ -140,6 +146,11 @@ class StackedLearners:
             weights.mul_(1 - lr * getattr(self.hp, f"{group}_weight_decay")[:, None])
             weights.addcmul_(torch.div(first, denominator, out=grad), -lr / first_bias)
         return norm
+
+
+def _forward(network: nn.Module, batch: Tensors, hp: Tensors) -> Tensors:
+    network(batch.observations, batch.pixels, batch.lstm_states, batch.episode_starts)
+    return hp
 
 
 def module_view(network: nn.Module, parameter: Any, flat: Any) -> Any:
