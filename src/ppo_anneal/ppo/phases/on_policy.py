@@ -9,6 +9,7 @@ from ppo_anneal.envs.random_streams import environment_keys
 from ppo_anneal.ppo.backend import Outcome, UpdateRequest
 from ppo_anneal.ppo.batch import Hyperparameters
 from ppo_anneal.ppo.phases.evaluation import evaluate_during_training
+from ppo_anneal.ppo.phases.recent_episodes import RecentEpisodes
 from ppo_anneal.ppo.phases.telemetry import measure
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase, rounded
 from ppo_anneal.ppo.rollout import Learner
@@ -35,6 +36,7 @@ class OnPolicyPhase(TrainingPhase):
             self.envs.reports_episodes = self.start.get("trainer", {}).get("whole_games", False)
         self.carried["whole_games"] = self.envs.reports_episodes
         self.learner = Learner(self.agent, self.envs, spec.seed, spec.phase)
+        self.recent = RecentEpisodes(self.envs.num_envs)
         try:
             with spec.env_error_context(spec.phase, self.steps):
                 self._begin_episodes(self.start["running"] if saved and self.start else None)
@@ -49,6 +51,7 @@ class OnPolicyPhase(TrainingPhase):
         envs.set_attributes(self.config.env.attributes_at(last if spec.phase == "train" else 0))
         envs.reset(environment_keys(spec.seed, spec.phase, envs.num_envs, self._first_update))
         if running:
+            self.recent.latest[:] = running["latest_episodes"]
             exact = envs.restore(running["environments"])
             learner.lstm_state[exact] = running["lstm_state"][exact]
             learner.discounted_rewards[exact] = running["discounted_rewards"][exact]
@@ -80,7 +83,8 @@ class OnPolicyPhase(TrainingPhase):
 
     def measured(self, outcome: Outcome) -> dict[str, Any]:
         episodes = self.envs.finished
-        measured = {k: rounded(v) for k, v in measure(self.agent, outcome, episodes).items()}
+        metrics = measure(self.agent, outcome, episodes) | self.recent.measure(episodes, self.envs)
+        measured = {name: rounded(value) for name, value in metrics.items()}
         self.carried["episodes"] += len(episodes)
         self.carried["masked"] |= self.envs.gave_masks
         if self.envs.reports_episodes and not self.carried["whole_games"]:
@@ -101,6 +105,7 @@ class OnPolicyPhase(TrainingPhase):
             "environments": self.envs.state(),
             "lstm_state": self.learner.lstm_state,
             "discounted_rewards": self.learner.discounted_rewards,
+            "latest_episodes": self.recent.latest,
         }
 
     def close(self) -> None:
