@@ -1,9 +1,11 @@
-# Each stage lists what its results depend on, and no more.
+# A stage reruns when its file under data/inputs changes, and that holds only what it reads.
 stages:
   inputs:
-    desc: Digests of the code and files that the other stages depend on, wherever they live
+    desc: The settings that each stage reads, and digests of its code and data, wherever they live
     cmd: python stages/inputs.py
     always_changed: true
+    params:
+      - params.yaml:
     outs:
       - data/inputs
 
@@ -12,23 +14,7 @@ stages:
     deps:
       - stages/pretrain.py
       - data/inputs/pretrain.json
-      - src/user_envs
       - data/datasets
-    params:
-      - seeds
-      - env
-      - network
-      - pretrain
-      - ppo.rollout_steps
-      - ppo.minibatch_size
-      - ppo.epochs
-      - ppo.gamma
-      - ppo.value_lr
-      - ppo.normalize_values
-      - ppo.max_grad_norm
-      - ppo.action_noise
-      - ppo.weight_decay.value
-      - compute.device
     outs:
       - models/pretrained
       - data/pretrain
@@ -38,10 +24,8 @@ stages:
     deps:
       - stages/train.py
       - data/inputs/train.json
-      - src/user_envs
       - models/pretrained
       - data/pretrain
-    params: [seeds, env, network, pretrain, ppo, schedule, compute.device]
     outs:
       - models/ppo
       - data/train
@@ -51,10 +35,8 @@ stages:
     deps:
       - stages/evaluate.py
       - data/inputs/evaluate.json
-      - src/user_envs
       - models/ppo
       - data/train
-    params: [seeds, env, network, evaluate, compute.device]
     outs:
       - data/evaluate/episodes.csv
       - data/evaluate/run.json
@@ -68,17 +50,7 @@ stages:
       deps:
         - stages/ablate.py
         - data/inputs/studies/${key}.json
-        - src/user_envs
         - data/datasets
-      params:
-        - seeds
-        - env
-        - network
-        - pretrain
-        - ppo
-        - evaluate
-        - ablation.studies.${key}
-        - compute.device
       outs:
         - models/ablation/${key}
         - data/ablation/${key}
@@ -92,7 +64,6 @@ stages:
       - data/train
       - data/evaluate
       - data/ablation
-    params: [ablation.studies]
     outs:
       - models/controls
       - data/controls
@@ -107,7 +78,6 @@ stages:
       - data/evaluate
       - data/ablation
       - data/controls
-    params: [ablation]
     outs:
       - data/report
     metrics:

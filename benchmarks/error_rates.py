@@ -58,7 +58,7 @@ def tuner():
 
             chosen = tune(search, scheduled, truth, generator, noise)[0].leaders[0]
             regrets["ours"].append(-truth(chosen.settings))
-            space = Tuner(search, scheduled)
+            space = Tuner(search, scheduled, "ppo")
             for name, seeds in (("random, 1 seed", 1), ("random, 4 seeds", 4)):
                 points = generator.random((search.budget // seeds, len(space.axes)))
                 true = np.array(

@@ -2,6 +2,7 @@ import gc
 import os
 import shlex
 import shutil
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ppo_anneal.pipeline.exits import collect_garbage_rarely
-from ppo_anneal.runner.workers.pool import Workers, run_packed
+from ppo_anneal.runner.workers.pool import Workers, run_call
 
 os.environ["OMP_NUM_THREADS"] = "1"  # two test processes share two cores
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
@@ -40,13 +41,14 @@ def pytest_sessionfinish():
 def here(tmp_path, monkeypatch):
     """An empty working directory."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # a command adds its project to that
     return tmp_path
 
 
 @pytest.fixture(scope="session", autouse=True)
 def kernels():
     """Once, so that no test's own patience has to cover it."""
-    from ppo_anneal.ppo.phases.start import compile_kernels
+    from ppo_anneal.ppo.phases.task import compile_kernels
 
     compile_kernels()
 
@@ -67,11 +69,13 @@ def database(here, blank_database):
 
 
 class ThreadWorkers(Workers):
-    def __init__(self, user_envs, say):
-        self.user_envs, self._thread = user_envs, ThreadPoolExecutor(1)
+    """They see what the test has patched, and record nothing that a learner reads."""
 
-    def send(self, worker, env, packed):
-        return self._thread.submit(run_packed, *packed)
+    def __init__(self, package, say):
+        self.package, self._thread = package, ThreadPoolExecutor(1)
+
+    def send(self, worker, call):
+        return self._thread.submit(run_call, call._replace(notes_globals=False), True)
 
     def close(self):
         self._thread.submit(int).result()
@@ -80,7 +84,7 @@ class ThreadWorkers(Workers):
 @pytest.fixture
 def in_process(here, monkeypatch, blank_database):
     """Workers as a thread, and MLflow's tables built once. Each spares a test some seconds."""
-    from ppo_anneal.pipeline import run
+    from ppo_anneal.pipeline import open_project
     from ppo_anneal.tracking import connection
 
     bring_up_to_date = connection._bring_up_to_date
@@ -90,8 +94,17 @@ def in_process(here, monkeypatch, blank_database):
             shutil.copy(blank_database, path)
         bring_up_to_date(path)
 
-    monkeypatch.setattr(run, "LocalWorkers", ThreadWorkers)
+    monkeypatch.setattr(open_project, "LocalWorkers", ThreadWorkers)
     monkeypatch.setattr(connection, "_bring_up_to_date", copy_blank)
+
+
+@pytest.fixture
+def processes(in_process, monkeypatch):
+    """Real workers again, for a test that uses `cli`."""
+    from ppo_anneal.pipeline import open_project
+    from ppo_anneal.runner.workers.local import LocalWorkers
+
+    monkeypatch.setattr(open_project, "LocalWorkers", LocalWorkers)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from ppo_anneal.envs.probe import probe_environment
 from ppo_anneal.errors import refuse
 from ppo_anneal.ppo.backend import UpdateRequest
 from ppo_anneal.ppo.checkpoint import decode
-from ppo_anneal.ppo.phases.start import start as start_phase
+from ppo_anneal.ppo.phases.task import start as start_phase
 from ppo_anneal.ppo.run_spec import RunSpec, backend_for
 
 SMALL = {

@@ -220,3 +220,8 @@ def add_pausing_env(folder):
     (folder / "src/user_envs").mkdir(parents=True, exist_ok=True)
     (folder / "src/user_envs/__init__.py").touch()
     (folder / "src/user_envs/pausing.py").write_text(PAUSING)
+
+
+def first_release_params():
+    """Its text, less the one key that `upgrade` removes."""
+    return re.sub(r"  compile: .*\n", "", (ROOT / "tests/fixtures/params-v1.yaml").read_text())

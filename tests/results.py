@@ -1,13 +1,14 @@
 """Made-up results with known properties, for the analysis."""
 
 import numpy as np
-import pandas as pd
 from learners import config_of
 
-from ppo_anneal.analysis.results import ArmResult
+from ppo_anneal.analysis.results import ArmResult, LearnerResult
 from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.analysis.table import Table
 from ppo_anneal.config.overrides import train_command
 from ppo_anneal.config.project import Arm, Study, StudySection
+from ppo_anneal.ppo.diagnostics import PPODiagnostics
 from ppo_anneal.report.report import Report
 
 SEEDS, UPDATES = 10, 10
@@ -39,25 +40,31 @@ def arm(
     seed, update = np.indices((seeds, UPDATES))
     grids = {"seed": seed, "update": update, "train/episode_return": 10.0 * update + seed + shift}
     grids |= HEALTHY | (columns or {})
-    table = pd.DataFrame(
-        {key: np.broadcast_to(own, seed.shape).ravel() for key, own in grids.items()}
-    )
-    table["diverged"] = np.where(
-        table.seed.isin(diverged) & (table["update"] == 8), "a cause", None
-    )
-    table = table[~(table.seed.isin(diverged) & (table["update"] > 8))]
-    pretraining = pd.DataFrame({"seed": range(seeds), "step": pretraining_steps})
-    episodes = pd.DataFrame({"seed": np.arange(seeds).repeat(100), "return": 100.0})
+    grids = {key: np.broadcast_to(own, seed.shape) for key, own in grids.items() if key != "seed"}
+    learners = []
+    for own in range(seeds):
+        rows = [{key: grid[own, at].item() for key, grid in grids.items()} for at in range(UPDATES)]
+        if own in diverged:
+            rows = [*rows[:8], rows[8] | {"diverged": "a cause"}]
+        tables = {
+            "pretrain": Table.of([{"step": pretraining_steps}]),
+            "train": Table.of(rows),
+            "evaluate": Table.of([{"return": 100.0}] * 100),
+        }
+        learners.append(LearnerResult(own, tables))
     config = config_of({"ppo.total_steps": 32 * UPDATES}, settings or {})
     control_of = name.partition("@")[0] if "@" in name else None
     made = Arm("s", name, config, tuple(range(seeds)), task, control_of)
-    return ArmResult(made, pretraining, table, episodes, threshold, continuous)
+    facts = {"reward_threshold": threshold, "continuous_actions": continuous}
+    return ArmResult(made, tuple(learners), facts)
 
 
 def study(*arms, metric="return_auc", **options):
     """An arm named `a@b` is a control of `a`."""
     declared = tuple(each.arm for each in arms if not each.arm.control_of)
-    return StudyResult(Study("s", declared, StudySection(**options), metric, 0.05), arms)
+    return StudyResult(
+        Study("s", declared, StudySection(**options), metric, 0.05), arms, PPODiagnostics()
+    )
 
 
 def report_of(*studies):

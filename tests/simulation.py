@@ -49,7 +49,7 @@ def share_of_studies(claim, means, noise, trials, constants=None, seeds=(8, 14),
 
 def tune(search, scheduled, truth, generator, noise):
     """One side of a search on `truth(settings)` plus noise: its tuner, and what it asked for."""
-    tuner, asked = Tuner(search, scheduled), []
+    tuner, asked = Tuner(search, scheduled, "ppo"), []
     run, scores = tuner.run(), None
     with suppress(StopIteration):
         while True:

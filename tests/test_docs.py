@@ -12,8 +12,8 @@ from ruamel.yaml import YAML
 from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import parse
-from ppo_anneal.config.ppo import PHASES
-from ppo_anneal.pipeline import run, stages
+from ppo_anneal.config.run_config import PHASES
+from ppo_anneal.pipeline import open_project, stages
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHRUNK = nest(
@@ -127,7 +127,7 @@ class Reader:
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
 def test_the_examples_run(page, cli, database, monkeypatch):
-    monkeypatch.setattr(run, "parse", lambda data: parse(shrunk(data)))
+    monkeypatch.setattr(open_project, "parse", lambda data, *more: parse(shrunk(data), *more))
     monkeypatch.setattr(stages, "stop_with_dvc", lambda: None)
     reader = Reader(cli, monkeypatch)
     for language, code in examples(page):

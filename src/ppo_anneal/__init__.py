@@ -8,12 +8,14 @@ if TYPE_CHECKING:
     from ppo_anneal.api import Comparison, Training, compare, search, train
     from ppo_anneal.errors import InputError, RunError
     from ppo_anneal.policy.policy import Policy, load_policy
+    from ppo_anneal.trainers.run import Run
 
 __version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "InputError",
     "Policy",
+    "Run",
     "RunError",
     "Training",
     "compare",
@@ -27,6 +29,7 @@ _HOMES = {
     "api": ("Comparison", "Training", "compare", "search", "train"),
     "analysis.judge": ("judge",),
     "policy.policy": ("Policy", "load_policy"),
+    "trainers.run": ("Run",),
     "errors": ("InputError", "RunError"),
 }
 

@@ -11,26 +11,28 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ppo_anneal.cli.arguments import with_only_study
+from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.overrides import settings_to_reach, train_command
-from ppo_anneal.config.ppo import PHASES, PPOConfig
+from ppo_anneal.config.params_models import split_by_trainer
+from ppo_anneal.config.parsing import with_only_study
+from ppo_anneal.config.ppo import FACTORY, PPOConfig
 from ppo_anneal.config.project import Arm
+from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.config.validation import require_bounded
-from ppo_anneal.envs.make_env import FACTORY
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.layout import REPORT, ArmFolders
 from ppo_anneal.pipeline.output_folder import OutputFolder
-from ppo_anneal.pipeline.run import Caller, run
-from ppo_anneal.ppo.catalog import encoder_class
-from ppo_anneal.ppo.checkpoint import read_checkpoint
+from ppo_anneal.pipeline.run import RunOptions, run
 from ppo_anneal.report import advice
 from ppo_anneal.report.report import Report
+from ppo_anneal.trainers.run import Run
 
 if TYPE_CHECKING:
     from ppo_anneal.policy.policy import Policy
 
 Environment = str | Callable[..., Any]
+TrainingFunction = Callable[[Run], Any] | str
 Settings = Mapping[str, Any]
 Folder = str | os.PathLike[str] | None
 STUDY = "comparison"
@@ -74,26 +76,30 @@ def train(env: Environment, settings: Settings | None = None, *, out: Folder = N
     `out` is a folder in which to keep the files and the report.
     """
     from ppo_anneal.policy.policy import Policy
+    from ppo_anneal.ppo.checkpoint import read_checkpoint
+    from ppo_anneal.ppo.probed_inputs import encoder_class
 
-    with _run(env, _nested(settings) | {"ablation": {}}, [*PHASES, "report"], out) as (
-        report,
-        folder,
-    ):
+    data, objects = _with_env(_nested(settings) | {"ablation": {}}, env)
+    with _run(data, objects, [*PHASES, "report"], out) as (report, folder):
         (result,) = report.studies[0].members
         folders, encoder = ArmFolders.of(folder, result.arm), encoder_class(result.config)
-        paths = {seed: folders.checkpoints("train", seed)["checkpoint"] for seed in result.seeds}
-        policies = {seed: Policy(read_checkpoint(path), encoder) for seed, path in paths.items()}
+        policies = {
+            seed: Policy(read_checkpoint(str(folders.blob_file("train", seed))), encoder)
+            for seed in result.seeds
+        }
     for _, warning in report.warnings:
         print(f"diagnosis: {warning.message}")
     warnings = _frame(report.summary()["warnings"], ["study", "arm", "message"])
-    return Training(result.pretraining, result.telemetry, result.episodes, policies, warnings)
+    pretraining, telemetry, episodes = (_phase_frame(result, phase) for phase in PHASES)
+    return Training(pretraining, telemetry, episodes, policies, warnings)
 
 
 def compare(
-    env: Environment,
-    arms: Mapping[str, Settings | None],
+    env: Environment | None = None,
+    arms: Mapping[str, Settings | None] | None = None,
     settings: Settings | None = None,
     *,
+    trainer: TrainingFunction | None = None,
     controls: bool = False,
     margin: float | Mapping[str, float] | None = None,
     max_seeds: int | None = None,
@@ -104,18 +110,22 @@ def compare(
 
     An arm is `settings` with the arm's own keys on top. `controls`, `margin`, `max_seeds` and
     `tasks` are a study's options, as in params.yaml. The rest is as for `train`.
+
+    In place of `env`, `trainer` is a function of your own that is called with a `Run`. The settings
+    are then `hyperparams` and their `schedule`.
     """
-    study = {"arms": {name: _nested(arm) for name, arm in arms.items()}}
+    study = {"arms": {name: _nested(arm) for name, arm in (arms or {}).items()}}
     options = {"controls": controls, "margin": margin, "max_seeds": max_seeds}
-    return _study(env, _nested(settings), study | options, tasks, out)
+    return _study(env, trainer, _nested(settings), study | options, tasks, out)
 
 
 def search(
-    env: Environment,
-    ranges: Mapping[str, Sequence[float]],
+    env: Environment | None = None,
+    ranges: Mapping[str, Sequence[float]] | None = None,
     settings: Settings | None = None,
     budget: int = 128,
     *,
+    trainer: TrainingFunction | None = None,
     controls: bool = False,
     margin: float | Mapping[str, float] | None = None,
     max_seeds: int | None = None,
@@ -127,30 +137,42 @@ def search(
     `ranges` maps schedulable settings to (low, high). The arms are `constant`, which is `settings`,
     `best_constant` and `best_schedule`. The rest is as for `compare`.
     """
-    study = {"search": {"ranges": ranges, "budget": budget}}
+    study = {"search": {"ranges": ranges or {}, "budget": budget}}
     options = {"controls": controls, "margin": margin, "max_seeds": max_seeds}
-    return _study(env, _nested(settings), study | options, tasks, out)
+    return _study(env, trainer, _nested(settings), study | options, tasks, out)
 
 
 def _study(
-    env: Environment,
+    env: Environment | None,
+    trainer: TrainingFunction | None,
     data: dict[str, Any],
     study: dict[str, Any],
     tasks: Mapping[str, Settings | None] | None,
     out: Folder,
 ) -> Comparison:
+    if trainer is not None and env is not None:
+        raise InputError("give `env` or `trainer`, not both: a trainer makes its own environment")
     if tasks:  # a preset replaces params.yaml, but not what the caller has asked for
         study["tasks"] = {name: _nested(task) for name, task in tasks.items()}
+    if tasks and env is not None:
         study["base"] = {key: data[key] for key in PPOConfig.model_fields if key in data}
         study["base"]["env"] = {k: v for k, v in (data.get("env") or {}).items() if k != "id"}
-    with _run(env, with_only_study(data, STUDY, study), ["ablate", "report"], out) as (
+    objects: dict[str, Any] = {}
+    if trainer is not None:
+        data, objects = _with_trainer(data, trainer)
+    elif env is not None or split_by_trainer(data)[0] is PPOConfig:
+        data, objects = _with_env(data, env)
+    with _run(with_only_study(data, STUDY, study), objects, ["ablate", "report"], out) as (
         report,
         folder,
     ):
         html = (folder / REPORT / "index.html").read_text(encoding="utf-8")
     (result,), summary = report.studies, report.summary()
     names = ["task", "arm"] if tasks else ["arm"]
-    tables = {key if tasks else key[1]: each.telemetry for key, each in result.results.items()}
+    tables = {
+        key if tasks else key[1]: _phase_frame(each, "train")
+        for key, each in result.results.items()
+    }
     return Comparison(
         answer=advice.in_full(report, result),
         verdicts=pd.DataFrame(summary["comparisons"]),
@@ -164,35 +186,69 @@ def _study(
     )
 
 
-@contextmanager
-def _run(
-    env: Environment, data: dict[str, Any], stages: Sequence[str], out: Folder
-) -> Iterator[tuple[Report, Path]]:
-    if not isinstance(env, str) and not callable(env):
+def _with_env(
+    data: dict[str, Any], env: Environment | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings, and the object for which a name in them stands."""
+    if split_by_trainer(data)[0] is not PPOConfig:
+        raise InputError(
+            "the settings name a trainer, which makes its own environment: use compare"
+        )
+    if isinstance(env, str):
+        return merge(data, {"env": {"id": env}}), {}
+    if not callable(env):
         raise InputError(
             f"env must be a Gymnasium id or a function that makes an environment, not {env!r}"
         )
+    return merge(data, {"env": {"id": FACTORY}}), {FACTORY: env}
+
+
+def _with_trainer(
+    data: dict[str, Any], trainer: TrainingFunction
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    if isinstance(trainer, str):
+        return merge(data, {"trainer": {"function": trainer}}), {}
+    if not callable(trainer):
+        raise InputError(f"trainer must be a function that takes a ppo_anneal.Run, not {trainer!r}")
+    name = getattr(trainer, "__name__", "")
+    if not name.isidentifier():
+        name = "trainer"
+    return merge(data, {"trainer": {"function": name}}), {name: trainer}
+
+
+@contextmanager
+def _run(
+    data: dict[str, Any], objects: dict[str, Any], stages: Sequence[str], out: Folder
+) -> Iterator[tuple[Report, Path]]:
+    def command(arm: Arm, changes: Settings) -> str:
+        if arm.config.title not in objects:
+            return train_command(arm)
+        settings = {"seeds": list(arm.seeds), **settings_to_reach(arm.config, type(arm.config)())}
+        if isinstance(arm.config, PPOConfig):
+            del settings["env.id"]
+            return f"ppo_anneal.train(env, {settings!r})"
+        name = settings.pop("trainer.function")
+        return f"ppo_anneal.compare(trainer={name}, arms={{'pick': {{}}}}, settings={settings!r})"
+
     with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as scratch:
         folder = OutputFolder(Path(out or scratch), from_python=True)
-        caller = Caller(
+        options = RunOptions(
             claim_outputs=folder.claim,
-            command=_command,
-            factory=None if isinstance(env, str) else env,
+            command=command,
+            python_objects=objects,
             judges_configured="train" in stages,
             tracks="tracking" in data,
         )
-        env_id = env if isinstance(env, str) else FACTORY
-        report = run(merge(data, {"env": {"id": env_id}}), stages, caller)
+        report = run(data, stages, options)
         assert report
         yield report, folder.path
 
 
-def _command(arm: Arm, changes: Settings) -> str:
-    if arm.config.env.id != FACTORY:
-        return train_command(arm)
-    settings = {"seeds": list(arm.seeds), **settings_to_reach(arm.config, PPOConfig())}
-    del settings["env.id"]
-    return f"ppo_anneal.train(env, {settings!r})"
+def _phase_frame(result: ArmResult, phase: Phase) -> pd.DataFrame:
+    """With the columns of the phase's CSV file."""
+    frame = _frame(list(result.rows(phase)), ["seed", "update", "step"])
+    undefined = [name for name in frame if name != "diverged" and frame[name].isna().all()]
+    return frame.astype(dict.fromkeys(undefined, float))
 
 
 def _nested(settings: Settings | None) -> dict[str, Any]:

@@ -1,8 +1,10 @@
-"""The two failures that reach the user as a message rather than a traceback."""
+"""The failures that reach the user as a message rather than a traceback."""
 
 import difflib
 import re
 from collections.abc import Iterable
+
+FROM_FIRST_RELEASE = "this project was made by ppo-anneal 0.1: run `ppo-anneal upgrade`"
 
 
 class InputError(ValueError):
@@ -11,6 +13,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work that had started could not go on."""
+
+
+class ProbeFailed(InputError, RunError):
+    """The user's code cannot be used. Later in a run, the same fault would be a `RunError`."""
 
 
 def refuse(problems: list[str]) -> None:
@@ -23,6 +29,8 @@ def refuse(problems: list[str]) -> None:
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     known = list(known)
+    if not known:
+        return "there is none to choose from"
     close = difflib.get_close_matches(word, known, n=1)
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
 
@@ -49,4 +57,6 @@ def without_credentials(text: str) -> str:
     user, at, address = rest.rpartition("@")
     if re.search("[?;#]", user):  # the @ may belong to a password in the query
         return f"{scheme}***"
-    return scheme + "***@" * bool(at) + re.sub(r"([?;#]).*", r"\1***", address, flags=re.DOTALL)
+    if at:
+        scheme += "***@"
+    return scheme + re.sub(r"([?;#]).*", r"\1***", address, flags=re.DOTALL)

@@ -4,14 +4,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pandas as pd
 import pytest
-from projects import PAUSING_SETTINGS, ROOT, STUDY, add_pausing_env, runs, write_params
+import toy_envs
+from projects import (
+    PAUSING_SETTINGS,
+    ROOT,
+    STUDY,
+    add_pausing_env,
+    first_release_params,
+    runs,
+    write_params,
+)
 
 import ppo_anneal
 from ppo_anneal.config.params_file import preset_names, preset_path, read_params
 from ppo_anneal.config.parsing import parse
-from ppo_anneal.ppo import costs
+from ppo_anneal.runner import machine
 
 
 @pytest.mark.parametrize(
@@ -105,8 +115,8 @@ def test_what_this_machine_cannot_run_is_refused(settings, message, cli, here):
     ],
 )
 def test_check_refuses_what_dvc_would(old, new, message, cli):
-    Path("dvc.yaml").touch()
-    text = (ROOT / "tests/fixtures/params-v1.yaml").read_text()
+    Path("dvc.yaml").write_text("stages: {pretrain: {params: [ppo.action_noise]}}")
+    text = first_release_params()
     Path("params.yaml").write_text(text.replace(old, new))
     assert message in cli("check", code=2)
 
@@ -114,7 +124,7 @@ def test_check_refuses_what_dvc_would(old, new, message, cli):
 @pytest.mark.parametrize("file", ["memory.max", "memory/memory.limit_in_bytes"])
 def test_a_containers_memory_limit_holds(file, cli, here, monkeypatch):
     write_params(here)
-    monkeypatch.setattr(costs, "CGROUPS", here / "cgroup")
+    monkeypatch.setattr(machine, "CGROUPS", here / "cgroup")
     (here / "cgroup/memory").mkdir(parents=True)
     (here / "cgroup" / file).write_text("500000000\n")
     assert "this machine allows 0.5 GB" in cli("check", code=2)
@@ -128,7 +138,7 @@ def test_train_diagnoses_its_run_and_shows_a_small_return_in_full(cli, here):
     assert "diagnosis, configured: The critic is frozen, because ppo.value_coef is 0" in output
 
 
-def test_results_of_other_code_are_not_overwritten(cli, here):
+def test_results_of_other_code_are_not_overwritten(cli, here, processes):
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS)
     cli("train --out a")
@@ -159,14 +169,14 @@ def test_init_overwrites_nothing(cli, here):
 @pytest.mark.parametrize("name", preset_names())
 def test_a_preset_replaces_earlier_settings_and_keeps_every_key(name, cli, here):
     shipped = ROOT / "tests/fixtures/params-v1.yaml"
-    Path("params.yaml").write_text(shipped.read_text().replace("gamma: 0.99", "gamma: 0.1"))
+    Path("params.yaml").write_text(first_release_params().replace("gamma: 0.99", "gamma: 0.1"))
     assert "--force" in cli(f"preset {name}", code=2)
     cli(f"preset {name} --force")
     written = read_params(Path("params.yaml"))
     assert parse(written) == (parse(read_params(preset_path(name)))[0], [])
     assert parse(written)[0].studies
     assert all(
-        set(written[key]) >= set(keys)
+        set(written[key]) >= set(keys) - {"compile"}
         for key, keys in read_params(shipped).items()
         if key != "seeds"
     )
@@ -175,14 +185,13 @@ def test_a_preset_replaces_earlier_settings_and_keeps_every_key(name, cli, here)
         assert "are enough" in cli("check")
 
 
-def test_resume_keeps_the_tracking_settings_and_says_when_it_starts_over(cli, here):
+def test_resume_keeps_the_tracking_settings_and_says_when_it_starts_over(cli, here, monkeypatch):
     write_params(
         here,
         {"env.id": "toy_envs:Counter-v0", "env.kwargs": {"fault": "exception", "fault_step": 60}},
     )
     cli("train --out a -S tracking.experiment=mine -S pretrain.episodes=0", code=1)
-    Path("src/user_envs").mkdir(parents=True)
-    Path("src/user_envs/new.py").write_text("# an edit")
+    monkeypatch.setattr(toy_envs.Counter, "action_space", gymnasium.spaces.Discrete(3))
     assert "starting from the beginning" in cli("train --resume latest", code=1)
     client, found = runs(here, "mine")
     assert len(found) == 2

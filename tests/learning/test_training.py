@@ -16,7 +16,7 @@ from learners import (
 )
 
 from ppo_anneal import RunError
-from ppo_anneal.config.schedules import SCHEDULABLE
+from ppo_anneal.config.ppo import SCHEDULABLE
 from ppo_anneal.ppo.checkpoint import decode
 
 on_both_backends = pytest.mark.parametrize("backend", BACKENDS)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from projects import (
     PAUSING_SETTINGS,
+    TINY,
     add_pausing_env,
     background,
     free_port,
@@ -13,6 +14,8 @@ from projects import (
     wait_for,
     write_params,
 )
+
+import ppo_anneal
 
 LOCAL_ONLY = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -51,3 +54,55 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cli, here, 
     monkeypatch.setenv("PPO_ANNEAL_STORE", "off")
     cli("train --out local")
     assert outputs("cluster") == outputs("local")
+
+
+ECHO = """
+import os, gymnasium, toy_envs
+
+class Echo(toy_envs.Counter):
+    def step(self, action):
+        self.reward = {price} * float(os.environ.get("RATE", 1))
+        return super().step(action)
+
+def train(run):
+    run.log(1, {price} * run.at(1)["rate"])
+
+def make_vector(num_envs):
+    return gymnasium.vector.AsyncVectorEnv([Echo] * num_envs)
+
+gymnasium.registry.pop("Echo-v0", None)
+gymnasium.register("Echo-v0", "echo:Echo", vector_entry_point="echo:make_vector")
+"""
+
+
+def test_workers_train_the_code_and_data_that_the_key_says_or_refuse(here, monkeypatch):
+    elsewhere, port = here / "elsewhere", free_port()
+    elsewhere.mkdir()
+    address = f"tcp://127.0.0.1:{port}"
+    settings = TINY | {"seeds": 1, "compute.scheduler": address}
+
+    def earned(**more):
+        return set(ppo_anneal.train("echo:Echo-v0", settings | more).episodes["return"])
+
+    with ExitStack() as stack:
+        stack.enter_context(
+            background(elsewhere, "dask", "scheduler", "--port", str(port), *LOCAL_ONLY)
+        )
+        wait_for(lambda: listening(port))
+        stack.enter_context(
+            background(elsewhere, "dask", "worker", address, "--nthreads", "1", *LOCAL_ONLY)
+        )
+        (here / "echo.py").write_text(ECHO.format(price=1))
+        assert earned() == {3}
+        (here / "echo.py").write_text(ECHO.format(price=5))
+        assert earned(**{"env.vector": True}) == {15}  # a Dask worker itself can have no children
+
+        own = {"seeds": 1, "compute.scheduler": address, "hyperparams.rate": 1}
+        result = ppo_anneal.compare(
+            trainer="echo:train", arms={"a": {"schedule.rate_final": 2}}, settings=own
+        )
+        assert result.scores.final_return.tolist() == [10]
+
+        monkeypatch.setenv("RATE", "2")
+        with pytest.raises(ppo_anneal.InputError, match="other steps on a Dask worker"):
+            earned()

@@ -137,8 +137,9 @@ def test_repro_then_the_headline_experiment(tmp_path):
     assert outputs(restored, ["."]) == outputs(project / "models/ppo", ["."])
 
     assert stale(project) == set()
-    append(project / "src/ppo_anneal/runner/workers/slices.py", "# an edit\n")
-    append(project / "src/ppo_anneal/report/svg.py", "# an edit\n")
+    append(project / "src/ppo_anneal/runner/workers/slices.py", "EDITED = True\n")
+    append(project / "src/ppo_anneal/ppo/phases/on_policy.py", "# only a comment\n")
+    append(project / "src/ppo_anneal/report/svg.py", "EDITED = True\n")
     write_params(project, {"schedule.value_clip_final": 0.2, "tracking.experiment": "b"}, STUDY)
     assert stale(project) == {"report"}
     (project / "data/datasets/new").write_text("data")
@@ -246,9 +247,9 @@ def test_the_wheel_makes_a_project_that_reruns_after_an_upgrade(tmp_path, blank_
     shutil.copy(blank_database, project)
     sh(project, "dvc", "repro", PATH=path)
     assert (project / "data/report/index.html").exists()
-    append(packages / "ppo_anneal/report/svg.py", "# a newer version\n")
+    append(packages / "ppo_anneal/report/svg.py", "NEWER = True\n")
     assert stale(project, PATH=path) == {"report"}
-    append(packages / "ppo_anneal/ppo/phases/telemetry.py", "# a newer version\n")
+    append(packages / "ppo_anneal/ppo/phases/telemetry.py", "NEWER = True\n")
     assert {"pretrain", "train"} <= stale(project, PATH=path)
 
 

@@ -5,7 +5,6 @@ import pytest
 from ppo_anneal.config.dotted import nest
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import parse
-from ppo_anneal.config.ppo import READS
 from ppo_anneal.errors import InputError, without_credentials
 
 ROOT = Path(__file__).parents[2]
@@ -21,18 +20,16 @@ def problems(settings):
     return parse(nest(settings))[1]
 
 
-@pytest.mark.parametrize("path", [SHIPPED, ROOT / "params.yaml"], ids=["first release", "today"])
-def test_the_shipped_file_is_valid_and_holds_the_defaults(path):
-    project, found = parse(read_params(path))
+def test_the_first_releases_file_is_sent_to_upgrade():
+    (problem,) = parse(read_params(SHIPPED))[1]
+    assert "run `ppo-anneal upgrade`" in problem
+
+
+def test_the_shipped_file_is_valid_and_holds_the_defaults():
+    project, found = parse(read_params(ROOT / "params.yaml"))
     assert not found
     assert project.configured.config == parse({})[0].configured.config
     assert [len(study.arms) for study in project.studies.values()] == [5, 5]
-
-
-def test_each_stage_declares_the_settings_that_it_reads():
-    stages = read_params(ROOT / "dvc.yaml")["stages"]
-    for phase, keys in READS.items():
-        assert set(stages[phase]["params"]) == {*keys, "seeds", "compute.device"}
 
 
 def test_a_choice_may_be_typed_in_any_case():

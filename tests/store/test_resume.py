@@ -142,7 +142,7 @@ def test_any_step_resumes_even_when_interrupted_again_and_again(cli, here, stop_
 
 
 @pytest.mark.parametrize("change", ["settings", "code", "damage"])
-def test_other_or_damaged_state_is_not_used(change, cli, here, stop_after):
+def test_other_or_damaged_state_is_not_used(change, cli, here, stop_after, processes):
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS)
     stop_after(3)

@@ -1,10 +1,13 @@
-import os
+import errno
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import outputs, write_params
+from projects import STUDY, outputs, write_params
 
+from ppo_anneal import RunError
 from ppo_anneal.runner.store import Entry, Store, Usage
 
 KEY, OTHER = "abc123" * 4, "def456" * 4
@@ -30,17 +33,43 @@ def test_one_job_at_a_time_may_train_a_learner(tmp_path):
     assert second.claim(KEY)
 
 
-def test_shrinking_spares_what_a_running_job_has_used(tmp_path):
-    job, collector = Store(tmp_path, print), Store(tmp_path, print)
+def test_shrinking_spares_what_the_job_is_training(tmp_path):
+    store = Store(tmp_path, print)
     for key in (KEY, OTHER):
-        job.put(key, Entry(b"x" * 100))
-    for path in tmp_path.glob("??/*"):
-        os.utime(path, (0, 0))
-    with job.in_use():
-        job.get(KEY)
-        assert [usage.entries for usage in collector.shrink(0)] == [1, 1]
-        assert job.get(KEY)
-    assert collector.shrink(0)[1] == Usage(0, 0)
+        store.put(key, Entry(b"x" * 100))
+    store.claim(KEY)
+    assert [usage.entries for usage in store.shrink(0)] == [1, 1]
+    assert store.get(KEY)
+    store.release(KEY)
+    assert store.shrink(0)[1] == Usage(0, 0)
+
+
+def test_the_limit_holds_while_a_study_runs(cli, here, monkeypatch):
+    write_params(here, {"seeds": 12, "network.hidden": [32, 32], "compute.store_gb": 1e-4}, STUDY)
+    put, sizes = Store.put, []
+
+    def measured(store, *arguments):
+        put(store, *arguments)
+        sizes.append(sum(path.stat().st_size for path in store.folder.glob("??/*")))
+
+    monkeypatch.setattr(Store, "put", measured)
+    cli("compare --out small")
+    assert 50_000 < max(sizes) <= 100_000
+    assert len(outputs("small", ["models/ablation"])) == 2 * 2 * 12
+
+
+def test_the_advice_on_a_full_disk_frees_space(cli, here, monkeypatch):
+    write_params(here)
+    cli("train")
+
+    def full(path, target):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(RunError) as failure:
+        patch.setattr(Path, "replace", full)
+        Store(here / ".ppo-anneal/store", print).put(KEY, Entry())
+    command = re.search("`ppo-anneal (.*?)`", str(failure.value))[1]
+    assert "Removed 6 entries" in cli(command)
 
 
 @pytest.mark.parametrize("folder", ["mine", "mine/ppo-anneal-store"])

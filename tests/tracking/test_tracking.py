@@ -9,7 +9,8 @@ from projects import STUDY, curve, outputs, runs, sh, write_params
 
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import Arm, Tracking
-from ppo_anneal.outputs.layout import stored_arm
+from ppo_anneal.outputs.layout import ArmFolders
+from ppo_anneal.outputs.reader import stored_arm
 from ppo_anneal.tracking import publisher, tracker
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
@@ -102,7 +103,8 @@ def test_a_diverged_seed_is_recorded_everywhere(cli, here):
 def test_a_job_leaves_alone_an_arm_that_another_is_publishing(cli, here):
     write_params(here)
     cli("train --out a -S tracking.experiment=first")
-    arm, _ = stored_arm(Path("a"), Arm(None, "configured", PPOConfig(), ()))
+    arm = Arm(None, "configured", PPOConfig(), ())
+    arm, _ = stored_arm(ArmFolders.of(Path("a"), arm), arm)
     with publisher.Publisher(Address.of(Tracking(), here), {"dvc.experiment": "x"}) as other:
         other.begin(arm, "train")
         assert "; 0 points" in cli("sync a -S tracking.experiment=ppo-anneal")

@@ -7,31 +7,11 @@ import numpy as np
 
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, mean, starting_return
-from ppo_anneal.analysis.scores import score_named
-from ppo_anneal.analysis.study_result import BEST_CONSTANT, BEST_SCHEDULE, StudyResult
-from ppo_anneal.config.project import CONFIGURED
-from ppo_anneal.ppo.diagnoses import diagnose
+from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, CONFIGURED
 
 LARGE_MARGIN = 0.25  # of what the baseline learned
 EDGE = 0.1  # of a searched range
-# Settings that change what a score measures, and what it then compares.
-OTHER_TASK = (
-    "each arm is scored on its own version of the task, so a gain may only mean an easier one"
-)
-CHANGES_THE_SCORE = {
-    "env.kwargs": OTHER_TASK,
-    "env.vector": "the arms start from other states, so their seeds pair less closely",
-    "env.curriculum": (
-        "training scores come from each arm's own course of the task, and evaluation from its own"
-        " final values, so a gain may only mean an easier task"
-    ),
-    "env.wrappers": (
-        "the score assumes that they change no reward and end no episode sooner, as a short trial"
-        " with random actions showed"
-    ),
-    "ppo.total_steps": "the score compares runs of different lengths, and so also their budgets",
-    "ppo.extra_steps": "the score compares runs of different lengths, and so also their budgets",
-}
 
 
 class Warning(NamedTuple):
@@ -60,10 +40,8 @@ def other_measure(study: StudyResult, arm: ArmResult) -> Iterator[str]:
     if reason := study.table.not_comparable.get((arm.arm.task, arm.name)):
         yield f"It cannot be compared with {baseline.name}: {reason}."
         return
-    changes, meanings = arm.config.changes_from(baseline.config), dict(CHANGES_THE_SCORE)
-    if study.score.needs_evaluation:
-        meanings["evaluate"] = "the arms are evaluated in different ways"
-    for setting, meaning in meanings.items():
+    changes = arm.config.changes_from(baseline.config)
+    for setting, meaning in study.diagnostics.changes_the_score(study.score).items():
         if any(key == setting or key.startswith(f"{setting}.") for key in changes):
             yield f"It differs from {baseline.name} in {setting}: {meaning}."
 
@@ -88,19 +66,20 @@ def stuck_score(study: StudyResult, arm: ArmResult) -> Iterator[str]:
     def stuck(name: str) -> bool:
         scores = study.all_scores[name]
         pooled = np.concatenate([scores[key[0], other] for other in study.arms])
-        best = pooled.max() if score_named(name).higher_is_better else pooled.min()
+        best = pooled.max() if study.score_kinds[name].higher_is_better else pooled.min()
         return bool(np.isclose(scores[key], best, rtol=1e-3, atol=0).mean() > 0.5)
 
     if len(arm.seeds) > 2 and len(study.arms) > 1 and stuck(study.metric):
         other_scores = (
             f"set ablation.metric to {name}, or "
             for name in ("return_auc", "steps_to_threshold", "evaluation_return")
+            if name in study.all_scores
             if np.isfinite(study.all_scores[name][key]).all() and not stuck(name)
         )
         yield (
             f"Most seeds are stuck at one value of {study.metric}"
             f" ({number(np.median(study.table.scores[key]))}). Such a ceiling or floor hides"
-            f" differences: {next(other_scores, '')}change ppo.total_steps."
+            f" differences: {next(other_scores, '')}change {study.diagnostics.length_setting}."
         )
 
 
@@ -115,7 +94,7 @@ def large_margin(study: StudyResult, arm: ArmResult) -> Iterator[str]:
             yield (
                 f"The margin of {margin:g} is large beside {what} ({number(size)} in"
                 f" {study.metric}), so `equivalent` says little: lower the study's margin, or raise"
-                " ppo.total_steps."
+                f" {study.diagnostics.length_setting}."
             )
 
 
@@ -143,9 +122,12 @@ CAVEATS = (confounded, other_measure, no_effect, stuck_score, large_margin, at_t
 
 
 def warnings_of(study: StudyResult) -> list[Warning]:
-    return [
-        Warning(arm.arm.task, arm.name, message)
-        for arm in study.members
-        if not arm.arm.control_of
-        for message in (*diagnose(arm), *(text for check in CAVEATS for text in check(study, arm)))
-    ]
+    warnings = []
+    for arm in study.members:
+        if arm.arm.control_of:
+            continue
+        messages = study.diagnostics.diagnose(arm)
+        for check in CAVEATS:
+            messages += check(study, arm)
+        warnings += [Warning(arm.arm.task, arm.name, message) for message in messages]
+    return warnings

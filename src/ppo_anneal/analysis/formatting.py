@@ -11,3 +11,14 @@ def number(value: Any, sign: str = "") -> str:
         return "–"
     text = f"{value:{sign},.0f}" if 99.5 <= abs(value) < 1e9 else f"{value:{sign}.3g}"
     return text.replace("-", "−") if value else "0"
+
+
+def short(value: float) -> str:
+    """One decimal, or three digits if that is more."""
+    text = f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+    return f"{text}.0" if text.lstrip("-").isdigit() else text
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 learner" and "2 learners"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

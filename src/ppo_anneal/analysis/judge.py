@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppo_anneal.analysis.score_table import ScoreTable
-from ppo_anneal.analysis.scores import PERIODIC_SCORES, SCORES
+from ppo_anneal.analysis.scores import LOWER_IS_BETTER
 from ppo_anneal.analysis.verdicts import compare_arms
 from ppo_anneal.config.project import Alpha
 from ppo_anneal.config.validation import validate
@@ -33,8 +33,7 @@ def judge(
     refuse(problems)
     column = metric if metric in getattr(scores, "columns", ()) else metric.removeprefix("-")
     by_arm = _by_arm(scores, column)
-    known = (SCORES | PERIODIC_SCORES).get(column)
-    higher_is_better = not metric.startswith("-") and (not known or known.higher_is_better)
+    higher_is_better = not metric.startswith("-") and column not in LOWER_IS_BETTER
     arms = list(by_arm)
     twins = {arm: next(a for a in arms if np.array_equal(by_arm[a], by_arm[arm])) for arm in arms}
     table = ScoreTable(

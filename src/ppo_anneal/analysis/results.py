@@ -1,67 +1,121 @@
 """One arm's results, as the analysis reads them."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.analysis.table import Table
 from ppo_anneal.config.project import Arm
+from ppo_anneal.config.run_config import Phase
 
-if TYPE_CHECKING:
-    import pandas as pd
+FINAL_SHARE, LATE_SHARE = 0.1, 1 / 3  # of the run
+MOST_POINTS = 1000  # of the even grid onto which uneven rows are averaged
 
-FINAL_SHARE, LATE_SHARE = 0.1, 1 / 3  # of the updates
+
+@dataclass(frozen=True, eq=False)
+class LearnerResult:
+    seed: int
+    tables: Mapping[Phase, Table]
+    late_reads: Mapping[str, str] = field(default_factory=dict)  # digests, by `input_names`
+
+    def table(self, phase: Phase) -> Table:
+        return self.tables.get(phase, Table())
+
+    @cached_property
+    def divergence(self) -> tuple[int, str] | None:
+        """The update at which it diverged, and the cause."""
+        table = self.table("train")
+        for update, cause in enumerate(table.columns.get("diverged", ())):
+            if cause:
+                return update, cause
+        return None
 
 
 @dataclass(frozen=True, eq=False)
 class ArmResult:
     arm: Arm
-    pretraining: pd.DataFrame
-    telemetry: pd.DataFrame
-    episodes: pd.DataFrame
-    reward_threshold: float | None = None
-    continuous_actions: int = 0  # the dimensions of all Box actions
-    remarks: tuple[str, ...] = ()  # on the environment
+    learners: tuple[LearnerResult, ...]  # in the order of the arm's seeds
+    facts: Mapping[str, Any] = field(default_factory=dict)  # from its trainer
 
     @property
     def name(self) -> str:
         return self.arm.name
 
     @property
-    def config(self) -> PPOConfig:
+    def config(self) -> Any:
+        """A `RunConfig` of its trainer's kind."""
         return self.arm.config
 
     @property
     def seeds(self) -> tuple[int, ...]:
         return self.arm.seeds
 
-    @cached_property
-    def _grid(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.searchsorted(self.ordered_seeds, self.telemetry["seed"]), self.telemetry[
-            "update"
-        ].to_numpy()
-
     @property
-    def ordered_seeds(self) -> list[int]:
+    def reward_threshold(self) -> float | None:
+        return self.facts.get("reward_threshold")
+
+    def with_more_seeds(self, more: "ArmResult") -> "ArmResult":
+        added = tuple(each for each in more.learners if each.seed not in self.seeds)
+        arm = replace(self.arm, seeds=(*self.seeds, *(each.seed for each in added)))
+        return replace(self, arm=arm, learners=(*self.learners, *added))
+
+    def rows(self, phase: Phase) -> Iterator[dict[str, Any]]:
+        """As the phase's CSV file holds them."""
+        for learner in self.learners:
+            for row in learner.table(phase).rows():
+                yield {"seed": learner.seed} | row
+
+    def column_names(self, phase: Phase) -> list[str]:
+        return list(
+            dict.fromkeys(name for each in self.learners for name in each.table(phase).columns)
+        )
+
+    @cached_property
+    def ordered(self) -> list[LearnerResult]:
         """The order of every per-seed array here, which pairs the seeds of two arms.
 
         Added seeds are the largest, so they come last.
         """
-        return sorted(self.seeds)
+        return sorted(self.learners, key=lambda learner: learner.seed)
 
     @property
+    def ordered_seeds(self) -> list[int]:
+        return [learner.seed for learner in self.ordered]
+
+    @cached_property
+    def has_even_rows(self) -> bool:
+        """Whether every learner logged at the same, evenly spaced steps."""
+        if self.config.row_steps() is not None:
+            return True
+        first, *others = (learner.table("train")["step"] for learner in self.learners)
+        gaps = np.diff(first, prepend=0)
+        is_even = len(gaps) > 0 and gaps[0] > 0 and bool((gaps == gaps[0]).all())
+        return is_even and all(np.array_equal(first, steps) for steps in others)
+
+    @cached_property
     def steps(self) -> np.ndarray:
-        return np.arange(1, self.config.updates + 1) * self.config.steps_per_update
+        """The evenly spaced steps at which `curves` has its points."""
+        if (planned := self.config.row_steps()) is not None:
+            return np.array(planned)
+        logged = [learner.table("train")["step"] for learner in self.learners]
+        if self.has_even_rows:
+            return logged[0]
+        end = max(steps.max(initial=1) for steps in logged)
+        count = min(max(100, *map(len, logged)), MOST_POINTS, int(end))
+        return np.arange(1, count + 1) * (end / count)
 
     def curves(self, column: str) -> np.ndarray:
-        """[seeds, updates], NaN where the value is undefined."""
-        curves = np.full((len(self.seeds), self.config.updates), np.nan)
-        if column in self.telemetry:
-            curves[self._grid] = self.telemetry[column].to_numpy(float)
+        """[seeds, points], NaN where the value is undefined."""
+        curves = np.full((len(self.learners), len(self.steps)), np.nan)
+        for curve, learner in zip(curves, self.ordered, strict=True):
+            table = learner.table("train")
+            if self.has_even_rows:
+                curve[: len(table)] = table[column]
+            else:
+                curve[:] = mean_over_stretches(table["step"], table[column], self.steps)
         return curves
 
     @cached_property
@@ -74,29 +128,49 @@ class ArmResult:
 
     @cached_property
     def diverged(self) -> np.ndarray:
-        return np.isin(
-            self.ordered_seeds, self.telemetry["seed"][self.telemetry["diverged"].notna()]
-        )
+        return np.array([learner.divergence is not None for learner in self.ordered])
 
-    def per_seed(self, table: pd.DataFrame, column: str, how: str) -> np.ndarray:
-        if column not in table:
-            return np.full(len(self.seeds), np.nan)
-        return table.groupby("seed")[column].agg(how).reindex(self.ordered_seeds).to_numpy(float)
+    def per_seed(
+        self, phase: Phase, column: str, summary: Callable[[np.ndarray], Any] = np.mean
+    ) -> np.ndarray:
+        """Of the values that are defined. NaN for a seed that has none."""
+        summaries = []
+        for learner in self.ordered:
+            values = learner.table(phase)[column]
+            defined = values[~np.isnan(values)]
+            summaries.append(summary(defined) if len(defined) else np.nan)
+        return np.array(summaries, float)
 
     def late(self, column: str) -> float:
-        """The mean over seeds and over the last third of the updates."""
+        """The mean over seeds and over the last third of the run."""
         return float(mean(last_share(self.curves(column), LATE_SHARE)))
 
-    @cached_property
-    def _measurements(self) -> list[np.ndarray]:
-        columns = ("train/episode_return", "train/policy_loss", "train/value_loss", "train/entropy")
-        return [*map(self.curves, columns), self.per_seed(self.episodes, "return", "mean")]
-
-    def same_results(self, other: ArmResult) -> bool:
+    def same_results(self, other: "ArmResult") -> bool:
         """Whether every measurement agrees exactly on the seeds of both, whatever the settings."""
-        common = min(len(self.seeds), len(other.seeds))
-        pairs = zip(self._measurements, other._measurements, strict=True)
-        return all(np.array_equal(a[:common], b[:common], equal_nan=True) for a, b in pairs)
+        measured: list[tuple[Phase, str]] = [("evaluate", "return")]
+        for name in ("episode_return", "policy_loss", "value_loss", "entropy"):
+            measured.append(("train", f"train/{name}"))
+        return all(
+            np.array_equal(ours.table(phase)[name], theirs.table(phase)[name], equal_nan=True)
+            for ours, theirs in zip(self.ordered, other.ordered, strict=False)
+            for phase, name in measured
+        )
+
+
+def mean_over_stretches(steps: np.ndarray, values: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """A curve's mean between one of `ends` and the next, however unevenly it was logged.
+
+    A value stands for the steps since the one before it, and the last for all that follow.
+    """
+    known = ~np.isnan(values)
+    if not known.any():
+        return np.full(len(ends), np.nan)
+    steps, place, counts = np.unique(steps[known], return_inverse=True, return_counts=True)
+    values = np.bincount(place, values[known]) / counts
+    steps = np.append(steps, max(steps[-1], ends[-1]) + 1)
+    area = np.cumsum(np.append(values, values[-1]) * np.diff(steps, prepend=0))
+    up_to_ends = np.interp(ends, np.append(0, steps), np.append(0, area))
+    return np.diff(up_to_ends, prepend=0) / np.diff(ends, prepend=0)
 
 
 def starting_return(curves: np.ndarray) -> np.ndarray:

@@ -8,15 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.score_table import Key, ScoreTable, looks_for
-from ppo_anneal.analysis.scores import (
-    TRAINING_CURVE_SCORES,
-    Score,
-    score_arms,
-    score_named,
-    score_names,
-)
+from ppo_anneal.analysis.scores import Score, score_arms
 from ppo_anneal.analysis.verdicts import (
     ArmComparison,
     ControlComparison,
@@ -24,19 +19,17 @@ from ppo_anneal.analysis.verdicts import (
     compare_controls,
     constants_ahead,
 )
-from ppo_anneal.config.parsing import SEARCH_BASELINE
-from ppo_anneal.config.project import CONFIGURED, Study
-
-BEST_CONSTANT, BEST_SCHEDULE = "best_constant", "best_schedule"
+from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, SEARCH_BASELINE, Study
+from ppo_anneal.errors import InputError, did_you_mean
 
 
 @dataclass(frozen=True, eq=False)
 class StudyResult:
     study: Study
     members: Sequence[ArmResult]  # arms and controls. Each task's first is its baseline.
+    diagnostics: Diagnostics
     other_rewards: Sequence[Key] = ()  # arms whose wrappers pay differently from the baseline's
     candidates: Sequence[Mapping[str, Any]] = field(default_factory=list)  # of a search
-    reserved: int = 0  # 1 if the configured run will join later
 
     @property
     def name(self) -> str:
@@ -46,9 +39,13 @@ class StudyResult:
     def metric(self) -> str:
         return self.study.metric
 
+    @cached_property
+    def score_kinds(self) -> dict[str, Score]:
+        return self.diagnostics.scores(self.members, self.metric)
+
     @property
     def score(self) -> Score:
-        return score_named(self.metric)
+        return declared_score(self.score_kinds, self.metric)
 
     @cached_property
     def results(self) -> dict[Key, ArmResult]:
@@ -86,18 +83,16 @@ class StudyResult:
         scores: dict[Key, np.ndarray] = {}
         for task in self.study.tasks:
             members = self.on(task)
-            # A study that adds seeds has made its decisions before the configured run joins it.
-            late = CONFIGURED if self.study.options.max_seeds else None
-            reference = [
-                m for m in self.comparable(task) if not m.arm.control_of and m.name != late
-            ]
-            each = score_arms(members, metric, reference, self.first_seeds)
+            reference = [member for member in self.comparable(task) if not member.arm.control_of]
+            each = score_arms(
+                members, declared_score(self.score_kinds, metric), reference, self.first_seeds
+            )
             scores |= {(task, m.name): values for m, values in zip(members, each, strict=True)}
         return scores
 
     @cached_property
     def all_scores(self) -> dict[str, dict[Key, np.ndarray]]:
-        return {name: self.scores_by(name) for name in score_names(self.members, self.metric)}
+        return {name: self.scores_by(name) for name in self.score_kinds}
 
     @cached_property
     def spans(self) -> dict[str | None, tuple[float, float]]:
@@ -137,7 +132,6 @@ class StudyResult:
             same_as=same_as,
             not_comparable=self._not_comparable,
             diverged={key for key, result in self.results.items() if result.diverged.any()},
-            reserved=self.reserved,
         )
         if not study.options.tasks:
             return table
@@ -169,26 +163,15 @@ class StudyResult:
             searched = (
                 self.baseline(task).config.scheduled().keys() & self.study.options.search.ranges
             )
-            return [BEST_CONSTANT, *([] if searched else [SEARCH_BASELINE]), *names]
+            if searched:  # then the user's own settings are no constant
+                return [BEST_CONSTANT, *names]
+            return [BEST_CONSTANT, SEARCH_BASELINE, *names]
         return names
 
     def _why_not_comparable(self, result: ArmResult) -> str | None:
         baseline = self.baseline(result.arm.task)
-        if result.config.env.id != baseline.config.env.id:
-            return f"it plays {result.config.env.id}, not {baseline.config.env.id}. Use `tasks`"
-        if (result.arm.task, result.name) in self.other_rewards:
-            return (
-                "the same seed and actions earn other returns under its env.wrappers. To shape only"
-                " what is learned, use env.train_wrappers"
-            )
-        cut = any(np.nansum(each.curves("train/cut_episodes")) for each in (result, baseline))
-        differs = result.config.env.train_wrappers != baseline.config.env.train_wrappers
-        if cut and differs and self.metric in TRAINING_CURVE_SCORES:
-            return (
-                "env.train_wrappers end episodes early, so training has no true returns. Judge by"
-                " evaluation_return or evaluation_auc"
-            )
-        return None
+        rewards_differ = (result.arm.task, result.name) in self.other_rewards
+        return self.diagnostics.why_not_comparable(result, baseline, self.metric, rewards_differ)
 
     def recommended(self, task: str | None) -> str:
         """The best arm or control that is shown to beat the baseline, or else the baseline.
@@ -228,3 +211,12 @@ class StudyResult:
         return next(
             (arm for arm in self.arms if self.results[task, arm].config == chosen.config), best
         )
+
+
+def declared_score(scores: Mapping[str, Score], metric: str) -> Score:
+    """Which scores a user's own trainer gives is known only once it has run."""
+    if metric not in scores:
+        raise InputError(
+            f"the trainer gave no score named {metric!r}; {did_you_mean(metric, scores)}"
+        )
+    return scores[metric]

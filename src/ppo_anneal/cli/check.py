@@ -1,17 +1,24 @@
-"""What the settings will do and cost, shown before any compute."""
+"""`ppo-anneal check`: what the settings will do and cost, shown before any compute."""
 
-from collections.abc import Iterator
-from functools import partial
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.analysis.formatting import counted
+from ppo_anneal.config.overrides import apply_overrides
+from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.project import Arm, Project, Study
-from ppo_anneal.ppo.catalog import Catalog
-from ppo_anneal.ppo.costs import learner_seconds
-from ppo_anneal.ppo.kernels.cache import is_compiled
+from ppo_anneal.pipeline.dvc_rules import dvc_options, require_current_pipeline
+from ppo_anneal.pipeline.exits import warn
+from ppo_anneal.pipeline.open_project import OpenProject
+from ppo_anneal.pipeline.run import RunOptions, checked
 from ppo_anneal.runner.digests import digest
-from ppo_anneal.runner.job import without_extension, worker_count
-from ppo_anneal.runner.learners import Requests
+from ppo_anneal.runner.input_history import why_new
+from ppo_anneal.runner.keys import chain_of
+from ppo_anneal.runner.learners import reusable_entry
+from ppo_anneal.runner.machine import worker_count
 from ppo_anneal.runner.store import Store
+from ppo_anneal.runner.workspace import Workspace, store_folder
 from ppo_anneal.study.controls import LEVELS, controls_of
 from ppo_anneal.study.seed_needs import seed_needs
 
@@ -19,99 +26,116 @@ MARKS = (0, 0.25, 0.5, 0.75, 1)
 START_SECONDS = 4  # of each stage
 
 
+def check(params: Path, overrides: Sequence[str]) -> list[str]:
+    data = apply_overrides(read_params(params), overrides, warn)
+    with contextlib.chdir(params.parent):
+        require_current_pipeline()
+        options = dvc_options(data) if Path("dvc.yaml").exists() else RunOptions()
+        with checked(data, options, warn) as opened:
+            for arm in opened.project.arms:
+                opened.trainer.load_data(arm.config)  # a stage reads only what it trains on
+            return [*overview(opened.project), *cost(opened)]
+
+
 def overview(project: Project) -> Iterator[str]:
-    config, seeds = project.configured.config, len(project.params.seeds)
-    yield (
-        f"The settings are valid: {config.env.id}, {seeds} seeds, {config.updates} updates of"
-        f" {config.steps_per_update:,} steps."
-    )
+    config = project.configured.config
+    about = f"{config.title}, {len(project.params.seeds)} seeds"
+    if steps := config.row_steps():
+        about += f", {len(steps)} updates of {steps[0]:,} steps"
+    yield f"The settings are valid: {about}."
     yield ""
     yield f"{'configured':<26}" + "".join(f"{mark:>11.0%}" for mark in MARKS)
     yield from _schedules(project.configured, "  ", constant_too=True)
     for study in project.studies.values():
         yield ""
         yield f"study {study.name}"
-        yield from _study(study, project.configured)
+        yield from _study(project.as_judged(study))
 
 
-def _study(study: Study, configured: Arm) -> Iterator[str]:
+def _study(study: Study) -> Iterator[str]:
     for task in study.tasks:
         arms = [arm for arm in study.arms if arm.task == task]
         baseline = arms[0].config
-        arms += [configured] * (study.hosts_configured and configured.config != baseline)
         for arm in arms:
+            if not arm.study and arm.config == baseline:
+                continue
             changes = [f"{key}={value}" for key, value in arm.config.changes_from(baseline).items()]
             same = "the baseline" if arm is arms[0] else "the same as the baseline"
             yield f"  {arm.name}{f' on {task}' if task else ''}: {', '.join(changes) or same}"
             yield from _schedules(arm, "    ", constant_too=False)
     if search := study.options.search:
         yield f"  a search of {', '.join(search.ranges)}, with {search.budget} learners a side"
-    yield from (f"  {sentence}" for _, sentence in seed_needs(study, configured))
+    yield from (f"  {sentence}" for _, sentence in seed_needs(study))
 
 
-def cost(project: Project, catalog: Catalog, store: Store | None) -> Iterator[str]:
+def cost(opened: OpenProject) -> Iterator[str]:
     """Equal learners count once. What a search or added seeds will need is not known beforehand."""
-    arms, unknown = list(project.arms), []
-    for study in project.studies.values():
-        options = study.options
-        for arm in [*study.arms, *[project.configured] * study.hosts_configured]:
-            adaptive, count = any(s.target_kl for s in arm.config.schedules().values()), 0
-            if options.search and arm.study:
-                count = 2 * options.search.budget + 2 * len(arm.seeds)
-            elif options.controls and adaptive:
-                count = len(LEVELS) * len(arm.seeds)
-            elif options.controls:
-                arms += controls_of(arm, lambda _: NotImplemented)
-            unknown += [arm.config] * count
-    steps = sum(len(arm.seeds) * arm.config.updates * arm.config.steps_per_update for arm in arms)
+    project, trainer = opened.project, opened.trainer
+    arms, unknown = _planned_arms(project)
+    total = f"In all: {len(arms)} arms, {sum(len(arm.seeds) for arm in arms)} learners"
+    if steps := sum(len(arm.seeds) * (arm.config.row_steps() or [0])[-1] for arm in arms):
+        total += f", {steps:,} {trainer.diagnostics.step_name}"
     yield ""
-    yield (
-        f"In all: {len(arms)} arms, {sum(len(arm.seeds) for arm in arms)} learners,"
-        f" {steps:,} PPO steps."
-    )
+    yield f"{total}."
 
-    distinct = {digest(arm.config.read_by("train")): arm for arm in arms}
-    new = [arm.config for arm in distinct.values() for _ in _untrained(arm, catalog, store)]
-    known = {id(config): config for config in (*new, *unknown)}
-    seconds = {key: _seconds(config, catalog) for key, config in known.items()}
-    total, workers = (
-        sum(seconds[id(config)] for config in (*new, *unknown)),
-        worker_count(project, catalog),
-    )
-    total = total / min(workers, max(1, len(new) + len(unknown))) + START_SECONDS * (
-        4 + len(project.studies)
-    )
-    total += 30 * (bool(new) and not is_compiled())
-    held = sum(len(arm.seeds) for arm in distinct.values()) - len(new)
-    more = f", and up to {len(unknown)} more depend on the results" if unknown else ""
-    time = f" That takes about {_duration(total)} on {workers} worker{'s' * (workers > 1)}." * bool(
-        new or unknown
-    )
-    yield f"{len(new)} learners are new{more}. The store holds {held}.{time}"
+    distinct = {digest(arm.config.read_by("train")): arm for arm in arms}.values()
+    new, changes = [], list[str]()
+    for arm in distinct:
+        if count := _untrained(arm, opened, changes):
+            new.append((arm, count))
+            changes += opened.history.changes(trainer.inputs(arm.config))
+    new_count, unknown_count = (sum(count for _, count in each) for each in (new, unknown))
+    line = f"{new_count} learners are new"
+    if unknown:
+        line += f", and up to {unknown_count} more depend on the results"
+    line += f". The store holds {sum(len(arm.seeds) for arm in distinct) - new_count}."
+    costs = [(trainer.cost(arm.config), count) for arm, count in new + unknown]
+    if costs and all(each.seconds is not None for each, _ in costs):
+        workers = worker_count(project.params.compute, [each for each, _ in costs])
+        seconds = sum((each.seconds or 0) * count for each, count in costs)
+        seconds /= min(workers, new_count + unknown_count)
+        seconds += START_SECONDS * (4 + len(project.studies)) + costs[0][0].setup_seconds
+        line += f" That takes about {_duration(seconds)} on {counted(workers, 'worker')}."
+    yield line
+    if changes:
+        yield f"Some {why_new(changes)}."
     if any(study.options.max_seeds for study in project.studies.values()):
         yield "Seeds that `max_seeds` adds come on top."
 
 
-def _untrained(arm: Arm, catalog: Catalog, store: Store | None) -> Iterator[int]:
-    """The seeds whose training the store does not hold whole."""
-    config = arm.config
-    chain = [("pretrain", config), ("train", without_extension(config))]
-    chain += [("train", config)] * bool(config.ppo.extra_steps)
-    factories = [Requests(catalog, each, phase) for phase, each in chain]  # type: ignore[arg-type]
+def _planned_arms(project: Project) -> tuple[list[Arm], list[tuple[Arm, int]]]:
+    """The arms that are known beforehand, and how many more learners each may lead to."""
+    arms, unknown = list(project.arms), []
+    for study in project.studies.values():
+        options = study.options
+        for arm in project.as_judged(study).arms:
+            is_adaptive = any(schedule.target_kl for schedule in arm.config.schedules().values())
+            if options.search and arm.study:
+                unknown.append((arm, 2 * options.search.budget + 2 * len(arm.seeds)))
+            elif options.controls and is_adaptive:
+                unknown.append((arm, len(LEVELS) * len(arm.seeds)))
+            elif options.controls:
+                arms += controls_of(arm, lambda _: NotImplemented)
+    return arms, unknown
+
+
+def _untrained(arm: Arm, opened: OpenProject, changes: list[str]) -> int:
+    """The seeds whose training the store does not hold. It adds what has changed to `changes`."""
+    folder = store_folder(Workspace.here().home)
+    if not folder:
+        return len(arm.seeds)
+    store, count = Store(folder, warn), 0
+    steps = chain_of(opened.trainer, arm.config, ("pretrain", "train"))
     for seed in arm.seeds:
-        blobs = catalog.starting_blobs(config, seed)
-        for factory in factories:
-            entry = store and store.get(factory.of(seed, partial(dict, blobs)).key)
+        blobs = opened.trainer.first_blobs(arm.config, seed)
+        for step in steps:
+            entry, stale = reusable_entry(store, opened.history, step.key(seed, blobs))
+            changes += stale
             if not entry or not entry.finished:
-                yield seed
+                count += 1
                 break
             blobs = entry.blobs
-
-
-def _seconds(config: PPOConfig, catalog: Catalog) -> float:
-    step_seconds = catalog.environment(config.env).traits.step_seconds
-    interface, encoder = catalog.interface(config), catalog.encoder_cost(config)
-    return learner_seconds(config, interface, encoder, catalog.backend(config), step_seconds)
+    return count
 
 
 def _duration(seconds: float) -> str:
@@ -123,7 +147,7 @@ def _duration(seconds: float) -> str:
 def _schedules(arm: Arm, indent: str, constant_too: bool) -> Iterator[str]:
     schedules = arm.config.schedules() if constant_too else arm.config.scheduled()
     courses = {name: schedule.at for name, schedule in schedules.items()}
-    courses |= {f"env.{name}": ramp.at for name, ramp in arm.config.env.curriculum.items()}
+    courses |= {name: ramp.at for name, ramp in arm.config.ramps().items()}
     for name, at in courses.items():
         cells = ["off" if (value := at(mark)) is None else f"{value:.3g}" for mark in MARKS]
         if name in schedules and schedules[name].target_kl:

@@ -1,19 +1,16 @@
 """`ppo-anneal init`: a project with the shipped settings, a preset's, or an environment's."""
 
 import json
-import tempfile
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ppo_anneal.cli.params_editor import with_preset, with_settings
 from ppo_anneal.cli.scaffold import TEMPLATE, USER_ENVS, init_project, require_room
 from ppo_anneal.config.dotted import merge, nest
-from ppo_anneal.config.parsing import parse
 from ppo_anneal.errors import InputError
 from ppo_anneal.runner.digests import files_in
-from ppo_anneal.runner.modules import imports_in
-from ppo_anneal.runner.named_files import named_files, texts_in
+from ppo_anneal.runner.input_names import path_of
 
 
 def init(
@@ -40,19 +37,21 @@ def _files_for(
     from ppo_anneal.cli import suggestions
     from ppo_anneal.config.overrides import apply_overrides
 
-    env_id, files = _local_code(env_id)
+    module, _, name = env_id.rpartition(":")
+    module = module.removesuffix(".py")
+    place = Path(module).parent.absolute()
+    if place == USER_ENVS.absolute():
+        env_id = f"user_envs.{Path(module).name}:{name}"
+    elif module:
+        env_id = f"{Path(module).name}:{name}"
+        sys.path.append(str(place))
     given = apply_overrides({"env": {"id": env_id}}, overrides, say)
-    files |= _local_data(given, folder)
-    if taken := [name for name in files if (folder / name).exists()]:
-        raise InputError(f"{folder} already has {', '.join(taken)}, and init overwrites nothing")
-    with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as scratch:  # a failure leaves nothing
-        listed = _local_data(given, Path(scratch))
-        for name, content in (files | listed).items():
-            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(scratch, name).write_bytes(content)
-        is_local = any(name.startswith("src/") for name in files)
-        root = Path(scratch) if is_local else folder if (folder / "src").is_dir() else Path()
-        environment, trace = suggestions.look_at(given, root)
+    environment, trace, reads = suggestions.look_at(given)
+    env_id, files = _copies(env_id, place, reads, getattr(environment.source, "entry_point", None))
+    given["env"]["id"] = env_id
+    for name in [name for name in files if (folder / name).exists()]:
+        if (folder / name).read_bytes() != files.pop(name):
+            raise InputError(f"{folder} already has {name}, and init overwrites nothing")
     choices, margin = suggestions.suggest(environment, trace)
     say(f"After {len(trace.done):,} random steps of {env_id}:")
     for key, value, why in (*choices, margin):
@@ -66,43 +65,37 @@ def _files_for(
     return files | {"params.yaml": text.encode()}
 
 
-def _local_code(env_id: str) -> tuple[str, dict[str, bytes]]:
-    """The id to use in the project, and copies of the modules in this folder that it needs.
+def _copies(
+    env_id: str, place: Path, reads: list[str], entry_point: object
+) -> tuple[str, dict[str, bytes]]:
+    """The id to use in the project, and the files near here that the environment has read.
 
-    A file that stands alone goes into src/user_envs. Files that name each other, or themselves,
-    keep their names under src.
+    A module that stands alone goes into src/user_envs. Modules that name each other, or themselves,
+    keep their names under src. Data keeps its place.
     """
-    module, _, name = env_id.rpartition(":")
-    module = module.removesuffix(".py")
-    place, top = Path(module).parent, Path(module).name.partition(".")[0]
-    waiting, sources, is_named = [top] * bool(module), list[Path](), False
-    while waiting:
-        path = place / waiting.pop()
-        found = files_in(path) if (path / "__init__.py").exists() else [path.with_suffix(".py")]
-        for file in (file for file in found if file.is_file()):
-            is_named |= bool(sources)
-            if file not in sources:
-                sources.append(file)
-                imported = imports_in(file, "") if file.suffix == ".py" else ()
-                waiting += {each.partition(".")[0] for each in imported} - {""}
-    if not sources:
-        return env_id, {}
-    if not is_named and sources[0].parent == place:
-        return f"user_envs.{top}:{name}", {
-            f"{USER_ENVS.as_posix()}/{top}.py": sources[0].read_bytes()
+    here, top, paths = Path.cwd(), env_id.partition(":")[0], list[Path]()
+    for name in reads:
+        path = path_of(name).absolute()
+        if name.startswith(("file:", "imported:", "tree:")):
+            paths += files_in(path) if path.is_dir() else [path]
+    paths = [path for path in paths if path.is_file()]
+    modules = [
+        path
+        for path in paths
+        if path.suffix == ".py"
+        and path.is_relative_to(place)
+        and not path.is_relative_to(here / "src")
+    ]
+    files = {
+        path.relative_to(here).as_posix(): path.read_bytes()
+        for path in paths
+        if path not in modules and path.is_relative_to(here)
+    }
+    names_itself = isinstance(entry_point, str) and entry_point.startswith(f"{top}:")
+    if modules == [place / f"{top}.py"] and not (names_itself and top in modules[0].read_text()):
+        return f"user_envs.{env_id}", files | {
+            f"{USER_ENVS.as_posix()}/{top}.py": modules[0].read_bytes()
         }
-    copies = {f"src/{file.relative_to(place).as_posix()}": file.read_bytes() for file in sources}
-    return f"{Path(module).name}:{name}", copies
-
-
-def _local_data(settings: dict[str, Any], folder: Path) -> dict[str, bytes]:
-    """The files below this folder that the settings name by a relative path, and `folder` lacks."""
-    env, here = parse(settings)[0].configured.config.env, Path().resolve()
-    named = named_files(texts_in(settings), env.files, here)
-    return {
-        file.relative_to(here).as_posix(): file.read_bytes()
-        for name, files in named.items()
-        for file in files
-        if not Path(name).is_absolute() and file.is_relative_to(here)
-        if not (folder / file.relative_to(here)).exists()
+    return env_id, files | {
+        f"src/{path.relative_to(place).as_posix()}": path.read_bytes() for path in modules
     }

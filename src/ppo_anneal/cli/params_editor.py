@@ -1,7 +1,6 @@
 """Edit a project's YAML files, keeping their comments and every key that `-S` must reach."""
 
 import io
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 from ppo_anneal.config.params_file import preset_path, read_params
-from ppo_anneal.config.project import Params
+from ppo_anneal.config.params_models import PPOParams, split_by_trainer
+from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.errors import InputError
-from ppo_anneal.outputs.files import write_text
 
 
 def _yaml() -> YAML:
@@ -43,8 +42,10 @@ def dump_document(document: Any) -> str:
 def with_settings(params: Path, settings: Mapping[str, Any]) -> str:
     """What `settings` leaves out returns to its default. Tracking and compute stay."""
     document = load_document(params)
-    document["seeds"] = settings.get("seeds", len(Params().seeds))
-    for section, defaults in Params():
+    if split_by_trainer(read_params(params))[0] is not PPOConfig:
+        raise InputError(f"{params} has a trainer of your own, and presets are for our PPO")
+    document["seeds"] = settings.get("seeds", len(PPOParams().seeds))
+    for section, defaults in PPOParams():
         if section not in ("seeds", "tracking", "compute"):
             _overwrite(document, section, defaults, settings.get(section, {}))
     return dump_document(document)
@@ -63,18 +64,3 @@ def _overwrite(parent: Any, name: str, defaults: BaseModel, settings: Mapping[st
             _overwrite(section, key, inner, settings.get(key, {}))
         elif section.get(key, default) != settings.get(key, default):
             section[key] = settings.get(key, default)
-
-
-def apply_preset(params: Path, name: str, force: bool) -> None:
-    text = with_preset(params, name)
-    status = subprocess.run(
-        ["git", "status", "--porcelain", "--ignored", params.name],
-        cwd=params.parent,
-        capture_output=True,
-    )
-    unsaved = status.returncode != 0 or bool(status.stdout)
-    if unsaved and not force and text != params.read_text(encoding="utf-8-sig"):
-        raise InputError(
-            f"{params} has changes that git does not hold: commit them, or pass --force"
-        )
-    write_text(params, text)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ppo_anneal.cli.shipping import loaded_policy, opened_playground
+from ppo_anneal.cli.policies import loaded_policy, opened_playground
 from ppo_anneal.envs.datasets import import_minari
 from ppo_anneal.envs.interface import MASK, Interface
 from ppo_anneal.envs.random_streams import environment_keys, episode_seed

@@ -6,15 +6,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ppo_anneal.errors import InputError, RunError
-from ppo_anneal.outputs.layout import GUESTS, OUTPUT_FOLDERS, REPORT, VERDICT
+from ppo_anneal.outputs.layout import OUTPUTS
 from ppo_anneal.runner.digests import PACKAGE, files_in
 
 # A wheel carries these files. In a checkout they are the repository's.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 FILES = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
 USER_ENVS = Path("src/user_envs")
-# Outputs that the first release did not have. DVC would delete whatever is in the way of one.
-NEWER_OUTPUTS = ("data/inputs", f"data/{GUESTS}", f"models/{GUESTS}", str(VERDICT))
 
 
 def stage_scripts() -> dict[str, bytes]:
@@ -23,7 +21,8 @@ def stage_scripts() -> dict[str, bytes]:
 
 
 def require_room(folder: Path) -> None:
-    claimed = [*FILES, *stage_scripts(), *OUTPUT_FOLDERS, *NEWER_OUTPUTS, str(REPORT)]
+    """DVC deletes whatever lies where a stage's output will be."""
+    claimed = [*FILES, "dvc.lock", *stage_scripts(), *OUTPUTS]
     if taken := [
         name for name in claimed if (folder / name).exists() or (folder / name).is_symlink()
     ]:
@@ -36,7 +35,10 @@ def init_project(folder: Path, changed: Mapping[str, bytes], say: Callable[[str]
     """`changed` holds files to write in place of the template's, or beside them."""
     require_room(folder)
     contents = {name: (TEMPLATE / name).read_bytes() for name in FILES} | stage_scripts()
-    contents |= {"data/datasets/.gitkeep": b"", "data/ablation/.gitkeep": b"", **changed}
+    contents |= changed
+    for name in ("data/datasets/.gitkeep", "data/ablation/.gitkeep"):
+        if not (folder / name).exists():
+            contents[name] = b""
     if not (folder / (package := USER_ENVS / "__init__.py")).exists():
         contents[package.as_posix()] = (TEMPLATE / package).read_bytes()
     for name, content in contents.items():

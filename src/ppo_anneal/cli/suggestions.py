@@ -1,6 +1,5 @@
 """Settings and a study that suit an environment, from a few thousand steps of a random policy."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +8,14 @@ from gymnasium import spaces
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.cli.params_editor import parse_document
 from ppo_anneal.config.dotted import nest
-from ppo_anneal.config.parsing import parse
-from ppo_anneal.config.ppo import PPO
+from ppo_anneal.config.ppo import PPO, PPOConfig
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment
 from ppo_anneal.envs.probe import Trace, naming_failures, play_randomly
 from ppo_anneal.errors import refuse
 from ppo_anneal.pipeline.exits import warn
-from ppo_anneal.pipeline.run import opened_catalog
+from ppo_anneal.pipeline.open_project import open_project
+from ppo_anneal.ppo.trainer import PPOTrainer
 
 STEPS, SECONDS = 4096, 15.0
 UNIT_SCALE = (0.05, 5.0)  # a varying feature whose size is outside this calls for normalisation
@@ -30,13 +29,14 @@ class Choice(NamedTuple):
     why: str
 
 
-def look_at(settings: dict[str, Any], root: Path) -> tuple[Environment, Trace]:
-    project, problems = parse(settings)
-    refuse(problems)
-    config = project.configured.config.env
-    with opened_catalog(project, root, None, warn) as catalog:
-        environment = catalog.environment(config)
-        return environment, catalog.workers.call(config, _play, environment)
+def look_at(settings: dict[str, Any]) -> tuple[Environment, Trace, list[str]]:
+    """Also the names of all that it read."""
+    with open_project(settings, warn) as opened:
+        refuse(opened.problems)
+        trainer, config = opened.trainer, opened.project.configured.config
+        assert isinstance(trainer, PPOTrainer) and isinstance(config, PPOConfig)
+        environment, context = trainer.environment(config), trainer.inputs(config).context
+        return environment, opened.workers().call(context, _play, environment), list(context.reads)
 
 
 def _play(environment: Environment) -> Trace:
@@ -62,9 +62,9 @@ def suggest(environment: Environment, trace: Trace) -> tuple[list[Choice], Choic
         abs(traits.reward_threshold - returns.mean()) if traits.reward_threshold is not None else 0
     )
     scale = goal or max(abs(returns.mean()), returns.std())
-    seen = f"a random policy returns {number(returns.mean())}" + " with no episode ending" * (
-        not len(ends)
-    )
+    seen = f"a random policy returns {number(returns.mean())}"
+    if not len(ends):
+        seen += " with no episode ending"
     seen += f", and the threshold is {traits.reward_threshold:g}" if goal else ""
     if scale and not goal and np.count_nonzero(trace.rewards) < 0.05 * len(trace.rewards):
         scale = max(scale, abs(trace.rewards).max())  # a rare reward says more than its mean

@@ -5,11 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from ppo_anneal.cli.params_editor import dump_document, load_document
-from ppo_anneal.cli.scaffold import NEWER_OUTPUTS, TEMPLATE, stage_scripts
+from ppo_anneal.cli.scaffold import TEMPLATE, stage_scripts
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import write_text
 
 MIRROR = "src/ppo_anneal"  # the first release's copy of the package
+# Outputs that the first release did not have. DVC would delete whatever is in the way of one.
+NEWER_OUTPUTS = ("data/inputs", "data/controls", "models/controls", "data/verdict.json")
+# Sections of params.yaml that stages used to list. The stage `inputs` now speaks for them.
+ONCE_LISTED = (
+    "seeds",
+    "env",
+    "network",
+    "pretrain",
+    "ppo",
+    "schedule",
+    "evaluate",
+    "ablation",
+    "compute",
+)
 
 
 def upgrade(root: Path) -> list[str]:
@@ -27,6 +41,7 @@ def upgrade(root: Path) -> list[str]:
         else:
             stages.insert(position, name, stage)
     _add_keys(params, load_document(TEMPLATE / "params.yaml"))
+    (params.get("compute") or {}).pop("compile", None)
 
     after = {"dvc.yaml": dump_document(pipeline), "params.yaml": dump_document(params)}
     texts = {name: text for name, text in after.items() if text != before[name]}
@@ -43,33 +58,45 @@ def upgrade(root: Path) -> list[str]:
         texts[".gitignore"] = "\n".join([*ignored.splitlines(), *missing, ""])
     for name, text in texts.items():
         write_text(root / name, text)
-    return [*texts, *([] if MIRROR in after["dvc.yaml"] else _remove_mirror(root))]
+    if MIRROR in after["dvc.yaml"]:  # a stage of the user's own depends on it
+        return list(texts)
+    return [*texts, *_remove_mirror(root)]
 
 
 def _require_fit(root: Path, stages: Any, template: Any) -> None:
     for name, stage in template.items():
-        script, is_new = f"stages/{name}.py", name in ("inputs", "controls")
-        ours = name in stages and script in str(stages[name])
-        if name not in stages and not is_new:
-            raise InputError(f"dvc.yaml has no stage {name}, so it cannot be brought up to date")
-        in_the_way = [script, *stage.get("outs", ())] if is_new and not ours else []
-        in_the_way += [NEWER_OUTPUTS[-1]] * (name == "inputs" and not ours)
-        taken = [
-            str(path) for path in in_the_way if isinstance(path, str) and (root / path).exists()
-        ]
-        if is_new and not ours and (taken or name in stages):
-            raise InputError(
-                f"the new stage {name} needs {', '.join(taken) or 'that name'}: rename yours"
-            )
+        script = f"stages/{name}.py"
+        if name not in ("inputs", "controls"):
+            if name not in stages:
+                raise InputError(
+                    f"dvc.yaml has no stage {name}, so it cannot be brought up to date"
+                )
+        elif script not in str(stages.get(name)):
+            needed = [script, *stage["outs"]]
+            if name == "inputs":
+                needed.append(NEWER_OUTPUTS[-1])
+            taken = [path for path in needed if (root / path).exists()]
+            if taken or name in stages:
+                raise InputError(
+                    f"the new stage {name} needs {', '.join(taken) or 'that name'}: rename yours"
+                )
 
 
 def _update_stage(stage: Any, template: Any) -> None:
-    for path in [path for path in stage.get("deps", ()) if str(path).startswith(f"{MIRROR}/")]:
-        stage["deps"].remove(path)
+    for path in list(stage.get("deps", ())):
+        if path == "src/user_envs" or str(path).startswith(f"{MIRROR}/"):
+            stage["deps"].remove(path)
+    for key in list(stage.get("params", ())):
+        if isinstance(key, str) and key.partition(".")[0] in ONCE_LISTED:
+            stage["params"].remove(key)
+    if not stage.get("params", True):
+        del stage["params"]
     for field in ("deps", "params", "outs", "metrics"):
         for item in template.get(field, ()):
             path = next(iter(item)) if isinstance(item, dict) else item
-            listed = [*stage.get(field, ()), *(stage.get("outs", ()) if field == "metrics" else ())]
+            listed = list(stage.get(field, ()))
+            if field == "metrics":
+                listed += stage.get("outs", ())
             if not any(
                 each == path or (isinstance(each, dict) and path in each) for each in listed
             ):
@@ -80,6 +107,8 @@ def _update_stage(stage: Any, template: Any) -> None:
 def _add_keys(params: Any, template: Any) -> None:
     """With their defaults, so that `dvc exp run -S` can set them."""
     for name, section in template.items():
+        if params.get("trainer") and name not in ("tracking", "compute"):
+            continue
         ours = params.get(name)
         if isinstance(section, dict) and isinstance(ours, dict) and name != "ablation":
             for key in (key for key in section if key not in ours):

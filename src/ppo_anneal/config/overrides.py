@@ -8,8 +8,9 @@ from typing import Any
 
 from ppo_anneal.config.dotted import FREE_MAPPINGS, flatten, has_key, merge
 from ppo_anneal.config.params_file import MAX_DEPTH
-from ppo_anneal.config.ppo import NO_EFFECT, PPOConfig
-from ppo_anneal.config.project import Arm, Params
+from ppo_anneal.config.params_models import PPOParams
+from ppo_anneal.config.project import Arm
+from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.errors import InputError, without_credentials
 
 
@@ -57,7 +58,7 @@ def _assign(data: dict[str, Any], key: str, value: Any) -> None:
     """Mappings are merged, and a number in the key picks an item of a list."""
     parts = key.split(".")
     parent: Any = data
-    default: Any = Params().model_dump(mode="json", exclude={"seeds"})
+    default: Any = PPOParams().model_dump(mode="json", exclude={"seeds"})
     for depth, part in enumerate(parts):
         place: Any = part
         if isinstance(parent, list):
@@ -81,29 +82,33 @@ def _interpolate(data: dict[str, Any], key: str) -> None:
     from omegaconf.errors import OmegaConfBaseException
 
     try:
-        everything = OmegaConf.create(merge(Params().model_dump(mode="json"), data))
+        everything = OmegaConf.create(merge(PPOParams().model_dump(mode="json"), data))
         value = OmegaConf.select(everything, key)
         _assign(data, key, OmegaConf.to_object(value) if OmegaConf.is_config(value) else value)
     except OmegaConfBaseException:
         return
 
 
-def settings_to_reach(config: PPOConfig, *starts: PPOConfig) -> dict[str, Any]:
+def settings_to_reach(config: RunConfig, *starts: RunConfig) -> dict[str, Any]:
     """The dotted settings that turn any of `starts` into `config`. A free mapping is one value."""
 
-    def dotted(each: PPOConfig) -> dict[str, Any]:
+    def dotted(each: RunConfig) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for section, values in each.plain().items():
+        for section, values in each.effective().items():
             for name, value in values.items():
                 key = f"{section}.{name}"
                 found |= flatten({key: value}) if name == "weight_decay" else {key: value}
         return found
 
     others = [*map(dotted, starts)]
+    # A start that lacks one of `hyperparams` lacks its schedule's keys too.
+    unset = {
+        k: v for k, v in dotted(config.without_schedules()).items() if k.startswith("schedule.")
+    }
     return {
         key: value
         for key, value in dotted(config).items()
-        if key not in NO_EFFECT and any(value != other[key] for other in others)
+        if any(value != other.get(key, unset.get(key)) for other in others)
     }
 
 
@@ -112,9 +117,12 @@ def write_overrides(settings: Mapping[str, Any], file: Mapping[str, Any] | None)
     arguments = []
     for key, value in settings.items():
         is_mapping = isinstance(value, Mapping)
-        name = "++" * (file is not None and (is_mapping or not has_key(file, key))) + key
-        # Mappings are merged, so one is emptied before it is set.
-        for each in ([None, value] if value else [None]) if is_mapping else [value]:
+        name, values = key, [value]
+        if file is not None and (is_mapping or not has_key(file, key)):
+            name = f"++{key}"
+        if is_mapping:  # mappings are merged, so one is emptied before it is set
+            values = [None, value] if value else [None]
+        for each in values:
             arguments += ["-S", f"{name}={_literal(each)}"]
     return arguments
 
@@ -124,7 +132,7 @@ def train_command(arm: Arm, *options: str) -> str:
     counted = arm.seeds == tuple(range(len(arm.seeds)))
     settings = {
         "seeds": len(arm.seeds) if counted else arm.seeds,
-        **settings_to_reach(arm.config, PPOConfig()),
+        **settings_to_reach(arm.config, type(arm.config)()),
     }
     return shlex.join(
         ["ppo-anneal", "train", "--defaults", *options, *write_overrides(settings, None)]
@@ -141,5 +149,6 @@ def _literal(value: Any) -> str:
     reserved = value.lower() in ("null", "true", "false", "inf", "nan")
     if re.fullmatch(r"[A-Za-z][\w./-]*", value, re.ASCII) and not reserved:
         return value
-    escaped = re.sub(r'(\\*)("|$)', lambda m: m[1] * 2 + "\\" * bool(m[2]) + m[2], value)
+    # Backslashes are doubled only before a quote, the closing one included.
+    escaped = re.sub(r'(\\+)(?="|$)', r"\1\1", value).replace('"', '\\"')
     return f'"{escaped}"'

@@ -1,75 +1,113 @@
 """Turn plain data into a `Project`, and collect every mistake on the way."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ppo_anneal.config.dotted import merge
 from ppo_anneal.config.params_file import preset_path, read_params
+from ppo_anneal.config.params_models import PARAMS_OF, PPOParams, split_by_trainer
 from ppo_anneal.config.ppo import PPOConfig
-from ppo_anneal.config.project import CONFIGURED, Arm, Params, Project, Study, StudySection
+from ppo_anneal.config.project import (
+    ADAPTIVE,
+    CONFIGURED,
+    SEARCH_BASELINE,
+    Arm,
+    Params,
+    Project,
+    Study,
+    StudySection,
+)
 from ppo_anneal.config.relative_values import resolve_relative, split_relative_ends
-from ppo_anneal.config.schedules import SCHEDULABLE
+from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.validation import kwargs_problems, require_bounded, validate
-from ppo_anneal.errors import InputError, did_you_mean
+from ppo_anneal.errors import InputError, did_you_mean, refuse
 
 # Names become folders, and a study's name is also a DVC stage and part of a dotted key.
 STUDY_NAME = (r"[^\W\d_][\w-]{0,63}", "letters, digits, _ and -, starting with a letter")
 ARM_NAME = (r"[^\W_][\w.-]{0,63}(?<!\.)", "letters, digits, _, - and ., starting with no sign")
 
-SEARCH_BASELINE = "constant"
-ADAPTIVE = "policy_lr_target_kl"  # a search over this tunes the adaptive rate, not a decay
+Resolver = Callable[[Any], RunConfig]
 
 
-def parse(data: Mapping[str, Any]) -> tuple[Project, list[str]]:
-    """The project and its problems. Defaults stand in for bad values, so that checks can go on."""
+def parse(
+    data: Mapping[str, Any], resolve: Resolver = lambda config: config
+) -> tuple[Project, list[str]]:
+    """The project and its problems. Defaults stand in for bad values, so that checks can go on.
+
+    `resolve` fills in what the trainer chooses for a task. It is asked before arms are applied.
+    """
     require_bounded(data)
-    params, problems = validate(Params, data)
+    kind, data, unused = split_by_trainer(data)
+    params, problems = validate(PARAMS_OF[kind], data)
     problems += kwargs_problems(data)
-    configured = Arm(None, CONFIGURED, PPOConfig.model_validate(params.plain()), params.seeds)
+    config = _run_config(kind, params)
+    configured = Arm(None, CONFIGURED, resolve(config), params.seeds)
     problems += configured.config.contradictions()
     problems += _name_problems("ablation.studies", params.ablation.studies, *STUDY_NAME)
-    studies = {name: _parse_study(name, params, problems) for name in params.ablation.studies}
-    if host := next((study for study in studies.values() if not study.options.tasks), None):
-        studies[host.name] = replace(host, hosts_configured=True)
-    return Project(params, configured, studies), problems
+    studies = {
+        name: _parse_study(name, params, config, resolve, problems)
+        for name in params.ablation.studies
+    }
+    return Project(params, configured, studies, tuple(unused)), problems
 
 
-def _parse_study(name: str, params: Params, problems: list[str]) -> Study:
+def valid_project(data: Mapping[str, Any]) -> Project:
+    project, problems = parse(data)
+    refuse(problems)
+    return project
+
+
+def _run_config(kind: type[RunConfig], params: Params) -> RunConfig:
+    return kind.model_validate(params.model_dump(mode="json", include=set(kind.model_fields)))
+
+
+def _parse_study(
+    name: str, params: Params, top: RunConfig, resolve: Resolver, problems: list[str]
+) -> Study:
     """An arm is params.yaml or its task's preset without `schedule`, then base, task and arm."""
     key, options = f"ablation.studies.{name}", params.ablation.studies[name]
     problems += _option_problems(key, options, params, problems)
 
-    def layered(below: Mapping[str, Any], overrides: Mapping[str, Any], where: str) -> PPOConfig:
+    def layered(below: RunConfig, overrides: Mapping[str, Any], where: str) -> RunConfig:
         absolute = resolve_relative(overrides, below, f"{key}.{where}", problems)
-        config, found = validate(PPOConfig, merge(below, absolute), f"{key}.{where}.")
+        config, found = validate(type(below), merge(below.plain(), absolute), f"{key}.{where}.")
         problems.extend(found)
         return config
 
     arms = []
     tasks: dict[Any, Any] = options.tasks or {None: {}}
     for task, task_overrides in tasks.items():
-        start, task_overrides = params.plain(), dict(task_overrides)
+        start, task_overrides = top, dict(task_overrides)
         if preset := task_overrides.pop("preset", None):
             try:
-                start = validate(Params, read_params(preset_path(str(preset))))[0].plain()
+                start = _preset_config(str(preset), top)
             except InputError as error:
                 problems.append(f"{key}.tasks.{task}.preset: {error}")
-        start["schedule"] = PPOConfig().plain()["schedule"]
         # A schedule's end that is relative to its start waits for the last word on that start.
         base_overrides, ends = split_relative_ends(options.base, {})
         task_overrides, ends = split_relative_ends(task_overrides, ends)
-        base = layered(start, base_overrides, "base")
-        base = layered(base.plain(), task_overrides, f"tasks.{task}") if task else base
-        for arm, overrides in ({SEARCH_BASELINE: {}} if options.search else options.arms).items():
-            config = layered(base.plain(), merge({"schedule": ends}, overrides), f"arms.{arm}")
-            where = f"{key}.arms.{arm}" + (f", on {task}" if task else "")
+        base = layered(start.without_schedules(), base_overrides, "base")
+        if task:
+            base = layered(base, task_overrides, f"tasks.{task}")
+        base, declared = resolve(base), options.arms
+        if options.search:
+            declared = {SEARCH_BASELINE: {}}
+            problems += _range_problems(f"{key}.search.ranges", options.search.ranges, base)
+        for arm, overrides in declared.items():
+            config = layered(base, merge({"schedule": ends}, overrides), f"arms.{arm}")
+            where = f"{key}.arms.{arm}, on {task}" if task else f"{key}.arms.{arm}"
             found = config.contradictions()
             problems += [f"{where}: {text}" for text in found if text not in problems]
             arms.append(Arm(name, arm, config, params.seeds, task))
     metric = options.metric or params.ablation.metric
     return Study(name, tuple(arms), options, metric, params.ablation.alpha)
+
+
+def _preset_config(name: str, top: RunConfig) -> RunConfig:
+    if not isinstance(top, PPOConfig):
+        raise InputError("presets are settings of our own PPO: give the task's hyperparams")
+    return _run_config(PPOConfig, validate(PPOParams, read_params(preset_path(name)))[0])
 
 
 def _option_problems(
@@ -83,7 +121,6 @@ def _option_problems(
     if options.search and options.arms:
         found.append(f"{key} has both arms and search, but a search makes its own arms: keep one")
     elif options.search:
-        found += _range_problems(f"{key}.search.ranges", options.search.ranges)
         if not options.search.ranges and not any(f"{key}.search.ranges" in each for each in known):
             found.append(
                 f"{key}.search.ranges is empty: give one, as in policy_lr: [1.0e-5, 1.0e-2]"
@@ -95,24 +132,32 @@ def _option_problems(
             f"{key}.max_seeds = {options.max_seeds} is below the {len(params.seeds)} seeds that"
             " the study starts with: raise it, or set it to null"
         )
-    for task in options.margin if isinstance(options.margin, dict) else ():
-        if task not in options.tasks:
-            found.append(f"{key}.margin names {task!r}, which is none of the study's tasks")
+    if isinstance(options.margin, dict):
+        for task in options.margin:
+            if task not in options.tasks:
+                found.append(f"{key}.margin names {task!r}, which is none of the study's tasks")
     return found
 
 
-def _range_problems(key: str, ranges: Mapping[str, tuple[float, float]]) -> list[str]:
-    found = []
+def _range_problems(
+    key: str, ranges: Mapping[str, tuple[float, float]], config: RunConfig
+) -> list[str]:
+    found, searchable = [], dict(config.schedulable())
+    if "policy_lr" in searchable and searchable["policy_lr"].adapts_to_kl:
+        searchable[ADAPTIVE] = searchable["policy_lr"]
     for name, (low, high) in ranges.items():
-        given, setting = f"{key}.{name} = [{low:g}, {high:g}]", SCHEDULABLE.get(name)
-        if not setting and name != ADAPTIVE:
-            hint = did_you_mean(name, [*SCHEDULABLE, ADAPTIVE])
-            found.append(f"{given}: that is no schedulable setting; {hint}")
+        given, setting = f"{key}.{name} = [{low:g}, {high:g}]", searchable.get(name)
+        if not setting:
+            found.append(
+                f"{given}: that is no schedulable setting; {did_you_mean(name, searchable)}"
+            )
         elif low >= high:
             found.append(f"{given}: must be [low, high], with low below high")
-        elif low == 0 and not (setting and setting.learns_at_zero):
+        elif low < setting.lowest:
+            found.append(f"{given}: must start at {setting.lowest:g} or above")
+        elif low == 0 and not setting.learns_at_zero:
             found.append(f"{given}: nothing is learned at 0, so start the range above it")
-        elif setting and high > setting.highest:
+        elif high > setting.highest:
             found.append(f"{given}: must end at {setting.highest:g} or below")
     if ADAPTIVE in ranges and "policy_lr" not in ranges:
         found.append(f"{key}.{ADAPTIVE} needs a range for policy_lr too")
@@ -128,3 +173,14 @@ def _name_problems(key: str, names: Iterable[str], pattern: str, allowed: str) -
         if seen.setdefault(name.casefold(), name) != name:
             problems.append(f"{key}: {name!r} and {seen[name.casefold()]!r} differ only in case")
     return problems
+
+
+def with_only_study(
+    settings: Mapping[str, Any], name: str, study: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The user's schedules become the study's base, so its arms start from all their settings."""
+    data = dict(settings)
+    base = merge({"schedule": data.get("schedule") or {}}, study.get("base", {}))
+    return data | {
+        "ablation": {**(data.get("ablation") or {}), "studies": {name: {**study, "base": base}}}
+    }

@@ -1,17 +1,18 @@
-"""The settings of one arm: all that decides a learner's results, apart from its seed."""
+"""The settings of our own PPO: `env`, `network`, `pretrain`, `ppo`, `schedule` and `evaluate`."""
 
 import json
 import math
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue
 
-from ppo_anneal.config.dotted import flatten, merge, nest
-from ppo_anneal.config.schedules import FORMS, Ramp, Schedule, ScheduleSection
+from ppo_anneal.config.run_config import PHASES, Phase, RunConfig
+from ppo_anneal.config.schedules import Ramp, Schedulable, progress, schedule_section
 from ppo_anneal.config.value_types import (
     AnyCase,
     NonNegative,
+    OneOrMany,
     Positive,
     PositiveOrNull,
     Section,
@@ -21,11 +22,22 @@ from ppo_anneal.config.value_types import (
     number_in,
 )
 
-Phase = Literal["pretrain", "train", "evaluate"]
-PHASES: tuple[Phase, ...] = ("pretrain", "train", "evaluate")
+# Every `ppo` setting that can be scheduled. The value clip is geometric because a straight line
+# from 10 to 0.2 binds only at the very end.
+SCHEDULABLE = {
+    "value_coef": Schedulable(usual_range=(1e-3, 2.0)),
+    "value_clip": Schedulable(shape="geometric"),
+    "policy_lr": Schedulable(floor=1e-5, adapts_to_kl=True, usual_range=(1e-5, 1e-2)),
+    "value_lr": Schedulable(floor=1e-5, usual_range=(1e-5, 1e-1)),
+    "entropy_coef": Schedulable(floor=0.005, learns_at_zero=True, usual_range=(1e-4, 0.3)),
+    "clip_range": Schedulable(usual_range=(0.02, 0.8)),
+    "gamma": Schedulable(highest=1, learns_at_zero=True, usual_range=(0.8, 0.999)),
+    "gae_lambda": Schedulable(highest=1, learns_at_zero=True, usual_range=(0.5, 1.0)),
+}
+ScheduleSection: Any = schedule_section(SCHEDULABLE, __name__)
 
-# The settings that each phase may read. It sees defaults for the rest, so neither a learner's key
-# nor the `params` lists in dvc.yaml can miss a setting that matters.
+# The settings that each phase may read. It sees defaults for the rest, so a learner's key
+# cannot miss a setting that matters.
 READS: dict[Phase, tuple[str, ...]] = {
     "pretrain": (
         "env",
@@ -44,7 +56,7 @@ READS: dict[Phase, tuple[str, ...]] = {
     "train": ("env", "network", "pretrain", "ppo", "schedule"),
     "evaluate": ("env", "network", "evaluate"),
 }
-NO_EFFECT = ("env.timeout", "env.files")  # on any result, so no output holds them
+FACTORY = "Factory-v0"  # the id that stands for a Python factory
 Width = Annotated[int, count(1, 65_536)]
 
 
@@ -63,10 +75,6 @@ def _bare_name(named: Any) -> Any:
     return {"name": "cnn" if named.lower() == "cnn" else named}
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _auto_or_bool(value: Any) -> Any:
     word = str(value).lower()
     if word not in ("auto", "true", "false"):
@@ -74,9 +82,7 @@ def _auto_or_bool(value: Any) -> Any:
     return word if word == "auto" else word == "true"
 
 
-Wrappers = Annotated[
-    tuple[Annotated[Named, BeforeValidator(_bare_name)], ...], BeforeValidator(_as_list)
-]
+Wrappers = Annotated[tuple[Annotated[Named, BeforeValidator(_bare_name)], ...], OneOrMany]
 
 
 class Env(Section):
@@ -93,7 +99,7 @@ class Env(Section):
     vector: bool = False
     max_instances: Annotated[int | None, count_or_null(1, 10**6)] = None
     timeout: PositiveOrNull = None
-    files: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    files: Annotated[tuple[str, ...], OneOrMany] = ()
 
     def attributes_at(self, progress: float) -> dict[str, float]:
         return {name: ramp.at(progress) for name, ramp in self.curriculum.items()}
@@ -177,7 +183,11 @@ class Evaluate(Section):
     max_episode_steps: Annotated[int, count(1, 10**9)] = 100_000
 
 
-class PPOConfig(Section):
+class PPOConfig(RunConfig):
+    phases = PHASES
+    start_section = "ppo"
+    no_effect = ("env.timeout", "env.files")
+
     env: Env = Field(default_factory=Env)
     network: Network = Field(default_factory=Network)
     pretrain: Pretrain = Field(default_factory=Pretrain)
@@ -205,35 +215,37 @@ class PPOConfig(Section):
             return 1
         return min(self.network.lstm_chunk, self.ppo.rollout_steps, self.ppo.minibatch_size)
 
-    def schedules(self) -> dict[str, Schedule]:
-        return {
-            name: Schedule(
-                getattr(self.ppo, name),
-                **{form: getattr(self.schedule, f"{name}_{form}") for form in forms},
-            )
-            for name, forms in FORMS.items()
-        }
+    @property
+    def title(self) -> str:
+        return self.env.id
 
-    def scheduled(self) -> dict[str, Schedule]:
-        """Only the settings that have a schedule."""
-        return {name: schedule for name, schedule in self.schedules().items() if schedule.forms}
+    def schedulable(self) -> Mapping[str, Schedulable]:
+        return SCHEDULABLE
 
-    def describe_schedules(self) -> str:
-        """Such as `value_clip 10→0.2`. Empty when nothing is scheduled."""
-        return ", ".join(f"{name} {each.describe()}" for name, each in self.scheduled().items())
+    def progress_points(self) -> list[float]:
+        return [progress(update, self.scheduled_updates) for update in range(self.updates)]
 
-    def plain(self) -> dict[str, Any]:
-        """Nested plain data, as in params.yaml."""
-        return self.model_dump(mode="json", include=set(PPOConfig.model_fields))
+    def row_steps(self) -> range:
+        size = self.steps_per_update
+        return range(size, size * (self.updates + 1), size)
+
+    def extends(self) -> Self | None:
+        if not self.ppo.extra_steps:
+            return None
+        return self.with_settings({"ppo.extra_steps": 0})
+
+    def with_length_of(self, other: Self) -> Self:
+        return self.with_settings({"ppo.extra_steps": other.ppo.extra_steps})
+
+    def ramps(self) -> dict[str, Ramp]:
+        return {f"env.{name}": ramp for name, ramp in self.env.curriculum.items()}
 
     def read_by(self, phase: Phase) -> dict[str, Any]:
-        """The settings that `phase` may read, as nested plain data."""
-        everything = self.plain()
-        for key in NO_EFFECT:
-            del everything["env"][key.removeprefix("env.")]
-        evaluates = phase == "train" and self.ppo.evaluate_every
+        everything, keys = self.effective(), list(READS[phase])
+        if phase == "train" and self.ppo.evaluate_every:
+            keys.append("evaluate")
         chosen: dict[str, Any] = {}
-        for key in (*READS[phase], *(["evaluate"] if evaluates else [])):
+        for key in keys:
             *parents, leaf = key.split(".")
             source, target = everything, chosen
             for parent in parents:
@@ -243,43 +255,17 @@ class PPOConfig(Section):
 
     def batching_key(self) -> str:
         """Equal for runs whose updates a GPU can make together, on stacked weights."""
-        free = {*FORMS, "max_grad_norm", "target_kl", "action_noise", "weight_decay"}
+        free = {*SCHEDULABLE, "max_grad_norm", "target_kl", "action_noise", "weight_decay"}
         return json.dumps(self.model_dump(mode="json", exclude={"schedule": True, "ppo": free}))
 
-    def dotted(self) -> dict[str, Any]:
-        """Every setting under its dotted name."""
-        return flatten(self.plain())
-
-    def changes_from(self, other: "PPOConfig") -> dict[str, Any]:
-        """Our value of each setting that differs. None if only `other` has it."""
-        ours, theirs = self.dotted(), other.dotted()
-        changed = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
-        filled = {key.rpartition(".")[0] for key in changed if key in ours}  # mappings, once empty
-        return {key: ours.get(key) for key in changed if key not in (*NO_EFFECT, *filled)}
-
-    def with_settings(self, dotted: Mapping[str, Any]) -> "PPOConfig":
-        return PPOConfig.model_validate(merge(self.plain(), nest(dotted)))
-
-    def without_schedules(self, names: Iterable[str]) -> "PPOConfig":
-        return self.with_settings(
-            {
-                f"schedule.{name}_{form}": default
-                for name in names
-                for form, default in FORMS[name].items()
-            }
-        )
-
     def remarks(self) -> list[str]:
-        """Settings that are allowed, but probably not what was meant."""
-        found = [text for name, each in self.schedules().items() for text in each.remarks(name)]
+        found = super().remarks()
         if self.pretrain.checkpoint and not self.pretrain.checkpoint_in_use:
             found.append("pretrain.checkpoint does nothing without pretrain.method = checkpoint")
         return found
 
     def contradictions(self) -> list[str]:
-        found = []
-        for name, schedule in self.schedules().items():
-            found += schedule.contradictions(name)
+        found = super().contradictions()
         for name, ramp in self.env.curriculum.items():
             found += ramp.contradictions(name)
         pretrain, network = self.pretrain, self.network

@@ -3,16 +3,16 @@
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.schedules import Shape, interpolate
 from ppo_anneal.config.value_types import (
     AnyCase,
-    NonNegative,
+    Finite,
     Positive,
     Section,
     count,
@@ -21,6 +21,9 @@ from ppo_anneal.config.value_types import (
 )
 
 CONFIGURED = "configured"
+# A search's arms: the user's own settings, and the best that it found of each kind.
+SEARCH_BASELINE, BEST_CONSTANT, BEST_SCHEDULE = "constant", "best_constant", "best_schedule"
+ADAPTIVE = "policy_lr_target_kl"  # a search over this tunes the adaptive rate, not a decay
 MAX_SEEDS = 10_000
 
 
@@ -81,13 +84,15 @@ def _margin(margin: Any) -> Any:
 def _range_names(ranges: Any) -> Any:
     if not isinstance(ranges, dict):
         return ranges
-    return {re.sub(r"^(ppo|schedule)\.", "", name): ends for name, ends in ranges.items()}
+    return {
+        re.sub(r"^(ppo|hyperparams|schedule)\.", "", name): ends for name, ends in ranges.items()
+    }
 
 
 Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
 Alpha = Annotated[float, number_in(0.001, 0.5)]
 ScoreName = Annotated[str, AfterValidator(_score_name)]
-Ranges = Annotated[dict[str, tuple[NonNegative, NonNegative]], BeforeValidator(_range_names)]
+Ranges = Annotated[dict[str, tuple[Finite, Finite]], BeforeValidator(_range_names)]
 
 
 class Search(Section):
@@ -142,12 +147,13 @@ class Compute(Section):
     workers: Annotated[int | Literal["auto"], BeforeValidator(_workers), AnyCase] = "auto"
     device: Device = "cpu"
     scheduler: Address | None = None
-    compile: bool = False  # a released key: `backend` has taken its place
     backend: Annotated[Literal["auto", "compiled", "torch"], AnyCase] = "auto"
     store_gb: Positive = 10.0
 
 
-class Params(PPOConfig):
+class Params(Section):
+    """The keys of params.yaml that are the same for every arm and trainer."""
+
     seeds: Annotated[
         tuple[Annotated[int, count(0, 2**32 - 1)], ...],
         BeforeValidator(_expand_seeds),
@@ -164,11 +170,10 @@ class Arm:
 
     study: str | None  # None for the configured run
     name: str
-    config: PPOConfig
+    config: RunConfig
     seeds: tuple[int, ...]
     task: str | None = None
     control_of: str | None = None  # the scheduled arm of which this is a constant
-    is_guest: bool = False  # trained for the configured run's sake, outside the study's own stage
     fingerprint: str = ""  # of the settings, seeds, code and data that train it, once known
 
     @property
@@ -185,7 +190,6 @@ class Study:
     options: StudySection
     metric: str
     alpha: float
-    hosts_configured: bool = False  # whether the configured run is judged among its arms
 
     @property
     def tasks(self) -> list[str | None]:
@@ -201,6 +205,8 @@ class Project:
     params: Params
     configured: Arm
     studies: dict[str, Study]
+    unused_sections: tuple[str, ...] = ()  # of params.yaml, which are for another trainer
+    judges_configured: bool = True  # False for a search or `compare` from Python
 
     @property
     def arms(self) -> list[Arm]:
@@ -209,4 +215,12 @@ class Project:
     @property
     def host(self) -> Study | None:
         """The study in which the configured run is judged: the first that has no `tasks`."""
-        return next((study for study in self.studies.values() if study.hosts_configured), None)
+        if not self.judges_configured:
+            return None
+        return next((study for study in self.studies.values() if not study.options.tasks), None)
+
+    def as_judged(self, study: Study) -> Study:
+        """The study with the configured run as its last arm, if that is judged there."""
+        if study is not self.host:
+            return study
+        return replace(study, arms=(*study.arms, self.configured))

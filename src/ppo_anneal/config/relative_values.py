@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ppo_anneal.config.dotted import FREE_MAPPINGS
+from ppo_anneal.config.run_config import RunConfig
 
 END = re.compile(r"_(final|floor|ceiling)$")  # these are multiples of the schedule's start
 
@@ -33,10 +34,11 @@ def split_relative_ends(
 
 
 def resolve_relative(
-    overrides: Mapping[str, Any], below: Mapping[str, Any], where: str, problems: list[str]
+    overrides: Mapping[str, Any], config: RunConfig, where: str, problems: list[str]
 ) -> dict[str, Any]:
     """The overrides, with a number for each `{times: x}`."""
-    resolved, starts = dict(overrides), dict(below["ppo"])
+    below = config.plain()
+    resolved, starts = dict(overrides), dict(below[config.start_section])
     for section in sorted(below, key=lambda name: name == "schedule"):  # after the starts
         given = overrides.get(section)
         if not isinstance(given, Mapping):
@@ -45,7 +47,9 @@ def resolve_relative(
         for name, value in given.items():
             if is_relative(value) and name in below[section] and name not in FREE_MAPPINGS:
                 before = below[section][name]
-                start = starts[END.sub("", name)] if END.search(name) else before
+                start = before
+                if section == "schedule" and END.search(name):
+                    start = starts[END.sub("", name)]
                 if not all(map(_is_number, (start, value["times"]))):
                     problems.append(
                         f"{where}.{section}.{name} = {value}: needs a number, and a number to"
@@ -53,9 +57,10 @@ def resolve_relative(
                     )
                     continue
                 value = float(f"{start * float(value['times']):.12g}")
-                value = round(value) if isinstance(before, int) and math.isfinite(value) else value
+                if isinstance(before, int) and math.isfinite(value):
+                    value = round(value)
             resolved[section][name] = value
-        if section == "ppo":
+        if section == config.start_section:
             starts |= resolved[section]
     return resolved
 

@@ -1,7 +1,9 @@
 """Schedules: a setting's value as a function of progress through the run, or of the last KL."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -22,24 +24,17 @@ Points = tuple[tuple[float, float], ...]
 
 
 class Schedulable(NamedTuple):
+    """What a trainer says of a setting that can be scheduled."""
+
     shape: Shape = "linear"  # the default
     floor: float = 0.0  # the default
+    lowest: float = 0.0
     highest: float = math.inf
     learns_at_zero: bool = False
+    adapts_to_kl: bool = False  # whether it has the forms `target_kl` and `ceiling`
+    usual_range: tuple[float, float] | None = None  # what a search tries if it is given none
 
 
-# Every `ppo` setting that can be scheduled. The value clip is geometric because a straight line
-# from 10 to 0.2 binds only at the very end.
-SCHEDULABLE = {
-    "value_coef": Schedulable(),
-    "value_clip": Schedulable(shape="geometric"),
-    "policy_lr": Schedulable(floor=1e-5),
-    "value_lr": Schedulable(floor=1e-5),
-    "entropy_coef": Schedulable(floor=0.005, learns_at_zero=True),
-    "clip_range": Schedulable(),
-    "gamma": Schedulable(highest=1, learns_at_zero=True),
-    "gae_lambda": Schedulable(highest=1, learns_at_zero=True),
-}
 KL_BAND, KL_FACTOR = 2.0, 1.5  # of the adaptive learning rate
 
 
@@ -64,7 +59,7 @@ def interpolate(start: float, end: float, share: float, shape: Shape = "linear")
 
 @dataclass(frozen=True)
 class Schedule:
-    """One setting's `ppo` value, and its keys under `schedule`."""
+    """One setting's starting value, and its keys under `schedule`."""
 
     start: float | None  # None: the setting is off
     final: float | None = None
@@ -120,30 +115,36 @@ class Schedule:
     def describe(self) -> str:
         if self.target_kl:
             return f"{self.start:.3g}→KL {self.target_kl:.3g}"
-        values = [self.at(0), *([self.start] if 0 < self.warmup < 1 else []), self.at(1)]
+        values = [self.at(0), self.at(1)]
+        if 0 < self.warmup < 1:
+            values.insert(1, self.start)
         if self.points:
             values[1:] = [value for share, value in self.points if share][-3:]
         steps = [f"{value:.3g}" for value in values]
         return "→".join(steps[:2] if self.forms == ["warmup"] else steps)
 
-    def contradictions(self, name: str) -> list[str]:
+    def contradictions(self, section: str, name: str, default_shape: Shape) -> list[str]:
+        """`section` is the one that holds its start."""
+
         def key(form: str) -> str:
             return f"schedule.{name}_{form} = {getattr(self, form)}"
 
         if self.start is None:
-            return [f"{key(form)} needs a number in ppo.{name}, not null" for form in self.forms]
-        start = f"ppo.{name} = {self.start}"
+            return [
+                f"{key(form)} needs a number in {section}.{name}, not null" for form in self.forms
+            ]
+        start = f"{section}.{name} = {self.start}"
         ends = [form for form in self.forms if form != "warmup"]
         found = []
         if len(ends) > 1:
             found.append(f"{' and '.join(map(key, ends))} exclude each other: keep one")
-        if self.shape == "geometric" and self.final is not None and 0 in (self.start, self.final):
+        if self.shape == "geometric" and self.final is not None and self.start * self.final <= 0:
             found.append(
                 f"{key('shape')} cannot start or end at 0 ({start}, {key('final')}):"
-                " use linear or cosine, or ends above 0"
+                " use linear or cosine, or ends that are both above 0"
             )
         acts_with = "points" if self.shape == "step" else "final"
-        if ends and acts_with not in ends and self.shape not in ("linear", SCHEDULABLE[name].shape):
+        if ends and acts_with not in ends and self.shape not in ("linear", default_shape):
             found.append(
                 f"{key('shape')} acts only with {name}_{acts_with}, not with {key(ends[0])}"
             )
@@ -157,8 +158,8 @@ class Schedule:
             found.append(f"{key('warmup')} leaves no time for {key(ends[0])}: keep it below 1")
         return found
 
-    def remarks(self, name: str) -> list[str]:
-        if self.shape == SCHEDULABLE[name].shape or set(self.forms) - {"warmup"}:
+    def remarks(self, name: str, default_shape: Shape) -> list[str]:
+        if self.shape == default_shape or set(self.forms) - {"warmup"}:
             return []
         needed = "points" if self.shape == "step" else "final"
         return [
@@ -172,30 +173,37 @@ def _rising(points: Points | None) -> Points | None:
     return points
 
 
-def _form_fields(name: str) -> dict[str, Any]:
-    setting = SCHEDULABLE[name]
-    value = Annotated[float, number_in(0, setting.highest)]
+def form_fields(setting: Schedulable) -> dict[str, tuple[Any, Any]]:
+    """The type and the default of each of its keys under `schedule`, by the key's ending."""
+    value = Annotated[float, number_in(setting.lowest, setting.highest)]
+    final = Annotated[float | None, number_in(setting.lowest, setting.highest, nullable=True)]
     points = Annotated[tuple[tuple[Share, value], ...] | None, AfterValidator(_rising)]
-    adaptive = {"target_kl": (PositiveOrNull, None), "ceiling": (Positive, 1e-2)}
-    return {
-        "final": (Annotated[float | None, number_in(0, setting.highest, nullable=True)], None),
+    fields: dict[str, tuple[Any, Any]] = {
+        "final": (final, None),
         "shape": (Annotated[Shape, AnyCase], setting.shape),
         "warmup": (Share, 0.0),
         "decay": (Share, 0.0),
         "floor": (value, setting.floor),
         "points": (points, None),
-    } | (adaptive if name == "policy_lr" else {})
+    }
+    if setting.adapts_to_kl:
+        fields |= {"target_kl": (PositiveOrNull, None), "ceiling": (Positive, 1e-2)}
+    return fields
 
 
-# For each setting: the forms that it has, and their defaults.
-FORMS = {
-    name: {form: default for form, (_, default) in _form_fields(name).items()}
-    for name in SCHEDULABLE
-}
-_FIELDS: dict[str, Any] = {
-    f"{name}_{form}": field for name in SCHEDULABLE for form, field in _form_fields(name).items()
-}
-ScheduleSection: Any = create_model("ScheduleSection", __base__=Section, **_FIELDS)
+@cache
+def form_defaults(setting: Schedulable) -> dict[str, Any]:
+    return {form: default for form, (_, default) in form_fields(setting).items()}
+
+
+def schedule_section(settings: Mapping[str, Schedulable], module: str) -> Any:
+    """The model of `schedule`, with a key such as `policy_lr_final` for each setting and form."""
+    fields: dict[str, Any] = {
+        f"{name}_{form}": field
+        for name, setting in settings.items()
+        for form, field in form_fields(setting).items()
+    }
+    return create_model("ScheduleSection", __base__=Section, __module__=module, **fields)
 
 
 class Ramp(Section):

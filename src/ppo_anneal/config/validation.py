@@ -7,7 +7,6 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from ppo_anneal.config.params_file import MAX_DEPTH, MAX_VALUES
-from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import Params
 from ppo_anneal.errors import InputError, did_you_mean, without_credentials
 
@@ -66,11 +65,15 @@ def kwargs_problems(value: Any, key: str = "", inside: bool = False) -> list[str
         return [f"{key[1:]} = {value}: must be finite; use a very large number instead"]
     if isinstance(value, list | tuple):
         return [found for item in value for found in kwargs_problems(item, key, inside)]
+    if not isinstance(value, Mapping):
+        return []
     problems = []
-    for name, item in value.items() if isinstance(value, Mapping) else ():
+    for name, item in value.items():
         if inside and not isinstance(name, str):
             problems.append(f"{key[1:]} has the key {name!r}: keys must be text, so use a list")
-        problems += kwargs_problems(item, f"{key}.{name}", inside or name == "kwargs")
+        problems += kwargs_problems(
+            item, f"{key}.{name}", inside or name in ("kwargs", "hyperparams")
+        )
     return problems
 
 
@@ -97,6 +100,8 @@ def _explain(model: type[BaseModel], error: Any) -> str:
     if kind == "missing":
         return f"{key} is missing"
     value = "null" if error["input"] is None else without_credentials(repr(error["input"]))[:100]
+    if kind == "value_error" and location == ("schedule",):  # the reason starts with its key
+        return f"schedule.{error['ctx']['error']}"
     if kind == "extra_forbidden":
         reason = f"unknown key; {_suggest(model, location)}"
         value = "***" if location[-1] in ("password", "token") else value
@@ -109,7 +114,11 @@ def _explain(model: type[BaseModel], error: Any) -> str:
 
 def _suggest(model: type[BaseModel], location: Location) -> str:
     name = str(location[-1])
-    if model is PPOConfig and len(location) == 1 and name in Params.model_fields:
+    if location == ("compute", "compile"):
+        return "run `ppo-anneal upgrade`, which removes it"
+    if location == ("hyperparams",):
+        return "it is for a trainer of your own, so set trainer.function too"
+    if not issubclass(model, Params) and len(location) == 1 and name in Params.model_fields:
         return "it is the same for all arms, so set it at the top of the file"
     for section, field in model.model_fields.items():
         inner = _section_in(field.annotation)

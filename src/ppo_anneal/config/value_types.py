@@ -37,7 +37,8 @@ def number_in(
         allowed += f" from {low:,} to {high:,}"
     elif low > -math.inf:
         allowed += f" above {low}" if above else f" of at least {low}"
-    allowed += ", or null" if nullable else ""
+    if nullable:
+        allowed += ", or null"
 
     def check(value: Any) -> float | None:
         if value is None and nullable:
@@ -59,6 +60,13 @@ def _lower_case(value: Any) -> Any:
 
 
 AnyCase = BeforeValidator(_lower_case)  # for a choice, so that `ReLU` means `relu`
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+OneOrMany = BeforeValidator(_as_list)  # for a list, so that a single name needs no brackets
 
 
 def count(low: int, high: int) -> BeforeValidator:

@@ -18,9 +18,10 @@ from ppo_anneal.envs.interface import MASK, Interface, attribute, copies_have, l
 from ppo_anneal.envs.make_env import Environment, close_env, make_env, wrap
 from ppo_anneal.envs.random_streams import episode_seed
 from ppo_anneal.envs.spaces import batch_of
-from ppo_anneal.envs.vec_env import ACTIVITY, EnvFault, Episode, VecEnv
+from ppo_anneal.envs.vec_env import EnvFault, Episode, VecEnv
 from ppo_anneal.envs.vector_packages import merged_infos
 from ppo_anneal.errors import InputError
+from ppo_anneal.runner.workers.activity import ACTIVITY
 
 STEP = ("reward", "terminated", "truncated")
 

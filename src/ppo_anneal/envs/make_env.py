@@ -15,13 +15,12 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from ppo_anneal.config.ppo import Env, Named
+from ppo_anneal.config.ppo import FACTORY, Env, Named
 from ppo_anneal.envs.contract import explain
-from ppo_anneal.envs.vec_env import ACTIVITY
 from ppo_anneal.envs.vector_packages import as_gymnasium
 from ppo_anneal.errors import InputError
+from ppo_anneal.runner.workers.activity import ACTIVITY
 
-FACTORY = "Factory-v0"  # the id that stands for a Python factory
 MAIN = "__main__:"
 Source = EnvSpec | Callable[..., Any]  # from Gymnasium's registry, or a Python factory
 
@@ -40,6 +39,7 @@ class Traits:
     deterministic: bool = True  # the same seed and actions gave the same steps
     second_instance: str | None = None  # why two cannot exist at once
     step_seconds: float = 0.0
+    behaviour: str = ""  # a digest of its first steps, if they repeat
     remarks: list[str] = field(default_factory=list)
 
 

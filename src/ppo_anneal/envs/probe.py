@@ -1,5 +1,6 @@
 """Try an environment before any work: make it, step it briefly, and see how it behaves."""
 
+import hashlib
 import time
 import warnings
 from collections.abc import Iterator
@@ -25,14 +26,10 @@ from ppo_anneal.envs.random_streams import environment_keys, stream
 from ppo_anneal.envs.tasks import classic_task
 from ppo_anneal.envs.vec_env import EnvFault
 from ppo_anneal.envs.vector_probe import with_vector_traits
-from ppo_anneal.errors import InputError, RunError, did_you_mean, install_hint
+from ppo_anneal.errors import InputError, ProbeFailed, did_you_mean, install_hint
 
-PROBE_STEPS, PROBE_SECONDS = 48, 2.0
-LONGEST_PROBE = 500  # steps, while no episode has ended
-
-
-class ProbeFailed(InputError, RunError):
-    """The environment cannot be used. Later in a run, the same fault would be a `RunError`."""
+PROBE_STEPS = 48  # these are in a learner's key, so their number never depends on the clock
+LONGEST_PROBE, PROBE_SECONDS = 500, 2.0  # how far it goes on while no episode has ended
 
 
 class Trace(NamedTuple):
@@ -55,10 +52,11 @@ def probe_environment(config: Env, source: Source) -> Traits:
         if traits.vector_size:
             traits = with_vector_traits(traits, config, source)
         environment = Environment(config, source, traits)
-        first = play_randomly(environment, PROBE_STEPS, PROBE_SECONDS, at_most=LONGEST_PROBE)
+        first = play_randomly(environment, PROBE_STEPS, at_most=LONGEST_PROBE)
         second = play_randomly(environment, len(first.rewards))
         deterministic = all(map(np.array_equal, first[:3], second[:3]))
-        traits.remarks.extend(_hidden_differences(environment, first) if deterministic else ())
+        if deterministic:
+            traits.remarks.extend(_hidden_differences(environment, first))
     if not deterministic:
         traits.remarks.append(
             "the same seed and actions gave other steps, so results cannot repeat, seeds pair less"
@@ -71,7 +69,16 @@ def probe_environment(config: Env, source: Source) -> Traits:
         uses_global_random=first.used_global_random,
         reports_episodes=first.reported_episodes,
         step_seconds=second.step_seconds,
+        behaviour=behaviour_digest(first) if deterministic else "",
     )
+
+
+def behaviour_digest(trace: Trace) -> str:
+    """It shows a change in whatever cannot be watched, such as a file that C code reads."""
+    checksum = hashlib.sha256()
+    for values in (trace.observations, trace.rewards, trace.done):
+        checksum.update(values[:PROBE_STEPS].astype(np.float32).tobytes())
+    return checksum.hexdigest()[:24]
 
 
 def _hidden_differences(environment: Environment, trace: Trace) -> Iterator[str]:
@@ -105,17 +112,22 @@ def play_randomly(
 ) -> Trace:
     """The same settings always get the same seeds and, where masks allow, the same actions.
 
-    Until an episode has ended, it goes on past `steps`, to `at_most`.
+    Until an episode has ended, it goes on past `steps`: to `at_most`, or for PROBE_SECONDS.
     """
     interface, generator = Interface(environment.traits.description), stream(0, "trial")
     observations, rewards, done, scored, durations = [], [], list[bool](), list[bool](), []
     with closing(make_vec_env(environment, interface, 1, global_seed, training)) as envs:
-        before, deadline, earned = global_state(), time.monotonic() + seconds, 0.0
+        before, started, earned = global_state(), time.monotonic(), 0.0
+
+        def goes_on() -> bool:
+            elapsed = time.monotonic() - started
+            if len(done) < steps:
+                return len(done) < 2 or elapsed < seconds
+            return not any(scored) and len(done) < at_most and elapsed < PROBE_SECONDS
+
         envs.set_attributes(environment.config.attributes_at(0))
         envs.reset(environment_keys(0, "trial", envs.num_envs))
-        while len(done) < (steps if any(scored) else max(steps, at_most)) and (
-            len(done) < 2 or time.monotonic() < deadline
-        ):
+        while goes_on():
             observations.append(envs.observations[0].copy())
             actions = [random_action(interface.actions, m, generator) for m in envs.action_masks]
             began = time.perf_counter()
@@ -146,7 +158,8 @@ def _look(config: Env, source: Source) -> Traits:
         if not interface.observes_mask and any(path[:1] == (MASK,) for path in paths):
             remarks.append(f"its observation[{MASK!r}] does not fit its actions, so masks nothing")
         if not classic_task(config, source):
-            remarks += [] if vector else _gymnasium_remarks(env)
+            if not vector:
+                remarks += _gymnasium_remarks(env)
             if not config.max_instances:
                 second_instance = _second_instance(config, source, env)
         spec = source if isinstance(source, EnvSpec) else getattr(env.unwrapped, "spec", None)
@@ -234,7 +247,7 @@ def naming_failures(config: Env) -> Iterator[None]:
 
 def _cannot_be_made(config: Env, error: BaseException) -> str:
     if isinstance(error, gymnasium.error.UnregisteredEnv):
-        hint = " If a module registers it, write the id as module:Id." * (":" not in config.id)
+        hint = "" if ":" in config.id else " If a module registers it, write the id as module:Id."
         return f"unknown environment. {error}{hint}"
     if isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError):
         for extra in ("box2d", "mujoco", "minigrid"):

@@ -15,7 +15,8 @@ from ppo_anneal.envs.interface import MASK, Interface, attribute
 from ppo_anneal.envs.make_env import Environment, close_env, wrap
 from ppo_anneal.envs.random_streams import episode_seed
 from ppo_anneal.envs.replay_log import ReplayLog
-from ppo_anneal.envs.vec_env import ACTIVITY, EnvFault, Episode, VecEnv
+from ppo_anneal.envs.vec_env import EnvFault, Episode, VecEnv
+from ppo_anneal.runner.workers.activity import ACTIVITY
 
 
 class SubEnv:

@@ -28,26 +28,6 @@ class EnvFault(Exception):
         self.step = 0
 
 
-class Activity:
-    """Which of the user's methods this process is in. A watchdog elsewhere reads the two cells."""
-
-    CALLS = ("", "constructor", "reset", "step", "close")
-    IDLE, CONSTRUCTOR, RESET, STEP, CLOSE = range(len(CALLS))
-
-    def __init__(self) -> None:
-        self.cells = memoryview(bytearray(16)).cast("q")  # the call, and how many there have been
-
-    def enter(self, call: int) -> None:
-        self.cells[0] = call
-        self.cells[1] += 1
-
-    def leave(self) -> None:
-        self.cells[0] = self.IDLE
-
-
-ACTIVITY = Activity()
-
-
 class VecEnv:
     """Arrays are [num_envs, ...], and every step overwrites them.
 

@@ -4,15 +4,14 @@ import csv
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.trainers.protocol import Row
 
-Row = dict[str, Any]
 NAMES = ("study", "task", "arm")  # columns that stay text, even for an arm named 0.2
 
 
@@ -35,6 +34,12 @@ def atomic(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
             partial.unlink()
 
 
+def require_ours(path: Path, is_ours: Callable[[bytes], bool]) -> None:
+    """A file that the user names may replace only an earlier one of ours, known by its content."""
+    if path.exists() and not (path.is_file() and is_ours(path.read_bytes())):
+        raise InputError(f"{path} exists, and this command did not write it: choose another --out")
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as file:
         file.write(text)
@@ -44,14 +49,15 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
-def write_csv(path: Path, rows: Iterable[Row], columns_if_empty: Sequence[str] = ()) -> None:
-    """The first row has every column."""
-    rows = iter(rows)
-    first = next(rows, None)
+def write_csv(path: Path, rows: Iterable[Row], columns: Sequence[str] | None = None) -> None:
+    """Without `columns`, it has all that any row has."""
+    if columns is None:
+        rows = list(rows)
+        columns = list(dict.fromkeys(name for row in rows for name in row))
     with atomic(path) as file:
-        writer = csv.DictWriter(file, list(first or columns_if_empty), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(map(_inert, chain([first], rows)) if first else ())
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writerow(_inert({name: name for name in columns}))
+        writer.writerows(map(_inert, rows))
 
 
 def _inert(row: Row) -> Row:
@@ -84,7 +90,11 @@ def read_csv(path: Path) -> Iterator[Row]:
 
 
 def _parse(text: str) -> Any:
+    if not text:
+        return None
+    if text.isdecimal():
+        return int(text)
     try:
-        return int(text) if text.isdecimal() else float(text) if text else None
+        return float(text)
     except ValueError:
         return {"True": True, "False": False}.get(text, text)

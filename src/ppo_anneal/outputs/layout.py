@@ -1,21 +1,29 @@
 """Where each arm's outputs are, and what they say of how they were made."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ppo_anneal.config.ppo import PHASES, Phase, PPOConfig
 from ppo_anneal.config.project import Arm, Study
+from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.errors import InputError
-from ppo_anneal.outputs.files import read_json, write_json
+from ppo_anneal.outputs.files import read_json
 
 MANIFEST_VERSION = 1
 REPORT = Path("data/report")
 VERDICT = Path("data/verdict.json")  # the configured run's, for `dvc exp show`
-GUESTS = "controls"  # the folder and the stage of what is trained for the configured run's sake
-OUTPUT_FOLDERS = ("models/pretrained", "models/ppo", *(f"data/{phase}" for phase in PHASES))
+CONTROLS = "controls"  # the stage, and the folder, of what is trained to judge the configured run
+# All that the pipeline may write.
+OUTPUTS = (
+    *(f"models/{name}" for name in ("pretrained", "ppo", "ablation", CONTROLS)),
+    *(f"data/{name}" for name in (*PHASES, "ablation", CONTROLS, "inputs")),
+    REPORT.as_posix(),
+    VERDICT.as_posix(),
+)
 # No arm's name starts with an underscore.
 ARM_LIST, CANDIDATES = "_arms.json", "_candidates.csv"
+# The file of each of a learner's blobs. Those named `files/…` go into a folder for the seed.
+BLOB_FILES = {"checkpoint": "seed_{}.pt", "best": "best/seed_{}.pt", "scores": "seed_{}.json"}
 
 
 @dataclass(frozen=True)
@@ -25,17 +33,25 @@ class ArmFolders:
 
     @classmethod
     def of(cls, root: Path, arm: Arm) -> "ArmFolders":
+        """Those of the arm's own stage."""
         inner = Path("ablation", arm.label) if arm.study else Path()
-        inner = Path(GUESTS, arm.name) if arm.is_guest else inner
         return cls(root / "models" / inner, root / "data" / inner)
 
-    def checkpoints(self, phase: Phase, seed: int) -> dict[str, Path]:
-        """By the names of a learner's blobs."""
-        folder, name = (
-            self.models / ("pretrained" if phase == "pretrain" else "ppo"),
-            f"seed_{seed}.pt",
-        )
-        return {"checkpoint": folder / name, "best": folder / "best" / name}
+    @classmethod
+    def in_controls_stage(cls, root: Path, arm: Arm) -> "ArmFolders":
+        """For the configured run's controls, and seeds that any arm gets because of that run."""
+        return cls(root / "models" / CONTROLS / arm.name, root / "data" / CONTROLS / arm.name)
+
+    def models_of(self, phase: Phase) -> Path:
+        return self.models / ("pretrained" if phase == "pretrain" else "ppo")
+
+    def blob_file(self, phase: Phase, seed: int, name: str = "checkpoint") -> Path | None:
+        """None for a blob that is no output."""
+        if name.startswith("files/"):
+            return self.models_of(phase) / f"seed_{seed}" / name.removeprefix("files/")
+        if name in BLOB_FILES:
+            return self.models_of(phase) / BLOB_FILES[name].format(seed)
+        return None
 
     def table(self, phase: Phase) -> Path:
         return self.data / phase / ("episodes.csv" if phase == "evaluate" else "telemetry.csv")
@@ -57,36 +73,6 @@ class ArmFolders:
         return manifest
 
 
-def stored_arm(root: Path, arm: Arm) -> tuple[Arm, list[Phase]]:
-    """The arm as its files describe it, which params.yaml may no longer do, and its phases."""
-    folders = ArmFolders.of(root, arm)
-    trained = folders.read_manifest("train")
-    settings = trained["settings"] | {"evaluate": arm.config.evaluate}
-    phases: list[Phase] = ["pretrain", "train"]
-    if folders.manifest("evaluate").exists():
-        evaluated = folders.read_manifest("evaluate")
-        if evaluated["fingerprint"] == trained["fingerprint"]:
-            settings["evaluate"] = evaluated["settings"]["evaluate"]
-            phases.append("evaluate")
-    config, seeds = PPOConfig.model_validate(settings), tuple(trained["seeds"])
-    return replace(arm, config=config, seeds=seeds, fingerprint=trained["fingerprint"]), phases
-
-
 def study_folder(root: Path, study: Study | None) -> Path:
-    """With no study, that of the configured run's controls."""
-    return root / "data" / (Path("ablation", study.name) if study else GUESTS)
-
-
-def write_added_arms(root: Path, study: Study | None, arms: list[Arm]) -> None:
-    """Note the arms that params.yaml does not name: controls, and what a search found."""
-    listed = [{"name": a.name, "task": a.task, "control_of": a.control_of} for a in arms]
-    write_json(study_folder(root, study) / ARM_LIST, listed)
-
-
-def added_arms(root: Path, study: Study, guests: bool = False) -> list[Arm]:
-    """They are listed rather than looked for, since DVC leaves a removed arm's files on disk."""
-    path, options = study_folder(root, None if guests else study) / ARM_LIST, study.options
-    if not (options.controls or options.search or options.max_seeds) or not path.exists():
-        return []
-    first = study.arms[0]
-    return [replace(first, **listed, is_guest=guests) for listed in read_json(path)]
+    """With no study, that of the controls stage."""
+    return root / "data" / (Path("ablation", study.name) if study else CONTROLS)

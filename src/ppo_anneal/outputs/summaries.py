@@ -6,7 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from ppo_anneal.outputs.files import Row
+import numpy as np
+
+from ppo_anneal.analysis.results import ArmResult, mean
+from ppo_anneal.config.run_config import Phase
+from ppo_anneal.trainers.protocol import Row
 
 
 class MeanOverSeeds:
@@ -18,13 +22,12 @@ class MeanOverSeeds:
 
     def add(self, row: Row) -> None:
         update = int(row["update"])
-        if update not in self._values:
-            self._values[update] = {
-                name: array("d") for name in row if name not in ("seed", "diverged")
-            }
-        for name, values in self._values[update].items():
-            if row[name] is not None:
-                values.append(row[name])
+        columns = self._values.setdefault(update, {})
+        for name, value in row.items():
+            if name not in ("seed", "diverged"):
+                values = columns.setdefault(name, array("d"))
+                if value is not None:
+                    values.append(value)
         self.seeds[update] += 1
 
     def pop(self, update: int) -> Row:
@@ -34,6 +37,25 @@ class MeanOverSeeds:
 
     def pop_all(self) -> list[Row]:
         return [self.pop(update) for update in sorted(self._values)]
+
+
+def mean_rows(result: ArmResult, phase: Phase) -> list[Row]:
+    """The phase's curves, as means over the seeds. Uneven rows are put on an even grid first."""
+    if phase != "train" or result.has_even_rows:
+        means = MeanOverSeeds()
+        for row in result.rows(phase):
+            means.add(row)
+        return means.pop_all()
+    names = [name for name in result.column_names(phase) if "/" in name]
+    curves = {name: mean(result.curves(name), 0) for name in names}
+    return [
+        {"update": point, "step": round(step)}
+        | {
+            name: None if np.isnan(curve[point]) else float(curve[point])
+            for name, curve in curves.items()
+        }
+        for point, step in enumerate(result.steps.tolist())
+    ]
 
 
 def _mean(values: Any) -> float | None:
@@ -61,20 +83,17 @@ class EvaluationMetrics:
 
     def read(self, seed: int | None = None) -> dict[str, float]:
         """Of one seed, or of all."""
-        means = {
-            name: [
-                statistics.fmean(by_seed[each])
-                for each in (by_seed if seed is None else by_seed.keys() & {seed})
+        metrics = {}
+        for name, by_seed in self._columns.items():
+            means = [
+                statistics.fmean(values) for each, values in by_seed.items() if seed in (None, each)
             ]
-            for name, by_seed in self._columns.items()
-        }
-        returns = means.pop("return")
-        return {
-            "return_mean": statistics.fmean(returns),
-            "return_std": statistics.stdev(returns) if len(returns) > 1 else 0.0,
-            "return_worst_seed": min(returns),
-        } | {
-            f"{name}_{'share' if name == 'capped' else 'mean'}": statistics.fmean(values)
-            for name, values in means.items()
-            if values
-        }
+            if not means:
+                continue
+            metrics["capped_share" if name == "capped" else f"{name}_mean"] = statistics.fmean(
+                means
+            )
+            if name == "return":
+                metrics["return_std"] = statistics.stdev(means) if len(means) > 1 else 0.0
+                metrics["return_worst_seed"] = min(means)
+        return metrics

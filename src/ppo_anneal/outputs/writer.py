@@ -1,50 +1,104 @@
-"""Write one phase of one arm from its learners' entries."""
+"""Write one stage's outputs. Only this knows which stage owns a file."""
 
-import json
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
-from ppo_anneal.config.ppo import Phase
-from ppo_anneal.config.project import Arm
-from ppo_anneal.outputs.files import Row, atomic, write_csv, write_json
-from ppo_anneal.outputs.layout import MANIFEST_VERSION, ArmFolders
-from ppo_anneal.outputs.summaries import EvaluationMetrics, MeanOverSeeds
-from ppo_anneal.runner.store import Entry
+from ppo_anneal.analysis.results import ArmResult
+from ppo_anneal.config.project import Arm, Study
+from ppo_anneal.config.run_config import Phase
+from ppo_anneal.outputs.files import atomic, write_csv, write_json, write_text
+from ppo_anneal.outputs.layout import ARM_LIST, CONTROLS, MANIFEST_VERSION, ArmFolders, study_folder
+from ppo_anneal.outputs.reader import read_arm
+from ppo_anneal.outputs.summaries import EvaluationMetrics, mean_rows
+from ppo_anneal.trainers.protocol import Blobs
+
+FIRST_COLUMNS = {
+    "pretrain": ("update", "step"),
+    "train": ("update", "step"),
+    "evaluate": ("episode", "return"),
+}
 
 
-def write_phase(
-    folders: ArmFolders, arm: Arm, phase: Phase, entries: Iterable[Entry], facts: dict[str, Any]
-) -> None:
-    """`entries` are in the order of the arm's seeds, and only one is in memory at a time.
+class StageWriter:
+    """Checkpoints go to disk as their learners finish, under a hidden name. They take their place
+    with the arm's tables, so an interrupted stage leaves earlier outputs whole."""
 
-    `facts` are what the analysis must know of the environment.
-    """
-    curves, metrics, diverged = MeanOverSeeds(), EvaluationMetrics(), []
+    def __init__(
+        self, root: Path, folders_of: Callable[[Path, Arm], ArmFolders] = ArmFolders.of
+    ) -> None:
+        self._root, self._folders_of = root, folders_of
+        self._pending: dict[str, list[Path]] = {}  # by the arm's label
 
-    def rows() -> Iterator[Row]:
-        for seed, entry in zip(arm.seeds, entries, strict=True):
+    def folders(self, arm: Arm) -> ArmFolders:
+        return self._folders_of(self._root, arm)
+
+    def add_blobs(self, arm: Arm, phase: Phase, seed: int, blobs: Blobs) -> None:
+        for name, content in blobs.items():
+            if path := self.folders(arm).blob_file(phase, seed, name):
+                with atomic(_hidden(path), "wb") as file:
+                    file.write(content)
+                self._pending.setdefault(arm.label, []).append(path)
+
+    def write(self, result: ArmResult, phases: Sequence[Phase]) -> Arm:
+        """It returns the arm with the fingerprint that its files have."""
+        folders, trained = self.folders(result.arm), result
+        if phases[0] == "evaluate":  # it belongs to whichever training made the checkpoints
+            trained = read_arm(folders, result.arm)
+        arm = replace(result.arm, fingerprint=trained.arm.fingerprint)
+        for path in self._pending.pop(arm.label, ()):
+            _hidden(path).replace(path)
+        for phase in phases:
+            columns = result.column_names(phase) or FIRST_COLUMNS[phase]
+            write_csv(folders.table(phase), result.rows(phase), ["seed", *columns])
+            manifest = {
+                "version": MANIFEST_VERSION,
+                "seeds": arm.seeds,
+                "settings": arm.config.read_by(phase),
+            }
+            if phase == "train":
+                write_csv(folders.data / phase / "curves.csv", mean_rows(result, phase))
+                manifest |= result.facts
             if phase == "evaluate":
-                diverged.append(json.loads(entry.blobs["state"])["diverged"])
-            for name, path in folders.checkpoints(phase, seed).items():
-                if name in entry.blobs:
-                    with atomic(path, "wb") as file:
-                        file.write(entry.blobs[name])
-            for row in entry.rows():
-                row = {"seed": seed} | row
-                (metrics if phase == "evaluate" else curves).add(row)
-                yield row
+                metrics = EvaluationMetrics(result.rows(phase)).read()
+                write_json(folders.metrics, metrics | {"diverged": int(trained.diverged.sum())})
+            if phase != "pretrain":  # pretraining serves many trainings, so it has no fingerprint
+                manifest["fingerprint"] = arm.fingerprint
+            if late_reads := _late_reads(result):
+                manifest["late_reads"] = late_reads
+            write_json(folders.manifest(phase), manifest)
+        return arm
 
-    write_csv(folders.table(phase), rows(), ("seed", "update", "step"))
-    manifest = {
-        "version": MANIFEST_VERSION,
-        "seeds": arm.seeds,
-        "settings": arm.config.read_by(phase),
+    def discard(self) -> None:
+        for paths in self._pending.values():
+            for path in paths:
+                with suppress(OSError):
+                    _hidden(path).unlink()
+
+
+def _hidden(path: Path) -> Path:
+    return path.with_name(f".{path.name}.pending")
+
+
+def _late_reads(result: ArmResult) -> dict[str, str]:
+    """Which packages a worker happens to have imported would make equal runs differ."""
+    reads = {
+        name: value for learner in result.learners for name, value in learner.late_reads.items()
     }
-    if phase == "train":
-        write_csv(folders.data / phase / "curves.csv", curves.pop_all())
-        manifest |= facts
-    if phase == "evaluate":
-        write_json(folders.metrics, metrics.read() | {"diverged": sum(diverged)})
-    if phase != "pretrain":  # pretraining serves many trainings, so it carries no fingerprint
-        manifest["fingerprint"] = arm.fingerprint
-    write_json(folders.manifest(phase), manifest)
+    return {name: reads[name] for name in sorted(reads) if not name.startswith("package:")}
+
+
+def write_arm_list(root: Path, study: Study | None, arms: Iterable[Arm]) -> None:
+    """Note the arms that params.yaml does not name. With no study, those of the controls stage."""
+    listed = [{"name": arm.name, "task": arm.task, "control_of": arm.control_of} for arm in arms]
+    write_json(study_folder(root, study) / ARM_LIST, listed)
+    if study is None:  # DVC warns of an empty output
+        names = "".join(f"{each['name']}\n" for each in listed)
+        write_text(root / "models" / CONTROLS / "_arms.txt", names)
+
+
+def write_unused_phase(folders: ArmFolders, phase: Phase) -> None:
+    """DVC needs a stage's outputs, also where the trainer has no such phase."""
+    for folder in (folders.models_of(phase), folders.data / phase):
+        write_text(folder / "_unused.txt", f"This trainer has no phase {phase}.\n")

@@ -2,61 +2,73 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ppo_anneal.cli import released
 from ppo_anneal.config.dotted import has_key
 from ppo_anneal.config.overrides import write_overrides
-from ppo_anneal.config.ppo import READS
+from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import Arm, Project
-from ppo_anneal.outputs.layout import GUESTS, OUTPUT_FOLDERS
-from ppo_anneal.pipeline.run import Caller
+from ppo_anneal.errors import FROM_FIRST_RELEASE, InputError
+from ppo_anneal.outputs.layout import OUTPUTS
+from ppo_anneal.pipeline.run import RunOptions
 
 DATASETS = Path("data/datasets")
 
 
-def dvc_caller(data: Mapping[str, Any], root: Path = Path()) -> Caller:
-    def problems(project: Project) -> list[str]:
-        too_new = released.needs_upgrade(project) if released.is_released(root) else []
-        return dvc_problems(data, project, root) + too_new
+def require_current_pipeline() -> None:
+    pipeline = Path("dvc.yaml").read_bytes() if Path("dvc.yaml").exists() else b""
+    if b"stages/ablate.py" in pipeline and b"data/inputs" not in pipeline:
+        raise InputError(FROM_FIRST_RELEASE)
 
+
+def dvc_options(data: Mapping[str, Any]) -> RunOptions:
     def command(arm: Arm, changes: Mapping[str, Any]) -> str:
         # Any other change would rerun every study, so then it stops at the configured run.
         target = ["evaluate"] if any(not key.startswith("schedule.") for key in changes) else []
         return shlex.join(["dvc", "exp", "run", *write_overrides(changes, data), *target])
 
-    return Caller(problems=problems, command=command)
+    return RunOptions(more_problems=lambda project: dvc_problems(data, project), command=command)
 
 
-def dvc_problems(data: Mapping[str, Any], project: Project, root: Path) -> list[str]:
+def _listed_keys() -> list[str]:
+    """The keys of params.yaml that the project's dvc.yaml names."""
+    keys = ["ablation.studies"]
+    with suppress(InputError):  # DVC says what is wrong with that file
+        for stage in (read_params(Path("dvc.yaml")).get("stages") or {}).values():
+            listed = stage.get("do", stage).get("params", ())
+            keys += [key for key in listed if isinstance(key, str) and "${" not in key]
+    return list(dict.fromkeys(keys))
+
+
+def dvc_problems(data: Mapping[str, Any], project: Project) -> list[str]:
     """What DVC would reject with a less helpful message, or would silently get wrong."""
-    listed = dict.fromkeys(
-        [*(k for keys in READS.values() for k in keys), "seeds", "compute.device"]
-    )
-    found = [
-        f"{key} is missing from params.yaml, and dvc.yaml lists it"
-        for key in (*listed, "ablation.studies")
-        if not has_key(data, key)
-    ]
+    found = []
+    for key in _listed_keys():
+        if not has_key(data, key):
+            advice = (
+                ": run `ppo-anneal upgrade`"
+                if "trainer" in data and key != "ablation.studies"
+                else ""
+            )
+            found.append(f"{key} is missing from params.yaml, and dvc.yaml lists it{advice}")
     studies = data["ablation"]["studies"] if has_key(data, "ablation.studies") else {}
     if studies is None:
         found.append("ablation.studies = null: DVC needs {} for no studies")
-    for name, study in studies.items() if isinstance(studies, dict) else ():
-        for kind in ("arms", "tasks"):
-            names = study.get(kind) if isinstance(study, dict) else None
-            found += [
-                f"ablation.studies.{name}.{kind}: put the name {each} in quotes, for DVC"
-                for each in (names if isinstance(names, dict) else ())
-                if not isinstance(each, str)
-            ]
+    if isinstance(studies, dict):
+        for name, study in studies.items():
+            found += _unquoted_names(name, study)
 
     def within(path: str, *folders: str | Path) -> bool:
-        place = Path(os.path.normpath((root / path).absolute()))
-        return any(place.is_relative_to(os.path.normpath((root / f).absolute())) for f in folders)
+        place = Path(os.path.normpath(Path(path).absolute()))
+        return any(place.is_relative_to(os.path.normpath(Path(f).absolute())) for f in folders)
 
     for arm in project.arms:
+        if not isinstance(arm.config, PPOConfig):
+            continue
         dataset, checkpoint = (
             arm.config.pretrain.dataset_in_use,
             arm.config.pretrain.checkpoint_in_use,
@@ -66,11 +78,17 @@ def dvc_problems(data: Mapping[str, Any], project: Project, root: Path) -> list[
                 f"pretrain.dataset = {dataset!r}: keep it under {DATASETS}/, where DVC notices when"
                 " it changes"
             )
-        if checkpoint and within(
-            checkpoint, *OUTPUT_FOLDERS, "models/ablation", f"models/{GUESTS}"
-        ):
+        if checkpoint and within(checkpoint, *OUTPUTS):
             found.append(
                 f"pretrain.checkpoint = {checkpoint!r} is an output of this pipeline, which DVC"
                 " deletes before it reruns: copy it elsewhere, such as to models/start"
             )
     return found
+
+
+def _unquoted_names(name: str, study: Any) -> Iterator[str]:
+    for kind in ("arms", "tasks"):
+        if isinstance(study, dict) and isinstance(study.get(kind), dict):
+            for each in study[kind]:
+                if not isinstance(each, str):
+                    yield f"ablation.studies.{name}.{kind}: put the name {each} in quotes, for DVC"

@@ -1,65 +1,84 @@
-"""What DVC must know to rerun a stage, beyond the settings and folders that dvc.yaml lists.
+"""What DVC must know to rerun a stage: the settings, code and data that each one reads.
 
-The first stage writes it to small files, on which the others depend. So dvc.yaml names none of our
-modules, and notices a change in the user's code wherever that lives.
+The first stage writes it to small files, on which the others depend. So dvc.yaml serves any
+trainer, names none of our modules, and notices a change in the user's code anywhere.
 """
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ppo_anneal.config.ppo import PHASES
-from ppo_anneal.config.project import Arm, Project, Study
-from ppo_anneal.outputs.files import write_json
-from ppo_anneal.outputs.layout import GUESTS
-from ppo_anneal.ppo.catalog import Catalog
-from ppo_anneal.runner.digests import code_digest, digest, result_code_digest
+from ppo_anneal.config.project import Arm, Study
+from ppo_anneal.config.run_config import PHASES, Phase
+from ppo_anneal.outputs.files import read_json, write_json
+from ppo_anneal.outputs.layout import CONTROLS, ArmFolders
+from ppo_anneal.outputs.reader import controls_outputs, study_outputs
+from ppo_anneal.pipeline.open_project import OpenProject
+from ppo_anneal.runner.digests import code_digest, digest
+from ppo_anneal.runner.keys import inputs_digest
 
 INPUTS = Path("data/inputs")
 RUN_CODE = ("study", "outputs")  # it picks the learners, and writes their files
-REPORT_CODE = ("analysis", "report")
+ANALYSIS_CODE = ("analysis", "ppo/scores.py", "ppo/diagnostics.py")
+REPORT_CODE = (*ANALYSIS_CODE, "ppo/diagnoses.py", "report")
 
 
-def user_inputs(arms: Iterable[Arm], catalog: Catalog) -> list[str]:
-    """Digests of the user's code and data that these arms depend on."""
-    return sorted({digest(catalog.user_code(a.config), catalog.user_data(a.config)) for a in arms})
+def write_inputs(opened: OpenProject) -> None:
+    project, root = opened.project, Path()
+    configured, host = project.configured, project.host
+    own_outputs = [(configured, ArmFolders.of(root, configured))]
 
-
-def write_inputs(project: Project, catalog: Catalog) -> None:
-    code = digest(result_code_digest(), code_digest(*RUN_CODE))
-    analysis, configured = code_digest("analysis"), project.configured.config
-
-    def common(arms: Iterable[Arm]) -> dict[str, Any]:
+    def common(
+        arms: Iterable[Arm], outputs: list[tuple[Arm, ArmFolders]], phases: Iterable[Phase] = PHASES
+    ) -> dict[str, Any]:
+        stale = _stale_reads(opened, outputs, phases)
+        inputs = {inputs_digest(opened.trainer, opened.history, arm.config) for arm in arms}
         return {
-            "code": code,
-            "user": user_inputs(arms, catalog),
-            "backend": catalog.compute.backend,
+            "seeds": project.params.seeds,
+            "code": code_digest(*RUN_CODE),
+            "inputs": sorted(inputs),
+            "stale": stale,
         }
 
-    def rules(study: Study) -> list[Any]:
-        order = [arm.label for arm in study.arms]  # DVC ignores the order of keys
-        return [analysis, study.metric, study.alpha, study.hosts_configured, order]
-
     for phase in PHASES:
-        inputs = common([project.configured])
-        if phase == "train" and configured.ppo.evaluate_every:
-            inputs["evaluate"] = configured.evaluate.model_dump()
-        write_json(INPUTS / f"{phase}.json", inputs)
+        settings = {"settings": configured.config.read_by(phase)}
+        write_json(INPUTS / f"{phase}.json", settings | common([configured], own_outputs, [phase]))
     for name, study in project.studies.items():
-        inputs = common(study.arms)
-        if study.options.tasks:  # a task may start from a preset
-            inputs["presets"] = code_digest("presets")
-        if study.options.max_seeds or study.options.search:
-            inputs["rules"] = rules(study)
+        arms = [[arm.label, digest(arm.config.effective())] for arm in study.arms]
+        inputs = {"arms": arms, "rules": _rules(study)} | common(
+            study.arms, study_outputs(root, study)
+        )
         write_json(INPUTS / "studies" / f"{name}.json", inputs)
-    host = project.host
-    guests = host and [
-        host.options.controls,
-        host.options.max_seeds,
-        host.options.max_seeds and rules(host),
-    ]
-    write_json(INPUTS / f"{GUESTS}.json", common([project.configured]) | {"rules": guests})
-    order = [arm.label for arm in project.arms]
-    write_json(
-        INPUTS / "report.json", {"code": digest(code, code_digest(*REPORT_CODE)), "order": order}
-    )
+    inputs = common([configured], controls_outputs(root, host) if host else [])
+    write_json(INPUTS / f"{CONTROLS}.json", inputs | {"rules": host and [host.name, _rules(host)]})
+    ablation = project.params.ablation.model_dump(mode="json")
+    write_json(INPUTS / "report.json", {"code": code_digest(*REPORT_CODE), "ablation": ablation})
+
+
+def _rules(study: Study) -> dict[str, Any]:
+    """How it is judged matters to its stage only where that decides what is trained."""
+    options = study.options
+    if not options.max_seeds and not options.search:
+        return {"controls": options.controls}
+    rules = options.model_dump(mode="json", exclude={"base", "arms", "tasks"})
+    return rules | {
+        "metric": study.metric,
+        "alpha": study.alpha,
+        "code": code_digest(*ANALYSIS_CODE),
+    }
+
+
+def _stale_reads(
+    opened: OpenProject, outputs: list[tuple[Arm, ArmFolders]], phases: Iterable[Phase]
+) -> dict[str, str]:
+    """Today's digest of whatever these outputs read late and has changed since.
+
+    The project's history knows that too, unless the outputs were pulled from elsewhere.
+    """
+    stale: dict[str, str] = {}
+    for arm, folders in outputs:
+        for path in map(folders.manifest, phases):
+            if path.exists() and (reads := read_json(path).get("late_reads")):
+                unknown = opened.history.unknown_to(opened.trainer.inputs(arm.config), reads)
+                stale |= {name: opened.history.current(name) for name in unknown}
+    return stale

@@ -1,7 +1,6 @@
 """Runs without DVC. Each has its own folder, in the pipeline's layout, and overwrites no other."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,16 +8,19 @@ from typing import Any
 from ppo_anneal.config.dotted import merge
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import parse
+from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import Arm, Params, Project
 from ppo_anneal.errors import InputError, without_credentials
 from ppo_anneal.outputs.files import write_json, write_text
-from ppo_anneal.outputs.layout import OUTPUT_FOLDERS, REPORT, ArmFolders
+from ppo_anneal.outputs.layout import OUTPUTS, ArmFolders
+from ppo_anneal.outputs.reader import stored_arm
 from ppo_anneal.runner.digests import digest
-from ppo_anneal.runner.job import Job, without_extension
-from ppo_anneal.runner.learners import Requests
+from ppo_anneal.runner.job import Job
 from ppo_anneal.runner.workspace import STATE
 
 SETTINGS = "settings.json"
+# Ours has all of these, which marks it: an editor's settings.json does not.
+SETTINGS_KEYS = {"seeds", "schedule", "ablation", "tracking", "compute"}
 LATEST = STATE / "latest"  # names the folder of the run that was started last
 
 
@@ -31,72 +33,76 @@ class OutputFolder:
         """With no `path`, it is named after settings and code, so the same command finds it."""
         self._given, self._from_python, self._remember = path, from_python, remember
 
-    def claim(self, job: Job) -> Path:
-        project = job.project
-        self.path = self._given or _default_folder(job)
+    def claim(self, project: Project, job: Job) -> Path:
+        self.path = self._given or _default_folder(project, job)
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file: give a folder for the results")
-        if (self.path / SETTINGS).exists():
-            self._require_extension(parse(stored_settings(self.path))[0], job)
+        taken = [name for name in (SETTINGS, *OUTPUTS) if (self.path / name).exists()]
+        if stored := stored_settings(self.path):
+            self._require_extension(self._stored_project(stored, project, job), project, job)
         elif self._from_python and self.path.exists() and any(self.path.iterdir()):
             raise InputError(f"out = {str(self.path)!r} is not empty, and nothing is overwritten")
-        elif taken := [
-            name
-            for name in (*OUTPUT_FOLDERS, "models/ablation", str(REPORT))
-            if (self.path / name).exists()
-        ]:
+        elif taken:
             raise InputError(f"{self.path} already has {', '.join(taken)}: choose another --out")
         write_json(self.path / SETTINGS, _storable(project.params))
         if self._remember:
             write_text(LATEST, str(self.path))
         return self.path
 
-    def _require_extension(self, stored: Project, job: Job) -> None:
+    def _stored_project(self, stored: dict[str, Any], project: Project, job: Job) -> Project:
+        if type(parse(stored)[0].configured.config) is not type(project.configured.config):
+            return parse(stored)[0]  # another trainer's, which is refused below
+        return parse(stored, job.trainer.resolve)[0]
+
+    def _require_extension(self, stored: Project, project: Project, job: Job) -> None:
         elsewhere = f"choose another {'out' if self._from_python else '--out'}, or remove it"
-        arms = {arm.label: arm for arm in job.project.arms}
+        arms = {arm.label: arm for arm in project.arms}
         for old in stored.arms:
             new, folders = arms.get(old.label), ArmFolders.of(self.path, old)
-            if not new or not _adds_to(old, new):
+            if not new or not _adds_to(old, new) or _ranges(stored, old) != _ranges(project, new):
                 raise InputError(
                     f"{self.path} is not empty: it holds a run with other settings; {elsewhere}"
                 )
             if folders.manifest("train").exists():
-                manifest = folders.read_manifest("train")
-                steps = manifest["settings"]["ppo"].get("extra_steps", 0)
-                config = new.config.with_settings({"ppo.extra_steps": steps})
-                again = replace(new, config=config, seeds=tuple(manifest["seeds"]))
-                if manifest["fingerprint"] != job.catalog.fingerprint(again):
+                made = stored_arm(folders, new)[0]
+                again = replace(
+                    new, config=new.config.with_length_of(made.config), seeds=made.seeds
+                )
+                late_reads = folders.read_manifest("train").get("late_reads", {})
+                if made.fingerprint != job.fingerprint(again) or job.history.stale(late_reads):
                     raise InputError(
                         f"{self.path} holds a run that other code or data made: {elsewhere}. To"
                         " go on from its weights, use pretrain.method = checkpoint"
                     )
-            elif old.study is None and not self._from_python and not _has_begun(new, job):
-                job.say(
-                    f"the store holds nothing of {self.path} for this code, data and device:"
-                    " starting from the beginning"
-                )
+            elif old.study is None and project.judges_configured and not self._from_python:
+                first_step = job.store.get(job.learners_of(new)[0].key())
+                if not first_step:
+                    job.say(
+                        f"the store holds nothing of {self.path} for this code, data and device:"
+                        " starting from the beginning"
+                    )
 
 
 def _adds_to(old: Arm, new: Arm) -> bool:
-    same = not without_extension(new.config).changes_from(without_extension(old.config))
-    return same and set(old.seeds) <= set(new.seeds) and old.config.updates <= new.config.updates
+    if type(old.config) is not type(new.config) or not set(old.seeds) <= set(new.seeds):
+        return False
+    is_no_shorter = len(old.config.progress_points()) <= len(new.config.progress_points())
+    return is_no_shorter and not new.config.with_length_of(old.config).changes_from(old.config)
 
 
-def _has_begun(arm: Arm, job: Job) -> bool:
-    seed = arm.seeds[0]
-    start: Callable[[], Any] = lambda: job.catalog.starting_blobs(arm.config, seed)  # noqa: E731
-    return bool(
-        job.learners.store.get(Requests(job.catalog, arm.config, "pretrain").of(seed, start).key)
-    )
+def _ranges(project: Project, arm: Arm) -> Any:
+    """What the search of the arm's study looks at, if it has one."""
+    search = arm.study and project.studies[arm.study].options.search
+    return search and search.ranges
 
 
-def _default_folder(job: Job) -> Path:
-    project = job.project
-    trainings = [job.catalog.fingerprint(arm) for arm in project.arms]
+def _default_folder(project: Project, job: Job) -> Path:
+    config = project.configured.config
+    trainings = [job.fingerprint(arm) for arm in project.arms]
     key = digest(
-        trainings, project.params.model_dump(mode="json", include={"evaluate", "ablation"})
+        trainings, config.read_by("evaluate"), project.params.ablation.model_dump(mode="json")
     )
-    name = re.sub(r"[^\w.-]", "_", project.configured.config.env.id)
+    name = re.sub(r"[^\w.-]", "_", config.title)
     return Path("runs", f"{name}-{key[:8]}")
 
 
@@ -106,7 +112,7 @@ def earlier_run(resume: str, out: Path | None) -> tuple[Path, dict[str, Any]]:
         out = Path(resume)
     elif out is None and LATEST.exists():
         out = Path(LATEST.read_text(encoding="utf-8"))
-    if out is None or not (out / SETTINGS).exists():
+    if out is None or not stored_settings(out):
         raise InputError(
             f"--resume {resume}: no run of `ppo-anneal train` was started"
             f" {f'in {out}' if out else 'here'}"
@@ -117,6 +123,8 @@ def earlier_run(resume: str, out: Path | None) -> tuple[Path, dict[str, Any]]:
 def as_extension(settings: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
     """More `total_steps` for an earlier run are `extra_steps`, since its schedules have ended."""
     (new, problems), old = parse(settings), parse(earlier)[0].configured.config
+    if not isinstance(old, PPOConfig) or not isinstance(new.configured.config, PPOConfig):
+        return settings
     wanted, scheduled = (
         new.configured.config.ppo.total_steps,
         old.scheduled_updates * old.steps_per_update,
@@ -129,7 +137,14 @@ def as_extension(settings: dict[str, Any], earlier: dict[str, Any]) -> dict[str,
 
 def stored_settings(out: Path) -> dict[str, Any]:
     """Empty for a folder that we did not make."""
-    return read_params(out / SETTINGS) if (out / SETTINGS).exists() else {}
+    try:
+        stored = read_params(out / SETTINGS)
+    except InputError:
+        return {}
+    if not stored.keys() >= SETTINGS_KEYS or not isinstance(stored["compute"], dict):
+        return {}
+    stored["compute"].pop("compile", None)  # 0.2 stored it, and it did nothing
+    return stored
 
 
 def _storable(params: Params) -> dict[str, Any]:

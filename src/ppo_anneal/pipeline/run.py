@@ -1,26 +1,27 @@
 """Check the settings, then run some stages: the one way in for DVC, commands and Python."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ppo_anneal.config.dotted import has_key, merge
 from ppo_anneal.config.overrides import train_command
-from ppo_anneal.config.parsing import parse
-from ppo_anneal.config.ppo import PHASES
 from ppo_anneal.config.project import CONFIGURED, Arm, Project, Study, StudySection
-from ppo_anneal.envs.make_env import FACTORY, Source
-from ppo_anneal.errors import InputError
+from ppo_anneal.config.run_config import PHASES, Phase
+from ppo_anneal.outputs.files import write_csv
+from ppo_anneal.outputs.layout import CANDIDATES, ArmFolders, study_folder
+from ppo_anneal.outputs.reader import read_arm, read_candidates, read_study
+from ppo_anneal.outputs.writer import StageWriter, write_arm_list, write_unused_phase
 from ppo_anneal.pipeline.exits import warning_once
-from ppo_anneal.ppo.catalog import Catalog
-from ppo_anneal.ppo.preflight import check_project
+from ppo_anneal.pipeline.open_project import OpenProject, open_project
+from ppo_anneal.pipeline.preflight import check_project
 from ppo_anneal.runner.job import Job
-from ppo_anneal.runner.workers import user_envs
-from ppo_anneal.runner.workers.local import LocalWorkers
+from ppo_anneal.runner.listener import Listener
+from ppo_anneal.runner.progress import ProgressDisplay
 from ppo_anneal.runner.workspace import Workspace, open_store
-from ppo_anneal.study.loop import read_roster, run_guests, run_study
+from ppo_anneal.study.loop import run_study
+from ppo_anneal.study.study_arms import StudyArms, analyse
 from ppo_anneal.tracking.sync import sync
 from ppo_anneal.tracking.tracker import Tracker
 
@@ -32,117 +33,136 @@ SHORT_STAGE_SECONDS = 4.0  # about what opening MLflow costs
 
 
 @dataclass(frozen=True)
-class Caller:
-    """How the ways in differ."""
+class RunOptions:
+    """How DVC, the commands and Python differ."""
 
     # More problems with the settings, such as those that only matter under DVC.
-    problems: Callable[[Project], list[str]] = lambda project: []
+    more_problems: Callable[[Project], list[str]] = lambda project: []
     # The folder for the outputs. It is asked once the settings have passed their checks.
-    claim_outputs: Callable[[Job], Path] = lambda job: Path()
+    claim_outputs: Callable[[Project, Job], Path] = lambda project, job: Path()
+    # What trains an arm, given its dotted changes to the user's settings.
     command: Callable[[Arm, Mapping[str, Any]], str] = lambda arm, changes: train_command(arm)
-    factory: Source | None = None  # makes the environment whose id is FACTORY
+    python_objects: Mapping[str, Any] | None = None  # see `open_project`
     judges_configured: bool = True  # whether the configured run joins a study
     tracks: bool = True
 
 
-def run(settings: Mapping[str, Any], stages: Sequence[str], caller: Caller) -> "Report | None":
+def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions) -> "Report | None":
     """`stages` are named as in dvc.yaml, and `ablate` means every study. It returns any report."""
     say = warning_once()
     with ExitStack() as stack:
-        project, catalog = stack.enter_context(checked(settings, Path(), caller, say))
+        opened = stack.enter_context(checked(settings, options, say))
+        project, trainer, home = opened.project, opened.trainer, Workspace.here().home
         phases = [phase for phase in PHASES if phase in stages]
         studies = [
-            s for s in project.studies.values() if {"ablate", f"ablate@{s.name}"} & {*stages}
+            study
+            for study in project.studies.values()
+            if "ablate" in stages or f"ablate@{study.name}" in stages
         ]
-        pretrained = [project.configured] * ("pretrain" in phases) + [
-            a for s in studies for a in s.arms
-        ]
-        for arm in pretrained:
-            catalog.dataset(arm.config)  # a bad one is refused before any work
+        starting = [arm for study in studies for arm in study.arms]
+        if project.configured.config.phases[0] in phases:
+            starting.append(project.configured)
+        for arm in starting:
+            trainer.load_data(arm.config)
 
-        workspace = Workspace.here()
-        store = stack.enter_context(
-            open_store(workspace.home, project.params.compute.store_gb, say)
-        )
-        job = Job(project, workspace, catalog, store, stack, say)
-        outputs = caller.claim_outputs(job)
-        job.workspace = replace(workspace, outputs=outputs)
-        tracker = Tracker(
-            project.params.tracking, workspace.home, outputs, say,
-            delay=SHORT_STAGE_SECONDS if list(stages) == ["pretrain"] else 0,
-        )  # fmt: skip
-        if caller.tracks:
-            job.tracker = stack.enter_context(tracker)
+        store = stack.enter_context(open_store(home, project.params.compute.store_gb, say))
+        progress = stack.enter_context(ProgressDisplay(say))
+        job = Job(trainer, store, opened.history, opened.workers, progress, say)
+        root = options.claim_outputs(project, job)
+        delay = SHORT_STAGE_SECONDS if list(stages) == ["pretrain"] else 0
+        tracker = Tracker(project.params.tracking, home, root, say, delay)
+        listener = stack.enter_context(tracker) if options.tracks else Listener()
 
-        if phases[:2] == ["pretrain", "train"] and job.extends_its_outputs(project.configured):
-            phases.remove("pretrain")
         if phases:
-            job.run([project.configured], phases)
+            _run_configured(job, project.configured, phases, root, listener)
         for study in studies:
-            run_study(job, study)
+            _run_ablate(job, study, root, listener)
         if "controls" in stages:
-            run_guests(job)
+            _run_controls(job, project, root)
         report = None
         if "report" in stages:
-            if caller.tracks:  # MLflow opens meanwhile
+            if options.tracks:  # MLflow opens meanwhile
                 tracker.submit(lambda publisher: None)
-            report = _write_report(job, caller)
-            if caller.tracks:  # also what DVC restored from its cache, for which no code ran
-                tracker.submit(lambda publisher: sync(publisher, project, outputs, say))
-        job.learners.retire_unrepeatable()
+            report = _run_report(job, project, root, options)
+            if options.tracks:  # also what DVC restored from its cache, for which no code ran
+                tracker.submit(lambda publisher: sync(publisher, project, root, say))
+        job.forget_unrepeatable()
         return report
+
+
+def run_and_print(
+    settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions
+) -> "Report":
+    """For stages that end in the report."""
+    report = run(settings, stages, options)
+    from ppo_anneal.report.files import print_report
+
+    assert report
+    print_report(report)
+    return report
 
 
 @contextmanager
 def checked(
-    settings: Mapping[str, Any], root: Path, caller: Caller, say: Callable[[str], None]
-) -> Iterator[tuple[Project, Catalog]]:
+    settings: Mapping[str, Any], options: RunOptions, say: Callable[[str], None]
+) -> Iterator[OpenProject]:
     """Raises one error that lists every problem."""
-    project, problems = parse(settings)
-    with opened_catalog(project, root, caller.factory, say) as catalog:
-        if caller.factory and not problems and not has_key(settings, "env.num_envs"):
-            # A factory that makes a vector environment has chosen their number.
-            size = catalog.environment(project.configured.config.env).traits.vector_size
-            if size:
-                project, problems = parse(merge(settings, {"env": {"num_envs": size}}))
-        if not caller.judges_configured:
-            studies = {
-                name: replace(s, hosts_configured=False) for name, s in project.studies.items()
-            }
-            project = replace(project, studies=studies)
-        problems += caller.problems(project)
-        for remark in check_project(project, catalog, problems, caller.judges_configured):
+    with open_project(settings, say, options.python_objects) as opened:
+        project = replace(opened.project, judges_configured=options.judges_configured)
+        problems = opened.problems + options.more_problems(project)
+        for remark in check_project(project, opened.trainer, problems):
             say(remark)
-        yield project, catalog
+        yield replace(opened, project=project)
 
 
-@contextmanager
-def opened_catalog(
-    project: Project, root: Path, factory: Source | None, say: Callable[[str], None]
-) -> Iterator[Catalog]:
-    folder = user_envs.folder_in(root)
-    try:
-        user_envs.install(folder)
-    except Exception as error:
-        raise InputError(
-            f"src/user_envs cannot be imported: {type(error).__name__}: {error}"
-        ) from error
-    with closing(LocalWorkers(folder, say)) as workers:
-        yield Catalog(root, project.params.compute, workers, {FACTORY: factory} if factory else {})
+def _run_configured(job: Job, arm: Arm, phases: list[Phase], root: Path, tracker: Listener) -> None:
+    used = [phase for phase in phases if phase in arm.config.phases]
+    if not used:
+        write_unused_phase(ArmFolders.of(root, arm), phases[0])
+        return
+    with job.stage(StageWriter(root), tracker, used) as stage:
+        stage.train([arm])
 
 
-def _write_report(job: Job, caller: Caller) -> "Report":
+def _run_ablate(job: Job, study: Study, root: Path, tracker: Listener) -> None:
+    """The study without the configured run, so that a change to that one reruns no study."""
+    with job.stage(StageWriter(root), tracker, live=not study.options.max_seeds) as stage:
+        arms = StudyArms(study, stage)
+        run_study(arms)
+    declared = {(arm.task, arm.name) for arm in study.arms}
+    if study.options.controls or study.options.search:
+        write_arm_list(
+            root, study, (each.arm for key, each in arms.results.items() if key not in declared)
+        )
+    if arms.candidates:
+        write_csv(study_folder(root, study) / CANDIDATES, arms.candidates)
+
+
+def _run_controls(job: Job, project: Project, root: Path) -> None:
+    """The configured run joins its study, which goes on from the outputs of the earlier stages."""
+    writer = StageWriter(root, ArmFolders.in_controls_stage)
+    with job.stage(writer, Listener(), live=False) as stage:
+        if host := project.host:
+            earlier = read_study(root, project, host, with_controls_stage=False)
+            run_study(
+                StudyArms(project.as_judged(host), stage, earlier, read_candidates(root, host))
+            )
+    write_arm_list(root, None, (result.arm for result in stage.trained.values()))
+
+
+def _run_report(job: Job, project: Project, root: Path, options: RunOptions) -> "Report":
     from ppo_anneal.report.files import write_report
     from ppo_anneal.report.report import Report
 
-    project, ablation = job.project, job.project.params.ablation
-    studies = list(project.studies.values())
-    if caller.judges_configured and not project.host:
-        alone = Study(
-            CONFIGURED, (project.configured,), StudySection(), ablation.metric, ablation.alpha
+    ablation, configured, results = project.params.ablation, project.configured, []
+    if project.judges_configured and not project.host:
+        alone = Study(CONFIGURED, (configured,), StudySection(), ablation.metric, ablation.alpha)
+        results.append(
+            analyse(alone, [read_arm(ArmFolders.of(root, configured), configured)], job.trainer)
         )
-        studies.insert(0, alone)
-    results = [read_roster(job, study).analyse() for study in studies]
-    report = Report(results, ablation.alpha, project.configured.config, caller.command)
-    write_report(report, job.workspace.outputs)
+    for study in project.studies.values():
+        members, candidates = read_study(root, project, study), read_candidates(root, study)
+        results.append(analyse(project.as_judged(study), members, job.trainer, candidates))
+    report = Report(results, ablation.alpha, configured.config, options.command)
+    write_report(report, root)
     return report

@@ -9,9 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.ppo import FACTORY, PPOConfig
 from ppo_anneal.envs.interface import Interface, wrapper_names
-from ppo_anneal.envs.make_env import FACTORY
 from ppo_anneal.envs.random_streams import stream
 from ppo_anneal.envs.spaces import batch_of
 from ppo_anneal.envs.vec_env import EnvFault

@@ -1,19 +1,11 @@
-"""What one learner costs in memory and time, and what this machine has."""
+"""What one learner costs in memory and time."""
 
-from contextlib import suppress
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
-
-import psutil
 
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.envs.interface import Interface
-from ppo_anneal.errors import InputError
 
-WORKER_BYTES = 600e6  # Python and Gymnasium, with torch or with Numba while it compiles
-JOB_BYTES = 450e6  # the process that hands out the work, with MLflow
-CGROUPS = Path("/sys/fs/cgroup")
 # Of a recent x86 core, for a rough estimate.
 FLOPS = {"compiled": 55e9, "torch": 30e9}
 CALL_SECONDS = {"compiled": 6e-6, "torch": 2.5e-3}  # to start one gradient step
@@ -24,34 +16,6 @@ class EncoderCost(NamedTuple):
     parameters: int
     activations: int  # floats per sample
     seconds: float  # of one sample's forward pass
-
-
-def memory_limit() -> int:
-    """The machine's memory, or less if a container or a job scheduler allows less."""
-    limits, groups = [psutil.virtual_memory().total], [Path()]
-    with suppress(OSError):
-        lines = Path("/proc/self/cgroup").read_text().splitlines()
-        groups += [Path(line.split(":", 2)[2].lstrip("/")) for line in lines]
-    for folder in {above for group in groups for above in (group, *group.parents)}:
-        for file in (folder / "memory.max", "memory" / folder / "memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):  # "max" is no limit
-                limits.append(int((CGROUPS / file).read_text()))
-    return min(limits)
-
-
-def resolve_device(name: str) -> str:
-    if name == "cpu":
-        return name
-    import torch
-
-    found = torch.cuda.device_count()
-    if name == "auto":
-        return "cuda" if found else "cpu"
-    if (torch.device(name).index or 0) >= found:
-        raise InputError(
-            f"compute.device = {name!r}: torch finds {found} GPUs here; use cpu or auto"
-        )
-    return name
 
 
 def _sizes(config: PPOConfig, interface: Interface, encoder: EncoderCost | None) -> tuple[int, int]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ppo_anneal.analysis.diagnostics import divergence_in_words
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, last_share, mean, reached_return, starting_return
 from ppo_anneal.analysis.scores import final_return
@@ -24,12 +25,7 @@ def _off_throughout(arm: ArmResult, *settings: str) -> str | None:
 
 def diverged(arm: ArmResult) -> Iterator[str]:
     if arm.diverged.any():
-        first = arm.telemetry[arm.telemetry["diverged"].notna()].iloc[0]
-        yield (
-            f"{arm.diverged.sum()} of {len(arm.seeds)} seeds diverged and count against this arm"
-            f" (seed {first['seed']} at update {first['update']}: {first['diverged']})."
-            " Lower ppo.policy_lr, ppo.value_lr or ppo.max_grad_norm."
-        )
+        yield f"{divergence_in_words(arm)} Lower ppo.policy_lr, ppo.value_lr or ppo.max_grad_norm."
 
 
 def no_episodes(arm: ArmResult) -> Iterator[str]:
@@ -126,9 +122,8 @@ def entropy_collapsed(arm: ArmResult) -> Iterator[str]:
     entropy = arm.curves("train/entropy")
     first, last = entropy[:, 0], mean(last_share(entropy, 0.1), 1)
     # A Gaussian's entropy has no floor at 0: there, a fall of 3 nats is a twentieth of the spread.
-    collapsed = last < (
-        first - 3 * arm.continuous_actions if arm.continuous_actions else first / 20
-    )
+    dimensions = arm.facts["continuous_actions"]
+    collapsed = last < (first - 3 * dimensions if dimensions else first / 20)
     if collapsed.mean() >= 0.5 and not _solved(arm):
         yield (
             f"Entropy collapsed in {collapsed.sum()} of {len(first)} seeds, from"
@@ -201,12 +196,12 @@ def value_coef_idle(arm: ArmResult) -> Iterator[str]:
 
 def metric_never_seen(arm: ArmResult) -> Iterator[str]:
     for key in arm.config.env.metrics:
-        if np.isnan(arm.per_seed(arm.episodes, f"info/{key}", "mean")).all():
+        if np.isnan(arm.per_seed("evaluate", f"info/{key}")).all():
             yield f"No step's info had the key {key!r}: correct it in env.metrics."
 
 
 def environment_remarks(arm: ArmResult) -> Iterator[str]:
-    return (f"{arm.config.env.id}: {remark}." for remark in arm.remarks)
+    return (f"{arm.config.env.id}: {remark}." for remark in arm.facts.get("remarks", ()))
 
 
 CHECKS = (

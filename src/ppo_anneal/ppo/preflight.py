@@ -1,84 +1,59 @@
-"""Check the settings whole, and against this machine, before any work starts."""
+"""Why our PPO cannot train some settings on this machine, found before any work starts."""
 
 import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ppo_anneal.analysis.scores import metric_problem
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import Arm, Project, Study
 from ppo_anneal.envs.datasets import data_folder
 from ppo_anneal.envs.interface import Interface
-from ppo_anneal.envs.probe import ProbeFailed
-from ppo_anneal.errors import InputError, did_you_mean, install_hint, refuse
+from ppo_anneal.errors import InputError, did_you_mean, install_hint
 from ppo_anneal.ppo.agent import Agent
-from ppo_anneal.ppo.catalog import Catalog
 from ppo_anneal.ppo.checkpoint import read_checkpoint
-from ppo_anneal.ppo.costs import JOB_BYTES, WORKER_BYTES, memory_limit
-from ppo_anneal.study.seed_needs import seed_needs
+from ppo_anneal.runner.machine import JOB_BYTES, WORKER_BYTES, memory_limit
+from ppo_anneal.study.seed_needs import planned_seeds
+
+if TYPE_CHECKING:
+    from ppo_anneal.ppo.trainer import PPOTrainer
 
 MAX_TELEMETRY_ROWS, MAX_EPISODES = 20_000_000, 5_000_000
 # A checkpoint's weights mean something else under other values of these.
 MUST_MATCH = ("network.shared", "network.activation", "env.normalize_observations")
 
 
-def check_project(
-    project: Project, catalog: Catalog, problems: list[str], judges_configured: bool
-) -> list[str]:
-    """Raise one error that lists `problems` and all others. It returns remarks for the user."""
-    problems, remarks, seen = [*problems, *_compute_problems(catalog)], [], set[str]()
-    problems += _size_problems(project)
-    probe_failed = False
-    for arm in project.arms:
-        study, found = project.studies.get(arm.study or "", project.host), list[str]()
-        try:
-            found += _dataset_problems(arm.config, catalog.root)
-            found += _arm_problems(arm, study, catalog)
-            if arm.study or judges_configured:
-                found += _metric_problems(arm.config, study, project, catalog)
-            traits = catalog.environment(arm.config.env).traits
-            remarks += [f"warning: {arm.config.env.id}: {remark}" for remark in traits.remarks]
-        except InputError as error:
-            found.append(str(error))
-            probe_failed |= isinstance(error, ProbeFailed)
-        where = f"ablation.studies.{arm.study}.arms.{arm.name}: " if arm.study else ""
-        problems += [where + problem for problem in found if problem not in seen]
-        remarks += [f"warning: {remark}" for remark in arm.config.remarks()]
-        seen.update(found)
-    for study in project.studies.values():
-        remarks += [f"warning: {remark}" for remark in _search_remarks(study, project.configured)]
+def ppo_config(arm: Arm) -> PPOConfig:
+    assert isinstance(arm.config, PPOConfig)
+    return arm.config
+
+
+def project_problems(project: Project, trainer: "PPOTrainer") -> Iterator[str]:
     try:
-        refuse(problems)
+        if trainer.device.startswith("cuda") and trainer.compute.backend == "compiled":
+            yield "compute.backend = compiled runs on a CPU: use auto, or set compute.device to cpu"
     except InputError as error:
-        raise (ProbeFailed(str(error)) if probe_failed else error) from None
-    return remarks
+        trainer.device = "cpu"  # so that the other checks can go on
+        yield str(error)
+    yield from _size_problems(project)
 
 
-def _search_remarks(study: Study, configured: Arm) -> Iterator[str]:
-    """What would make a search's whole budget a waste."""
-    if not (search := study.options.search):
-        return
-    yield from (sentence for enough, sentence in seed_needs(study, configured) if not enough)
-    if "value_coef" in search.ranges and not all(arm.config.network.shared for arm in study.arms):
+def remarks(arm: Arm, study: Study | None, trainer: "PPOTrainer") -> Iterator[str]:
+    config = ppo_config(arm)
+    for remark in trainer.environment(config).traits.remarks:
+        yield f"{config.env.id}: {remark}"
+    search = study.options.search if study and arm.study else None
+    if search and "value_coef" in search.ranges and not config.network.shared:
         yield (
             "value_coef does next to nothing on separate networks, where Adam cancels the loss's"
             " scale: search value_lr, or set network.shared to true"
         )
 
 
-def planned_seeds(arm: Arm, study: Study | None) -> int:
-    """The most learners whose outputs this arm can lead to."""
-    if study is None or not arm.study:
-        return len(arm.seeds)
-    options = study.options
-    arms = 6 if options.search else 4 if options.controls and arm.config.scheduled() else 1
-    return arms * (options.max_seeds or len(arm.seeds))
-
-
 def _size_problems(project: Project) -> Iterator[str]:
-    params = project.params
+    params = ppo_config(project.configured)
     sizes = [
-        (arm.config, planned_seeds(arm, project.studies.get(arm.study or "")))
+        (ppo_config(arm), planned_seeds(arm, project.studies.get(arm.study or "")))
         for arm in project.arms
     ]
     if (rows := sum(seeds * config.updates for config, seeds in sizes)) > MAX_TELEMETRY_ROWS:
@@ -96,31 +71,14 @@ def _size_problems(project: Project) -> Iterator[str]:
         )
 
 
-def _compute_problems(catalog: Catalog) -> Iterator[str]:
-    compute = catalog.compute
-    if compute.scheduler and importlib.util.find_spec("distributed") is None:
-        yield f"compute.scheduler needs Dask: {install_hint('cluster')}"
-    try:
-        if catalog.device.startswith("cuda") and compute.backend == "compiled":
-            yield "compute.backend = compiled runs on a CPU: use auto, or set compute.device to cpu"
-    except InputError as error:
-        catalog.device = "cpu"  # so that the other checks can go on
-        yield str(error)
-
-
-def _metric_problems(
-    config: PPOConfig, study: Study | None, project: Project, catalog: Catalog
-) -> Iterator[str]:
-    metric = study.metric if study else project.params.ablation.metric
-    threshold = catalog.environment(config.env).traits.reward_threshold
-    if problem := metric_problem(metric, config, threshold):
-        key = f"ablation.studies.{study.name}" if study and study.options.metric else "ablation"
-        yield f"{key}.metric = {metric!r}: {problem}"
-
-
-def _arm_problems(arm: Arm, study: Study | None, catalog: Catalog) -> Iterator[str]:
-    config, env = arm.config, arm.config.env
-    traits, interface = catalog.environment(env).traits, catalog.interface(config)
+def arm_problems(arm: Arm, study: Study | None, trainer: "PPOTrainer") -> Iterator[str]:
+    config = ppo_config(arm)
+    yield from _dataset_problems(config)
+    env, traits, interface = (
+        config.env,
+        trainer.environment(config).traits,
+        trainer.interface(config),
+    )
     if traits.vector_size not in (None, env.num_envs):
         yield (
             f"env.num_envs = {env.num_envs}, but the vector environment has"
@@ -144,11 +102,10 @@ def _arm_problems(arm: Arm, study: Study | None, catalog: Catalog) -> Iterator[s
             f" raise env.max_instances to {2 * env.num_envs}"
         )
     yield from _head_problems(config, interface)
-    if config.network.encoder and catalog.compute.backend == "compiled":
+    if config.network.encoder and trainer.compute.backend == "compiled":
         yield "compute.backend = compiled cannot run a network.encoder: use auto or torch"
-    catalog.user_code(config)
-    needed = JOB_BYTES + WORKER_BYTES + catalog.learner_bytes(config)
-    if not catalog.compute.scheduler and needed > (present := memory_limit()):
+    needed = JOB_BYTES + WORKER_BYTES + trainer.cost(config).memory_bytes
+    if not trainer.compute.scheduler and needed > (present := memory_limit()):
         yield (
             f"one learner needs about {needed / 1e9:,.1f} GB of memory, and this machine allows"
             f" {present / 1e9:,.1f} GB: lower env.num_envs = {env.num_envs}, ppo.rollout_steps ="
@@ -156,7 +113,7 @@ def _arm_problems(arm: Arm, study: Study | None, catalog: Catalog) -> Iterator[s
             " network.lstm"
         )
     elif config.pretrain.checkpoint_in_use:
-        yield from _checkpoint_problems(arm, study, catalog)
+        yield from _checkpoint_problems(arm, study, trainer)
 
 
 def _head_problems(config: PPOConfig, interface: Interface) -> Iterator[str]:
@@ -174,10 +131,10 @@ def _head_problems(config: PPOConfig, interface: Interface) -> Iterator[str]:
         )
 
 
-def _dataset_problems(config: PPOConfig, root: Path) -> Iterator[str]:
+def _dataset_problems(config: PPOConfig) -> Iterator[str]:
     if not (dataset := config.pretrain.dataset_in_use):
         return
-    key, folder = f"pretrain.dataset = {dataset!r}", root / dataset
+    key, folder = f"pretrain.dataset = {dataset!r}", Path(dataset)
     if not folder.is_dir():
         yield f"{key}: no such folder (a --temp or --queue run sees it only after `dvc add`)"
     elif not (data_folder(folder) / "metadata.json").exists():
@@ -186,13 +143,13 @@ def _dataset_problems(config: PPOConfig, root: Path) -> Iterator[str]:
         yield f"{key} needs Minari: {install_hint('minari')}"
 
 
-def _checkpoint_problems(arm: Arm, study: Study | None, catalog: Catalog) -> Iterator[str]:
-    config, interface, seeds = arm.config, catalog.interface(arm.config), list(arm.seeds)
+def _checkpoint_problems(arm: Arm, study: Study | None, trainer: "PPOTrainer") -> Iterator[str]:
+    config, interface, seeds = ppo_config(arm), trainer.interface(ppo_config(arm)), list(arm.seeds)
     if study and study.options.max_seeds:
         seeds += range(max(seeds) + 1, max(seeds) + 1 + study.options.max_seeds - len(seeds))
-    if study and study.options.search and (catalog.root / str(config.pretrain.checkpoint)).is_dir():
+    if study and study.options.search and Path(str(config.pretrain.checkpoint)).is_dir():
         yield "a search tunes on seeds of its own, so pretrain.checkpoint must be a single file"
-    for path in dict.fromkeys(catalog.starting_checkpoint(config, seed) for seed in seeds):
+    for path in dict.fromkeys(starting_checkpoint(config, seed) for seed in seeds):
         checkpoint = read_checkpoint(str(path))
         stored = Interface(checkpoint["interface"])
         interface.require_same(stored, str(path))
@@ -204,3 +161,19 @@ def _checkpoint_problems(arm: Arm, study: Study | None, catalog: Catalog) -> Ite
             yield f"{path} scales actions otherwise than env.scale_actions asks: set that to auto"
         if not config.network.encoder:
             Agent(config, interface).load(checkpoint)
+
+
+def starting_checkpoint(config: PPOConfig, seed: int) -> Path | None:
+    """The file that `pretrain.checkpoint` means for this seed."""
+    if not (given := config.pretrain.checkpoint_in_use):
+        return None
+    path = Path(given)
+    if path.is_dir():
+        path /= f"seed_{seed}.pt"
+    if not path.is_file():
+        raise InputError(
+            f"pretrain.checkpoint = {given!r}: there is no file {path}. A folder needs one for"
+            " every seed, and a single file serves all (a --temp or --queue run sees it only"
+            " after `dvc add`)"
+        )
+    return path

@@ -7,7 +7,8 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from ppo_anneal.config.ppo import Phase, PPOConfig
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.run_config import Phase
 from ppo_anneal.envs.contract import explain
 from ppo_anneal.envs.datasets import Recording
 from ppo_anneal.envs.interface import Interface
@@ -20,9 +21,6 @@ from ppo_anneal.errors import RunError
 from ppo_anneal.ppo.agent import Agent
 from ppo_anneal.ppo.backend import Backend
 from ppo_anneal.ppo.checkpoint import Checkpoint
-
-Row = dict[str, Any]  # one line of telemetry
-Blobs = dict[str, bytes]  # what a learner leaves besides its rows, such as its "checkpoint"
 
 
 def backend_for(config: PPOConfig, wanted: str, device: str) -> str:
@@ -92,10 +90,12 @@ class RunSpec:
                 self.environment, interface, num_envs, seed, purpose in ("pretrain", "train")
             )
         except (Exception, SystemExit) as error:
-            advice = " If only so many may exist at once, set env.max_instances."
+            advice = ""
+            if config.max_instances is None:
+                advice = " If only so many may exist at once, set env.max_instances."
             raise RunError(
                 f"the environment {config.id} could not be made for {purpose} (seed {self.seed}):"
-                f" {explain(error)}.{advice * (config.max_instances is None)}"
+                f" {explain(error)}.{advice}"
             ) from error
 
     @contextmanager

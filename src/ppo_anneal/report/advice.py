@@ -4,9 +4,8 @@ import math
 
 from ppo_anneal.analysis.caveats import other_measure
 from ppo_anneal.analysis.results import ArmResult, mean
-from ppo_anneal.analysis.study_result import BEST_SCHEDULE, StudyResult
-from ppo_anneal.config.project import CONFIGURED
-from ppo_anneal.config.schedules import SCHEDULABLE
+from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.config.project import BEST_SCHEDULE, CONFIGURED
 from ppo_anneal.report import sentences
 from ppo_anneal.report.phrases import (
     action,
@@ -37,9 +36,12 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
     comparison, schedules = study.comparisons.get(key), arm.config.describe_schedules()
     run = f"Your configured run ({schedules or 'no schedule'})"
     if comparison is None:
-        reached = number(mean(study.all_scores["evaluation_return"][key]))
+        article, name = "an", "evaluation_return"
+        if "return" not in arm.column_names("evaluate"):
+            article, name = "a", "final_return"
+        reached = f"{article} {name} of {number(mean(study.all_scores[name][key]))}"
         return (
-            f"{run} reached an evaluation_return of {reached}. Add a study without `tasks` under"
+            f"{run} reached {reached}. Add a study without `tasks` under"
             " ablation.studies to compare it."
         )
     if comparison.verdict == "identical" and arm.config == baseline.config:
@@ -51,7 +53,7 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
     if math.isnan(comparison.difference) or comparison.verdict in ("identical", "too_few_seeds"):
         return f"{run} {sentences.explain(study, key)}"
 
-    doing, control = action(arm, baseline), study.controls.get(key)
+    doing, control = action(study.diagnostics, arm, baseline), study.controls.get(key)
     opening = {
         "better": doing[0].upper() + doing[1:],
         "worse": f"Don't {doing}",
@@ -71,7 +73,7 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
         f"{opening}: {sentences.versus(study, key, baseline.name)} ({confidence(report.alpha)}"
         f" interval {interval(comparison)}).{sentences.smallness(study, key)}"
         + sentences.divergence(study, key),
-        evidence(arm, baseline),
+        evidence(study.diagnostics, arm, baseline),
         *other_measure(study, arm),
     ]
     if comparison.verdict == "better" and schedules:
@@ -108,7 +110,10 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
         if not sentences.is_overall(study, task):
             arm = study.results[key]
             changes = _changes(report, study, arm)
-            chosen, caveats = name + f" ({changes})" * bool(changes), [*other_measure(study, arm)]
+            chosen, caveats = (
+                f"{name} ({changes})" if changes else name,
+                [*other_measure(study, arm)],
+            )
         elif study.study.options.search:  # it found other values for each task
             found = (
                 (on, _changes(report, study, study.results[on, name])) for on in study.study.tasks
@@ -142,7 +147,7 @@ def _changes(report: Report, study: StudyResult, arm: ArmResult) -> str:
     """What it changes in the baseline, and in the schedule at the top of params.yaml."""
     changes = arm.config.changes_from(study.baseline(arm.arm.task).config)
     if not study.study.options.tasks:
-        yours = report.yours.changes_from(report.yours.without_schedules(SCHEDULABLE))
+        yours = report.yours.changes_from(report.yours.without_schedules())
         differing = arm.config.changes_from(report.yours)
         changes |= {key: value for key, value in differing.items() if key in yours}
     return assignments(changes)
@@ -192,7 +197,7 @@ def _beside_yours(report: Report, study: StudyResult, task: str | None, name: st
     (host, yours), arm = report.configured, study.results[task, name]
     if host is study or study.metric not in host.all_scores:
         return []
-    same_task = arm.config.env == yours.config.env and arm.config.updates == yours.config.updates
+    same_task = study.diagnostics.same_task(arm.config, yours.config)
     ours, theirs = (
         study.table.scores[task, name].mean(),
         host.all_scores[study.metric][None, CONFIGURED].mean(),
@@ -208,7 +213,7 @@ def in_full(report: Report, study: StudyResult) -> str:
     """Every verdict of one study, then its recommendation: the answer of a Python call."""
     parts = []
     for task in study.table.tasks:
-        where = f" on {task}" if task else " over all tasks" * sentences.is_overall(study, task)
+        where = sentences.place(study, task)
         for arm in study.arms:
             if (task, arm) in study.comparisons:
                 parts.append(f"{arm}{where} {sentences.explain(study, (task, arm))}")

@@ -9,12 +9,10 @@ import numpy as np
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.study_result import StudyResult
-from ppo_anneal.config.parsing import ADAPTIVE
-from ppo_anneal.report.phrases import SETTINGS
+from ppo_anneal.config.project import ADAPTIVE
 from ppo_anneal.report.svg import Chart, Series, chart
 
 MAX_POINTS, COLOURS = 120, 6
-STEPS = "PPO steps"
 
 
 def effect_bar(
@@ -58,10 +56,9 @@ def arm_charts(study: StudyResult, task: str | None, name: str) -> Iterator[Char
     drawn = [(baseline, "base", baseline.name)] if arm is not baseline else []
     for index, control in enumerate(study.table.constants.get((task, name), ())):
         result = study.results[task, control]
+        starts = (result.config.schedules().get(key) for key in arm.config.scheduled())
         levels = ", ".join(
-            f"{getattr(result.config.ppo, key):.3g}"
-            for key in arm.config.scheduled()
-            if getattr(result.config.ppo, key) is not None
+            f"{each.start:.3g}" for each in starts if each and each.start is not None
         )
         if result.config != baseline.config:
             drawn.append((result, f"control c{index % (COLOURS - 1) + 1}", f"constant {levels}"))
@@ -80,7 +77,7 @@ def arm_charts(study: StudyResult, task: str | None, name: str) -> Iterator[Char
         ]
         return chart(
             title,
-            STEPS,
+            study.diagnostics.step_name,
             [each for each in series if np.isfinite(each.y).any()] or series[-1:],
             **options,
         )
@@ -91,23 +88,21 @@ def arm_charts(study: StudyResult, task: str | None, name: str) -> Iterator[Char
         "episode return", "returns", True, y_range=[np.fmin.reduce(means), np.fmax.reduce(means)]
     )
     for setting in arm.config.scheduled():
-        *_, effect, title = SETTINGS[setting]
-        if setting == "value_coef" and not arm.config.network.shared:
-            effect, title = "value_grad_norm", "the critic's gradient norm"
         yield of(f"{setting}, as applied", f"schedule/{setting}")
-        yield of(title.removeprefix("the "), f"train/{effect}")
-    for attribute in arm.config.env.curriculum:
-        yield of(f"env.{attribute}, as applied", f"schedule/env.{attribute}")
-    if arm.config.ppo.evaluate_every:
-        yield of("evaluation during training", "evaluate/return", True)
-    for key in arm.config.env.metrics:
-        yield of(f"info/{key}", f"train/info/{key}", True)
+        words = study.diagnostics.words_for(setting, arm.config)
+        if words.effect_column:
+            yield of(words.effect_title.removeprefix("the "), words.effect_column)
+    for ramp in arm.config.ramps():
+        yield of(f"{ramp}, as applied", f"schedule/{ramp}")
+    for title, column in study.diagnostics.more_curves(arm):
+        yield of(title, column, True)
 
 
 def search_charts(study: StudyResult, task: str | None) -> Iterator[Chart]:
     """For each setting: the constants' scores by level, and the schedules' by start and end."""
     search = study.study.options.search
     assert search
+    start_key = study.baseline(task).config.start_key
     scored = [row for row in study.candidates if row["score"] is not None and row["task"] == task]
 
     def dots(side: str, x: str, y: str) -> list[Series]:
@@ -117,7 +112,7 @@ def search_charts(study: StudyResult, task: str | None) -> Iterator[Chart]:
         )
         rank = np.argsort(np.argsort(study.table.sign * scores)) / max(len(rows) - 1, 1)
         shade = 0.04 + 0.96 * rank**3 if side == "schedule" else np.full(len(rows), 0.5)
-        label = "candidates" + ", fuller is better" * (side == "schedule")
+        label = "candidates, fuller is better" if side == "schedule" else "candidates"
         best = chosen.astype(bool)
         return [
             Series(label, "c0", xs, ys, dots=shade),
@@ -130,12 +125,14 @@ def search_charts(study: StudyResult, task: str | None) -> Iterator[Chart]:
             ),
         ]
 
-    for name in (name for name in search.ranges if name != ADAPTIVE):
+    for name in search.ranges:
+        if name == ADAPTIVE:
+            continue
         log = search.is_logarithmic(name)
         yield chart(
             f"constants: {study.metric}",
             name,
-            dots("constant", f"ppo.{name}", "score"),
+            dots("constant", start_key(name), "score"),
             (log, False),
         )
         end, title, log_end = f"schedule.{name}_final", f"schedules: {name} at the end", log
@@ -146,7 +143,7 @@ def search_charts(study: StudyResult, task: str | None) -> Iterator[Chart]:
                 search.is_logarithmic(ADAPTIVE),
             )
         yield chart(
-            title, f"{name} at the start", dots("schedule", f"ppo.{name}", end), (log, log_end)
+            title, f"{name} at the start", dots("schedule", start_key(name), end), (log, log_end)
         )
 
 

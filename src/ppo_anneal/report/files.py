@@ -35,12 +35,12 @@ def print_report(report: Report) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 140
-    for study in (study for study in report.studies if study.comparisons):
+    for study in report.studies:
+        if not study.comparisons:
+            continue
         for task in study.table.tasks:
             header, *rows = tables.verdict_table(study, task)
-            where = (
-                f" on {task}" if task else ", over all tasks" * sentences.is_overall(study, task)
-            )
+            where = sentences.place(study, task)
             title = Text(f"{study.name}{where}: {study.metric} against {study.arms[0]}")
             table = Table(*header, title=title, title_justify="left", box=None, pad_edge=False)
             for row in rows:

@@ -6,7 +6,6 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from ppo_anneal.analysis.scores import score_named
 from ppo_anneal.report import advice, charts, phrases, sentences, tables
 from ppo_anneal.report.report import Report
 
@@ -29,10 +28,10 @@ def _render(template: str, report: Report, prose: Any, **escaping: Any) -> str:
         **escaping,
     )
     environment.filters |= {"prose": prose, "fenced": _fenced}
-    scores = dict.fromkeys(name for study in report.studies for name in study.all_scores)
+    scores = {name: score for study in report.studies for name, score in study.score_kinds.items()}
     return environment.get_template(template).render(
         report=report,
-        glossary={name: score_named(name) for name in scores if name != "diverged"},
+        glossary={name: score for name, score in scores.items() if name != "diverged"},
         advice=advice,
         charts=charts,
         tables=tables,

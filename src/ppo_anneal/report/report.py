@@ -10,9 +10,8 @@ from ppo_anneal.analysis.caveats import Warning, warnings_of
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.config.overrides import settings_to_reach
-from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import CONFIGURED, Arm
-from ppo_anneal.config.schedules import SCHEDULABLE
+from ppo_anneal.config.run_config import RunConfig
 
 Row = dict[str, Any]
 
@@ -21,7 +20,7 @@ Row = dict[str, Any]
 class Report:
     studies: Sequence[StudyResult]
     alpha: float
-    yours: PPOConfig  # the settings that a recommendation is a change to
+    yours: RunConfig  # the settings that a recommendation is a change to
     command: Callable[[Arm, Mapping[str, Any]], str]  # trains that arm, given its dotted changes
 
     @property
@@ -39,7 +38,7 @@ class Report:
 
     def settings_for(self, arm: ArmResult) -> dict[str, Any]:
         """What requests the user's settings into this arm's, whatever their schedules are now."""
-        return settings_to_reach(arm.config, self.yours, self.yours.without_schedules(SCHEDULABLE))
+        return settings_to_reach(arm.config, self.yours, self.yours.without_schedules())
 
     def recommendation(self, study: StudyResult, task: str | None) -> Row:
         """Over all tasks, the settings and command are those for the first."""
@@ -101,7 +100,9 @@ class Report:
 
     def _place(self, study: StudyResult, task: str | None, arm: str) -> Row:
         has_tasks = any(each.study.options.tasks for each in self.studies)
-        return {"study": study.name, **({"task": task} if has_tasks else {}), "arm": arm}
+        if has_tasks:
+            return {"study": study.name, "task": task, "arm": arm}
+        return {"study": study.name, "arm": arm}
 
     def _control_rows(self, study: StudyResult) -> Iterator[Row]:
         for (task, arm), control in study.controls.items():
@@ -133,7 +134,7 @@ def _levels(study: StudyResult, task: str | None, arm: str, constant: str) -> di
         for name in study.results[task, arm].config.scheduled()
         if name not in config.scheduled()
     ]
-    return {f"ppo.{name}": getattr(config.ppo, name) for name in held}
+    return {config.start_key(name): config.schedules()[name].start for name in held}
 
 
 def _plain(value: Any) -> Any:

@@ -23,6 +23,13 @@ def is_overall(study: StudyResult, task: str | None) -> bool:
     return task is None and bool(study.study.options.tasks)
 
 
+def place(study: StudyResult, task: str | None) -> str:
+    """Such as " on pendulum". Empty in a study without tasks."""
+    if task:
+        return f" on {task}"
+    return " over all tasks" if is_overall(study, task) else ""
+
+
 def score_name(study: StudyResult, task: str | None) -> str:
     return f"normalised {study.metric}" if is_overall(study, task) else study.metric
 
@@ -69,7 +76,7 @@ def divergence(study: StudyResult, key: Key) -> str:
     """A sentence that starts with a space, if any of the arm's seeds diverged."""
     tasks = study.study.tasks if is_overall(study, key[0]) else [key[0]]
     each = np.concatenate([study.results[task, key[1]].diverged for task in tasks])
-    return f" {each.sum()} of its {len(each)} runs diverged." * bool(each.any())
+    return f" {each.sum()} of its {len(each)} runs diverged." if each.any() else ""
 
 
 def explain(study: StudyResult, key: Key) -> str:
@@ -144,7 +151,7 @@ def explain_control(report: Report, study: StudyResult, key: Key) -> str:
         f" {interval(control)})"
     )
     margin = study.table.margin(key, control.constant) or 0
-    small = " The gap is small: inside the margin." * (abs(control.difference) < margin)
+    small = " The gap is small: inside the margin." if abs(control.difference) < margin else ""
     # The user's own settings may have a schedule too, of which this says nothing.
     schedule = "The search's schedule" if study.study.options.search else "The schedule"
     return {
@@ -183,7 +190,7 @@ def describe(study: StudyResult, key: Key) -> str:
             None,
             [
                 f"It {explain(study, key)} Its {against.replace(' ', ' is ', 1)}.",
-                evidence(result, baseline),
+                evidence(study.diagnostics, result, baseline),
             ],
         )
     )

@@ -7,23 +7,15 @@ from typing import Any, NamedTuple
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import mean
 from ppo_anneal.analysis.score_table import Key
-from ppo_anneal.analysis.scores import reached_threshold
+from ppo_anneal.analysis.scores import SCORES, reached_threshold
 from ppo_anneal.analysis.statistics import interquartile_mean
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.config.project import CONFIGURED
-from ppo_anneal.config.schedules import SCHEDULABLE
 from ppo_anneal.report import sentences
 from ppo_anneal.report.phrases import assignments, confidence, interval, listed
 from ppo_anneal.report.report import Report
 
 Table = list[list[str]]  # the header, then the rows
-STABILITY = (
-    "max_drawdown",
-    "value_loss_spread",
-    "approx_kl_spread",
-    "ratio_spread",
-    "kl_stop_rate",
-)
 
 
 class ShownArm(NamedTuple):
@@ -64,7 +56,9 @@ def verdict_table(study: StudyResult, task: str | None) -> Table:
         "seeds",
     ]
     header[2:2] = ["probability of improvement" if overall else study.metric]
-    rows = [header + ["against a constant"] * has_controls]
+    if has_controls:
+        header.append("against a constant")
+    rows = [header]
     for arm in shown_arms(study, task):
         key, scores = (task, arm.name), study.table.scores[task, arm.name]
         cells = ["baseline", "" if overall else number(scores.mean()), "", "", "", str(len(scores))]
@@ -80,18 +74,15 @@ def verdict_table(study: StudyResult, task: str | None) -> Table:
                 f"{each.p_adjusted:.2g}",
                 str(each.seeds),
             ]
-        control = study.controls.get(key)
-        rows.append([marked(arm), *cells, *[control.verdict if control else ""] * has_controls])
+        if has_controls:
+            cells.append(study.controls[key].verdict if key in study.controls else "")
+        rows.append([marked(arm), *cells])
     return rows
 
 
 def exploratory_table(study: StudyResult, task: str | None) -> Table:
     scores, rows = study.all_scores, []
-    extra = [
-        name
-        for name in scores
-        if "info/" in name or name in ("evaluation_auc", "best_evaluation_return")
-    ]
+    extra = [name for name in scores if name not in (*SCORES, *study.diagnostics.stability_scores)]
     for arm in shown_arms(study, task):
         key = (task, arm.name)
         result, final, comparison = (
@@ -123,11 +114,14 @@ def exploratory_table(study: StudyResult, task: str | None) -> Table:
 
 def stability_table(study: StudyResult, task: str | None) -> Table:
     return [
-        ["arm", *STABILITY],
+        ["arm", *study.diagnostics.stability_scores],
         *(
             [
                 marked(arm),
-                *(number(study.all_scores[name][task, arm.name].mean()) for name in STABILITY),
+                *(
+                    number(study.all_scores[name][task, arm.name].mean())
+                    for name in study.diagnostics.stability_scores
+                ),
             ]
             for arm in shown_arms(study, task)
         ),
@@ -136,7 +130,7 @@ def stability_table(study: StudyResult, task: str | None) -> Table:
 
 def base_settings(report: Report, study: StudyResult, task: str | None) -> str:
     """What the baseline changes in the user's settings."""
-    plain = report.yours.without_schedules(SCHEDULABLE)
+    plain = report.yours.without_schedules()
     changes = study.baseline(task).config.changes_from(plain)
     return assignments(changes, 9)
 
@@ -201,7 +195,7 @@ def setting(report: Report, study: StudyResult, task: str | None) -> str:
     seeds = f"{study.first_seeds} to {most}" if most > study.first_seeds else most
     base = base_settings(report, study, task)
     return (
-        f"{baseline.config.env.id}, {seeds} paired seeds, {number(baseline.steps[-1])} steps each."
+        f"{baseline.config.title}, {seeds} paired seeds, {number(baseline.steps[-1])} steps each."
         f" Declared score: {study.metric} ({'higher' if study.table.higher_is_better else 'lower'}"
         f" is better){f', with a margin of {number(margin)}' if margin else ''}."
         + (f" The baseline sets {base}, as does each arm unless it changes that." if base else "")

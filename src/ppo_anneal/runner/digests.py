@@ -1,30 +1,59 @@
-"""Digests of settings, files and our own code."""
+"""Digests of plain data, of files and folders, and of our own code."""
 
+import ast
 import hashlib
 import json
-import platform
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 PACKAGE = Path(__file__).parents[1]
-RESULT_CODE = ("config", "envs", "ppo")  # all that a learner runs
-LIBRARIES = ("torch", "numba", "numpy", "gymnasium")
+LARGE_FILE_BYTES = 1_000_000
+SETTLED_SECONDS = 2  # some file systems keep times no finer than this
 
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
+def cache_home() -> Path:
+    return Path(os.environ.get("PPO_ANNEAL_CACHE") or platformdirs.user_cache_dir("ppo-anneal"))
+
+
 def files_in(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(path for path in found if "__pycache__" not in path.parts and path.name[0] != ".")
+    """All but hidden files and bytecode. Links to folders are followed."""
+    found, seen = [], set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        found += [Path(parent, name) for name in files if not name.startswith(".")]
+    return sorted(path for path in found if path.is_file())
 
 
 def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """A large file is read again only if it has been touched, which its ctime cannot hide."""
+
+    def read() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    status = path.stat()
+    settled = time.time() - max(status.st_mtime, status.st_ctime) > SETTLED_SECONDS
+    if status.st_size < LARGE_FILE_BYTES or not settled:
+        return read()
+    state = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _remembered(digest(str(path.resolve()), state), read)
 
 
 def path_digest(path: Path) -> str:
@@ -36,18 +65,44 @@ def path_digest(path: Path) -> str:
     )
 
 
-def code_digest(*packages: str) -> str:
-    return digest([path_digest(PACKAGE / name) for name in packages])
-
-
 @cache
-def result_code_digest() -> str:
-    return digest(code_digest(*RESULT_CODE), [version(name) for name in LIBRARIES])
+def code_digest(*parts: str, without: Iterable[str] = ()) -> str:
+    """Of these files and folders of our package. Comments, docstrings and layout do not count."""
+    files = []
+    for part in parts:
+        files += files_in(PACKAGE / part) if (PACKAGE / part).is_dir() else [PACKAGE / part]
+    sources = {file.relative_to(PACKAGE).as_posix(): file.read_text("utf-8") for file in files}
+    sources = {name: text for name, text in sources.items() if name not in without}
+
+    def parse() -> str:
+        return digest(
+            {
+                name: _bare_code(text) if name.endswith(".py") else text
+                for name, text in sources.items()
+            }
+        )
+
+    return _remembered(digest(sources), parse)
 
 
-def learner_key(phase: str, settings: Any, seed: int, parent: dict[str, bytes], origin: Any) -> str:
-    """The one key. `origin` covers the backend, the device, and the user's code and data."""
-    inherited = {name: hashlib.sha256(data).hexdigest() for name, data in parent.items()}
-    return digest(
-        phase, settings, seed, inherited, origin, result_code_digest(), platform.machine()
-    )
+def _bare_code(source: str) -> str:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        may_have_one = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        if may_have_one and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
+            del node.body[0]  # type: ignore[attr-defined]
+    return ast.unparse(tree)
+
+
+def _remembered(key: str, compute: Callable[[], str]) -> str:
+    """A digest that is slow to compute, kept in the user's cache folder if that can be written."""
+    path = cache_home() / "digests" / key
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    value = compute()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{uuid.uuid4().hex[:8]}")
+        partial.write_text(json.dumps(value))
+        partial.replace(path)
+    return value

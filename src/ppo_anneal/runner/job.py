@@ -1,208 +1,187 @@
-"""Run phases for arms, and write their outputs. Every way into the product comes through here."""
+"""Turn arms into results. Every way into the product comes through here."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
-import loky
-
-from ppo_anneal.config.ppo import PHASES, Phase, PPOConfig
-from ppo_anneal.config.project import Arm, Project
-from ppo_anneal.outputs.files import read_csv, read_output
-from ppo_anneal.outputs.layout import ArmFolders, stored_arm
-from ppo_anneal.outputs.writer import write_phase
-from ppo_anneal.ppo import costs
-from ppo_anneal.ppo.catalog import Catalog
-from ppo_anneal.ppo.checkpoint import decode
-from ppo_anneal.ppo.run_spec import Blobs, Row, RunSpec
-from ppo_anneal.runner.learners import Learners, Request, Requests
+from ppo_anneal.analysis.results import ArmResult, LearnerResult
+from ppo_anneal.analysis.table import Table
+from ppo_anneal.config.project import Arm
+from ppo_anneal.config.run_config import PHASES, Phase
+from ppo_anneal.outputs.reader import read_arm, read_blobs, stored_arm
+from ppo_anneal.outputs.writer import StageWriter
+from ppo_anneal.runner.input_history import InputHistory
+from ppo_anneal.runner.keys import chain_of, fingerprint
+from ppo_anneal.runner.learners import Learner, LearnerQueue
 from ppo_anneal.runner.listener import Listener
 from ppo_anneal.runner.progress import ProgressDisplay
-from ppo_anneal.runner.store import Entry, Store
-from ppo_anneal.runner.workers import user_envs
+from ppo_anneal.runner.store import Store
+from ppo_anneal.runner.workers.dispatch import dispatch
 from ppo_anneal.runner.workers.pool import Workers
-from ppo_anneal.runner.workspace import Workspace
-
-LARGEST_GROUP, GROUP_BYTES = 64, 4e9  # of the learners that share a GPU's gradient steps
-Keys = list[list[str]]  # by arm and seed
+from ppo_anneal.trainers.protocol import Row, Trainer
 
 
 class Job:
     def __init__(
         self,
-        project: Project,
-        workspace: Workspace,
-        catalog: Catalog,
+        trainer: Trainer,
         store: Store,
-        stack: ExitStack,
+        history: InputHistory,
+        workers: Callable[[], Workers],
+        progress: ProgressDisplay,
         say: Callable[[str], None],
     ) -> None:
-        """`stack` ends what the job starts."""
-        self.project, self.workspace, self.catalog, self._stack = project, workspace, catalog, stack
-        self.say, self.tracker = say, Listener()
-        self.progress = stack.enter_context(ProgressDisplay(say))
-        self.workers = cache(self._start_workers)
-        self.learners = Learners(store, self.workers, self._group_size, say)
-        if catalog.compute.scheduler and catalog.compute.device != "cpu":
-            env, device = project.configured.config.env, catalog.compute.device
-            catalog.device = self.workers().call(env, costs.resolve_device, device)
+        """`workers` is asked only if there is something to train. `say` drops repeats."""
+        self.trainer, self.store, self.history, self.progress = trainer, store, history, progress
+        self._workers, self.say = workers, say
+        self._unrepeatable: set[str] = set()
+
+    def fingerprint(self, arm: Arm) -> str:
+        return fingerprint(self.trainer, self.history, arm)
+
+    def learners_of(self, arm: Arm, phases: Sequence[Phase] = PHASES) -> list[Learner]:
+        """From the trainer's first phase on."""
+        steps = chain_of(self.trainer, arm.config, tuple(phases))
+        return [
+            Learner(arm, seed, deque(steps), partial(self.trainer.first_blobs, arm.config, seed))
+            for seed in arm.seeds
+        ]
 
     def run(
-        self, arms: Sequence[Arm], phases: Sequence[Phase] = PHASES, live: bool = True
-    ) -> list[Arm]:
-        """Write these phases' outputs, and return the arms with their fingerprints.
-
-        A first phase other than pretraining starts from the checkpoints on disk. Only arms that
-        will get no more seeds are tracked `live`.
-        """
-        arms = [replace(arm, fingerprint=self._fingerprint(arm, phases[0])) for arm in arms]
-        live = live and not any(arm.control_of for arm in arms)  # the report publishes those
-        listeners, keys = [self.progress, *([self.tracker] if live else [])], None
-        for phase in phases if arms else ():
-            for listener in listeners:
-                listener.begin(arms, phase)
-            before = len(self.learners.trained)
-            keys = self.ensure(arms, phase, keys, listeners)
-            for arm, its_keys in zip(arms, keys, strict=True):
-                entries, facts = map(self.learners.read, its_keys), self.catalog.facts(arm.config)
-                write_phase(self.folders(arm), arm, phase, entries, facts)
-            reused = max(0, sum(map(len, keys)) - (len(self.learners.trained) - before))
-            for listener in listeners:
-                listener.finish(arms, phase, reused)
-        return arms
-
-    def ensure(
         self,
-        arms: Sequence[Arm],
-        phase: Phase,
-        parents: Keys | None,
+        learners: Sequence[Learner],
+        writer: StageWriter | None = None,
         listeners: Sequence[Listener] = (),
-    ) -> Keys:
-        """Have that phase of every seed in the store. `parents` are the last phase's keys."""
-        extended = [phase == "train" and arm.config.ppo.extra_steps > 0 for arm in arms]
-        on_disk = not parents and len(arms) == 1 and self.extends_its_outputs(arms[0])
-        if any(extended) and not on_disk:  # it goes on from the run that it extends
-            unextended = [replace(arm, config=without_extension(arm.config)) for arm in arms]
-            bases = self.ensure(unextended, phase, parents)
-        requests: list[list[Request]] = []
-        owners: dict[str, list[tuple[Arm, int]]] = defaultdict(list)
-        for index, arm in enumerate(arms):
-            factory = Requests(self.catalog, arm.config, phase)
-            requests.append([])
-            for position, seed in enumerate(arm.seeds):
-                if extended[index] and on_disk:
-                    request = self._extension_of_outputs(factory, arm, seed)
-                elif extended[index]:
-                    request = self._extension(factory, seed, bases[index][position])
-                elif parents:
-                    request = factory.of(seed, partial(self._blobs, parents[index][position]))
-                else:
-                    request = factory.of(seed, partial(self._blobs_on_disk, arm, phase, seed))
-                requests[-1].append(request)
-                owners[request.key].append((arm, seed))
+    ) -> list[LearnerResult]:
+        """Take every step that the store does not hold. It returns their results, in order."""
+        tables: dict[Learner, dict[Phase, Table]] = {learner: {} for learner in learners}
 
-        def announce(key: str, rows: list[Row]) -> None:
-            for arm, seed in owners[key] if rows else ():
-                for listener in listeners:
-                    listener.rows(arm, phase, [{"seed": seed} | row for row in rows])
+        def on_rows(learner: Learner, phase: Phase, rows: list[Row]) -> None:
+            for listener in listeners:
+                listener.rows(learner.arm, learner.seed, phase, rows)
 
-        self.learners.ensure([request for each in requests for request in each], announce)
-        return [[request.key for request in each] for each in requests]
+        def on_phase(learner: Learner, phase: Phase) -> None:
+            tables[learner][phase] = Table.of(learner.rows.pop(phase))
+            if writer:
+                writer.add_blobs(learner.arm, phase, learner.seed, learner.parent())
 
-    def folders(self, arm: Arm) -> ArmFolders:
-        return ArmFolders.of(self.workspace.outputs, arm)
-
-    def _extension(self, factory: Requests, seed: int, base: str) -> Request:
-        request = factory.of(seed, partial(self._blobs, base))
-        if decode(request.parent()["checkpoint"], "the store")["diverged"]:
-            return replace(request, key=base)  # it ended there
-        return replace(request, earlier_rows=lambda: self.learners.read(base).lines)
-
-    def extends_its_outputs(self, arm: Arm) -> bool:
-        """Whether it goes on from the files of a shorter run, which the store may have lost."""
-        folders = self.folders(arm)
-        if not arm.config.ppo.extra_steps or not folders.manifest("train").exists():
-            return False
-        stored = stored_arm(self.workspace.outputs, arm)[0]
-        extra = {"ppo.extra_steps": stored.config.ppo.extra_steps}
-        shorter = replace(arm, config=arm.config.with_settings(extra))
-        # Two extensions differ from one, so what can be repeated starts from the first run.
-        deterministic = self.catalog.environment(arm.config.env).traits.deterministic
-        return (
-            stored.fingerprint == self.catalog.fingerprint(shorter)
-            and shorter.config.updates < arm.config.updates
-            and not (deterministic and stored.config.ppo.extra_steps)
-            and not any(row["diverged"] for row in read_csv(folders.table("train")))
+        queue = LearnerQueue(
+            learners, self.trainer, self.store, self.history, on_rows, on_phase, self.say
         )
+        if (first_batch := queue.next_batch()) or not queue.is_empty():
+            dispatch(self._workers(), queue, first_batch)
+        self._unrepeatable |= queue.unrepeatable
+        return [LearnerResult(each.seed, tables[each], each.late_reads) for each in learners]
 
-    def _extension_of_outputs(self, factory: Requests, arm: Arm, seed: int) -> Request:
-        def earlier_rows() -> bytes:
-            entry, rows = Entry(), read_csv(self.folders(arm).table("train"))
-            entry.add_rows([row for row in rows if row.pop("seed") == seed])
-            return entry.lines
+    def results(self, arms: Sequence[Arm], learners: Sequence[LearnerResult]) -> list[ArmResult]:
+        """From what `run` returned for the learners of these arms."""
+        remaining = iter(learners)
+        return [
+            ArmResult(
+                arm, tuple(next(remaining) for _ in arm.seeds), self.trainer.facts(arm.config)
+            )
+            for arm in arms
+        ]
 
-        parent = partial(self._blobs_on_disk, arm, "evaluate", seed)
-        return replace(factory.of(seed, parent), earlier_rows=earlier_rows)
+    @contextmanager
+    def stage(
+        self,
+        writer: StageWriter,
+        tracker: Listener,
+        phases: Sequence[Phase] = PHASES,
+        live: bool = True,
+    ) -> Iterator["Stage"]:
+        """What it trains is written as it ends. Only arms that get no more seeds can be `live`."""
+        stage = Stage(self, writer, tracker if live else Listener(), phases)
+        try:
+            yield stage
+            for result in stage.trained.values():
+                result = replace(
+                    result, arm=replace(result.arm, fingerprint=self.fingerprint(result.arm))
+                )
+                written = list(result.learners[0].tables)
+                arm = writer.write(result, written)
+                if live and not arm.control_of:  # the report publishes the others
+                    tracker.written(arm, writer.folders(arm), written)
+        finally:
+            writer.discard()
 
-    def _blobs(self, key: str) -> Blobs:
-        return self.learners.read(key).blobs
-
-    def _blobs_on_disk(self, arm: Arm, phase: Phase, seed: int) -> Blobs:
-        if phase == "pretrain":
-            return self.catalog.starting_blobs(arm.config, seed)
-        paths = self.folders(arm).checkpoints(PHASES[PHASES.index(phase) - 1], seed)
-        return {
-            name: read_output(path)
-            for name, path in paths.items()
-            if name != "best" or path.exists()
-        }
-
-    def _fingerprint(self, arm: Arm, first_phase: Phase) -> str:
-        if first_phase == "evaluate":  # it belongs to whichever training made the checkpoints
-            return self.folders(arm).read_manifest("train")["fingerprint"]
-        return self.catalog.fingerprint(arm)
-
-    def _group_size(self, spec: RunSpec) -> int:
-        config = spec.config
-        on_policy = spec.phase == "train" or (spec.phase == "pretrain" and not spec.dataset)
-        if (
-            spec.device == "cpu"
-            or not on_policy
-            or config.network.encoder
-            or config.env.max_instances
-        ):
-            return 1
-        each = costs.learner_bytes(config, self.catalog.interface(config), None)
-        return min(LARGEST_GROUP, int(GROUP_BYTES // each))
-
-    def _start_workers(self) -> Workers:
-        compute, workers = self.catalog.compute, self.catalog.workers
-        if compute.scheduler:
-            from ppo_anneal.runner.workers.cluster import ClusterWorkers
-
-            workers.close()  # the local one, which tried the environments
-            workers = ClusterWorkers(compute.scheduler, user_envs.folder_in(self.workspace.inputs))
-            self._stack.callback(workers.close)
-        workers.count = worker_count(self.project, self.catalog, workers.count)
-        return workers
+    def forget_unrepeatable(self) -> None:
+        """Call it on success. Until then they are kept, so that the job can resume."""
+        for key in self._unrepeatable:
+            self.store.remove(key)
 
 
-def without_extension(config: PPOConfig) -> PPOConfig:
-    return config.with_settings({"ppo.extra_steps": 0})
+class Stage:
+    """The `Runner` of a study: it trains arms, and keeps them for one stage's outputs."""
 
+    def __init__(
+        self, job: Job, writer: StageWriter, tracker: Listener, phases: Sequence[Phase]
+    ) -> None:
+        self._job, self._writer, self._tracker, self._phases = job, writer, tracker, phases
+        self.trainer, self.show_search = job.trainer, job.progress.searching
+        self.trained: dict[str, ArmResult] = {}  # by label
 
-def worker_count(project: Project, catalog: Catalog, on_cluster: int = 1) -> int:
-    """As many as are wanted, fit in memory, and keep within `env.max_instances`."""
-    compute, configs = catalog.compute, [arm.config for arm in project.arms]
-    limits = [c.env.max_instances // c.instances for c in configs if c.env.max_instances]
-    if compute.scheduler:
-        return min([on_cluster, *limits])
-    if compute.workers != "auto":
-        limits.append(compute.workers)
-    else:  # one process is enough to feed a GPU
-        limits.append(loky.cpu_count(only_physical_cores=True) if catalog.device == "cpu" else 1)
-    largest = max(catalog.learner_bytes(config) for config in configs)
-    room = costs.memory_limit() - costs.JOB_BYTES
-    return max(1, min(*limits, int(room // (costs.WORKER_BYTES + largest))))
+    def train(self, arms: Sequence[Arm]) -> list[ArmResult]:
+        job = self._job
+        arms = [replace(arm, fingerprint=self._fingerprint(arm)) for arm in arms]
+        learners = [learner for arm in arms for learner in self._learners_of(arm)]
+        phases = list(dict.fromkeys(step.phase for step in learners[0].steps))
+        listeners: list[Listener] = [job.progress]
+        if not any(arm.control_of for arm in arms):
+            listeners.append(self._tracker)
+        for listener in listeners:
+            listener.begin(arms, phases)
+        results = job.results(arms, job.run(learners, self._writer, listeners))
+        reused = {phase: sum(phase not in each.trained for each in learners) for phase in phases}
+        for listener in listeners:
+            listener.end(reused)
+        for result in results:
+            job.history.note_use(job.trainer.inputs(result.config))
+            earlier = self.trained.get(result.arm.label)
+            self.trained[result.arm.label] = earlier.with_more_seeds(result) if earlier else result
+        return results
+
+    def try_out(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> list[ArmResult]:
+        learners = [learner for arm in arms for learner in self._job.learners_of(arm, phases)]
+        return self._job.results(arms, self._job.run(learners))
+
+    def _fingerprint(self, arm: Arm) -> str:
+        if self._phases[0] == "evaluate":  # it belongs to whichever training made the checkpoints
+            return self._writer.folders(arm).read_manifest("train")["fingerprint"]
+        return self._job.fingerprint(arm)
+
+    def _learners_of(self, arm: Arm) -> list[Learner]:
+        """Past the trainer's first phase, they start from the checkpoints on disk."""
+        learners, folders = self._job.learners_of(arm, self._phases), self._writer.folders(arm)
+        own_phases = arm.config.phases
+        first = own_phases.index(learners[0].steps[0].phase)
+        if "train" in self._phases and self._extends_its_outputs(arm):
+            for learner, earlier in zip(learners, read_arm(folders, arm).learners, strict=True):
+                while learner.steps[0].config != arm.config or learner.steps[0].phase != "train":
+                    learner.steps.popleft()
+                learner.first_blobs = partial(read_blobs, folders, "train", learner.seed)
+                learner.rows["train"] = list(earlier.table("train").rows())
+        elif first:
+            for learner in learners:
+                learner.first_blobs = partial(
+                    read_blobs, folders, own_phases[first - 1], learner.seed
+                )
+        return learners
+
+    def _extends_its_outputs(self, arm: Arm) -> bool:
+        """Whether it goes on from the files of a shorter run, which the store may have lost."""
+        folders = self._writer.folders(arm)
+        if arm.study or not arm.config.extends() or not folders.manifest("train").exists():
+            return False
+        stored = stored_arm(folders, arm)[0]
+        shorter = arm.config.with_length_of(stored.config)
+        # Two extensions differ from one, so what can be repeated starts from the first run.
+        if shorter.extends() and self._job.trainer.inputs(shorter).deterministic:
+            return False
+        is_shorter = len(shorter.progress_points()) < len(arm.config.progress_points())
+        return is_shorter and stored.fingerprint == self._job.fingerprint(
+            replace(arm, config=shorter)
+        )

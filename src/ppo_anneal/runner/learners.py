@@ -1,148 +1,203 @@
-"""Have learners in the store: reuse those that it holds, and train the rest."""
+"""Take learners through their chains of phases: reuse what the store holds, and train the rest."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from ppo_anneal.config.ppo import Phase, PPOConfig
-from ppo_anneal.errors import RunError
-from ppo_anneal.ppo.catalog import Catalog
-from ppo_anneal.ppo.kernels.cache import is_compiled
-from ppo_anneal.ppo.run_spec import Blobs, Row, RunSpec
-from ppo_anneal.runner.digests import learner_key, result_code_digest
+from ppo_anneal.config.project import Arm
+from ppo_anneal.config.run_config import Phase
+from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.runner.input_history import InputHistory, why_new
+from ppo_anneal.runner.input_names import in_words
+from ppo_anneal.runner.keys import Step
 from ppo_anneal.runner.store import Entry, Store
-from ppo_anneal.runner.workers.dispatch import dispatch
-from ppo_anneal.runner.workers.pool import Workers
-from ppo_anneal.runner.workers.slices import Work
-
-
-@dataclass(frozen=True)
-class Request:
-    """One phase of one learner."""
-
-    key: str
-    spec: RunSpec
-    parent: Callable[[], Blobs]  # read when needed, since all together may not fit in memory
-    earlier_rows: Callable[[], bytes] = bytes  # of the run that it extends
-
-
-class Requests:
-    """Makes the requests of one phase of one configuration."""
-
-    def __init__(self, catalog: Catalog, config: PPOConfig, phase: Phase) -> None:
-        self._recipe = catalog.spec(config, phase, 0)
-        self._settings, self._origin = config.read_by(phase), catalog.origin(config, phase)
-
-    def of(self, seed: int, parent: Callable[[], Blobs]) -> Request:
-        key = learner_key(self._recipe.phase, self._settings, seed, parent(), self._origin)
-        return Request(key, replace(self._recipe, seed=seed), parent)
+from ppo_anneal.runner.workers.context import Context
+from ppo_anneal.runner.workers.slices import Slice, Start
+from ppo_anneal.trainers.protocol import Blobs, Row, Trainer
 
 
 @dataclass(eq=False)
-class Claimed:
-    request: Request
+class Learner:
+    """One arm on one seed, on its way."""
+
+    arm: Arm
+    seed: int
+    steps: deque[Step]  # those still to take
+    first_blobs: Callable[[], Blobs]  # read when needed, since all may not fit in memory at once
+    blobs: Blobs | None = None  # what its last step left
+    rows: dict[Phase, list[Row]] = field(default_factory=dict)
+    trained: set[Phase] = field(default_factory=set)  # those that the store did not hold
+    late_reads: dict[str, str] = field(default_factory=dict)
+
+    def parent(self) -> Blobs:
+        if self.blobs is None:
+            self.blobs = self.first_blobs()
+        return self.blobs
+
+    def key(self) -> str:
+        """Of its next step."""
+        return self.steps[0].key(self.seed, self.parent())
+
+
+@dataclass(eq=False)
+class Claim:
+    """A step that this job is training, for all the learners that need it."""
+
+    key: str
     entry: Entry
-
-    @property
-    def spec(self) -> RunSpec:
-        return self.request.spec
-
-    def work(self) -> Work:
-        return Work(self.spec, self.request.parent(), self.entry.blobs, result_code_digest())
+    learners: list[Learner]
 
 
-class Learners:
+class LearnerQueue:
+    """It implements the `Queue` of `dispatch`. A learner takes all its steps before another starts,
+    so nothing needs to stay in the store."""
+
     def __init__(
         self,
+        learners: Sequence[Learner],
+        trainer: Trainer,
         store: Store,
-        workers: Callable[[], Workers],
-        group_size: Callable[[RunSpec], int],
+        history: InputHistory,
+        on_rows: Callable[[Learner, Phase, list[Row]], None],
+        on_phase: Callable[[Learner, Phase], None],
         say: Callable[[str], None],
     ) -> None:
-        """`say` must drop what it has said before."""
-        self.store, self._workers, self._group_size, self._say = store, workers, group_size, say
-        self.trained: set[str] = set()  # the keys on which this job has worked
-        self._unrepeatable: set[str] = set()
+        """`on_rows` gets rows once they are saved, and `on_phase` a learner that has ended one."""
+        self._waiting = deque(learners)
+        self._trainer, self._store, self._history = trainer, store, history
+        self._on_rows, self._on_phase, self._say = on_rows, on_phase, say
+        self._claims: dict[str, Claim] = {}
+        self.unrepeatable: set[str] = set()  # keys that no later job may reuse
 
-    def read(self, key: str) -> Entry:
-        entry = self.store.get(key, retired_too=True)
-        if entry is None:
-            raise RunError("a learner vanished from the store: run the same command again")
-        return entry
+    def is_empty(self) -> bool:
+        return not self._waiting
 
-    def ensure(
-        self, requests: Sequence[Request], on_rows: Callable[[str, list[Row]], None]
-    ) -> None:
-        """`on_rows` gets every learner's key and rows, in order, once they are saved."""
-        waiting = deque({request.key: request for request in requests}.values())
-        groups = self._groups(waiting, on_rows)
-        first = next(groups, None)  # no worker is needed if the store holds them all
-        if first is None:
-            return
-        for learner, progress in dispatch(self._workers(), chain([first], groups)):
-            key, entry = learner.request.key, learner.entry
-            entry.add_rows(progress.rows)
-            entry.blobs, entry.finished = progress.blobs, progress.finished
-            entry.deterministic &= (
-                progress.deterministic and learner.spec.environment.traits.deterministic
-            )
-            entry.notes = list(dict.fromkeys([*entry.notes, *progress.notes]))
-            self.store.put(key, entry)
-            self.trained.add(key)
-            if entry.finished:
-                self.store.release(key)
-            self._seen(key, entry)
-            on_rows(key, progress.rows)
+    def next_batch(self) -> list[Claim]:
+        """Steps are claimed as late as possible, since another job may get there first."""
+        batch: list[Claim] = []
+        held_elsewhere = []
+        while self._waiting and self._fits(batch, self._waiting[0]):
+            learner = self._waiting.popleft()
+            key = learner.key()
+            if key in self._claims:
+                self._join(self._claims[key], learner)
+            elif not self._store.claim(key):
+                held_elsewhere.append(learner)
+            elif claim := self._begin(key, learner):
+                batch.append(claim)
+        self._waiting += held_elsewhere
+        if held_elsewhere and not batch:
+            self._say("waiting for another job, which is training the same learners")
+        return batch
 
-    def retire_unrepeatable(self) -> None:
-        """Call it on success. Until then they are kept, so that the job can resume."""
-        for key in self._unrepeatable:
-            self.store.retire(key)
+    def context(self, batch: Sequence[Claim]) -> Context:
+        return self._trainer.inputs(batch[0].learners[0].steps[0].config).context
 
-    def _groups(
-        self, waiting: deque[Request], on_rows: Callable[[str, list[Row]], None]
-    ) -> Iterator[list[Claimed]]:
-        """Learners to train, claimed as late as possible, since another job may get there first."""
-        refused = 0
-        while waiting:
-            group: list[Claimed] = []
-            while waiting and refused < len(waiting) and self._fits(group, waiting[0]):
-                request = waiting.popleft()
-                if not self.store.claim(request.key):
-                    waiting.append(request)
-                    refused += 1
-                    continue
-                entry = self.store.get(request.key) or Entry(request.earlier_rows())
-                self._seen(request.key, entry)
-                on_rows(request.key, list(entry.rows()))
-                if entry.finished:
-                    self.store.release(request.key)
-                    continue
-                if entry.blobs:
-                    self._say("resuming from where an earlier run stopped")
-                if request.spec.backend == "compiled" and not is_compiled():
-                    self._say(
-                        "compiling the kernels, once for this machine and version (about 30 s)"
-                    )
-                group.append(Claimed(request, entry))
-            if waiting and not group:
-                self._say("waiting for another job, which is training the same learners")
-            refused = 0
-            if waiting or group:
-                yield group
+    def start(self, claim: Claim) -> Start:
+        learner = claim.learners[0]
+        step = learner.steps[0]
+        task = self._trainer.task(step.config, step.phase, learner.seed)
+        return Start(task, learner.parent(), claim.entry.blobs)
 
-    def _fits(self, group: list[Claimed], request: Request) -> bool:
-        if not group:
+    def save(self, claim: Claim, piece: Slice) -> None:
+        entry, step = claim.entry, claim.learners[0].steps[0]
+        entry.reads |= self._late_reads(piece.reads, self.context([claim]))
+        entry.add_rows(piece.rows)
+        entry.blobs, entry.finished = piece.blobs, piece.finished
+        entry.deterministic &= (
+            piece.deterministic and self._trainer.inputs(step.config).deterministic
+        )
+        entry.notes = list(dict.fromkeys([*entry.notes, *piece.notes]))
+        self._store.put(claim.key, entry)
+        claim.learners[0].trained.add(step.phase)
+        for learner in claim.learners:
+            self._add_rows(learner, piece.rows)
+        self._look_at(claim)
+
+    def fail(self, batch: Sequence[Claim], error: InputError | RunError) -> None:
+        learner = batch[0].learners[0]
+        if len(batch) > 1:
+            raise error
+        raise type(error)(f"{learner.arm.label}, seed {learner.seed}: {error}") from error
+
+    def _fits(self, batch: list[Claim], learner: Learner) -> bool:
+        if not batch:
             return True
-        first = group[0].spec
-        return (
-            len(group) < self._group_size(first)
-            and first.config.batching_key() == request.spec.config.batching_key()
+        first, step = batch[0].learners[0].steps[0], learner.steps[0]
+        batching = self._trainer.batching(first.config, first.phase)
+        return len(batch) < batching.size and batching == self._trainer.batching(
+            step.config, step.phase
         )
 
-    def _seen(self, key: str, entry: Entry) -> None:
+    def _begin(self, key: str, learner: Learner) -> Claim | None:
+        """None if the store holds the step whole."""
+        entry, changes = reusable_entry(self._store, self._history, key)
+        claim = self._claims[key] = Claim(key, entry or Entry(), [])
+        self._join(claim, learner)
+        if entry is None:
+            changes += self._history.changes(self._trainer.inputs(learner.steps[0].config))
+            if changes:
+                self._say(why_new(changes))
+        elif entry.finished:
+            self._look_at(claim)
+            return None
+        else:
+            self._say("resuming from where an earlier run stopped")
+        return claim
+
+    def _join(self, claim: Claim, learner: Learner) -> None:
+        claim.learners.append(learner)
+        self._add_rows(learner, list(claim.entry.rows()))
+
+    def _add_rows(self, learner: Learner, rows: list[Row]) -> None:
+        phase = learner.steps[0].phase
+        learner.rows.setdefault(phase, []).extend(rows)
+        if rows:
+            self._on_rows(learner, phase, rows)
+
+    def _look_at(self, claim: Claim) -> None:
+        """Pass on what its entry says. Once that is finished, its learners take their next step."""
+        entry = claim.entry
         for note in entry.notes:
             self._say(note)
         if not entry.deterministic:
-            self._unrepeatable.add(key)
+            self.unrepeatable.add(claim.key)
+        if not entry.finished:
+            return
+        self._store.release(claim.key)
+        del self._claims[claim.key]
+        for learner in reversed(claim.learners):
+            step = learner.steps.popleft()
+            self._history.note_late_reads(self._trainer.inputs(step.config), entry.reads)
+            learner.blobs = entry.blobs
+            learner.late_reads |= entry.reads
+            if not learner.steps or learner.steps[0].phase != step.phase:
+                self._on_phase(learner, step.phase)
+            if learner.steps:
+                self._waiting.appendleft(learner)
+            else:
+                learner.blobs = {}
+
+    def _late_reads(self, reads: dict[str, str], context: Context) -> dict[str, str]:
+        """Those that the key does not cover. It refuses work on other inputs than this job's."""
+        late = {name: value for name, value in reads.items() if name not in context.reads}
+        differing = [
+            name for name, value in reads.items() if context.reads.get(name, value) != value
+        ]
+        differing += [
+            name for name in self._history.stale(late) if name.startswith(("file:", "imported:"))
+        ]
+        if differing:
+            raise RunError(
+                f"a worker found another {', '.join(map(in_words, differing))} than this job did."
+                " If that was edited meanwhile, run the same command again. If it shapes no result,"
+                " add it to `files`, after a `!`"
+            )
+        return late
+
+
+def reusable_entry(store: Store, history: InputHistory, key: str) -> tuple[Entry | None, list[str]]:
+    """The entry, if nothing that it read has changed. Otherwise None, and the names of what has."""
+    entry = store.get(key)
+    changes = history.stale(entry.reads) if entry else []
+    return (None if changes else entry), changes

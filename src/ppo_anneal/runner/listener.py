@@ -1,18 +1,22 @@
 """What a job tells the outside while it runs. Listeners never affect results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ppo_anneal.config.ppo import Phase
 from ppo_anneal.config.project import Arm
-from ppo_anneal.ppo.run_spec import Row
+from ppo_anneal.config.run_config import Phase
+from ppo_anneal.outputs.layout import ArmFolders
+from ppo_anneal.trainers.protocol import Row
 
 
 class Listener:
-    def begin(self, arms: Sequence[Arm], phase: Phase) -> None:
-        """The phase starts or resumes."""
+    def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
+        """Their learners start or resume."""
 
-    def rows(self, arm: Arm, phase: Phase, rows: list[Row]) -> None:
-        """Rows of one seed, each with its `seed`, in order. They have been saved."""
+    def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
+        """One learner's next rows. They have been saved."""
 
-    def finish(self, arms: Sequence[Arm], phase: Phase, reused: int) -> None:
-        """The phase's outputs are written. So many of its learners needed no work."""
+    def end(self, reused: Mapping[Phase, int]) -> None:
+        """All have finished. In each phase, so many needed no work."""
+
+    def written(self, arm: Arm, folders: ArmFolders, phases: Sequence[Phase]) -> None:
+        """The arm's outputs are on disk."""

@@ -2,15 +2,17 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from ppo_anneal.config.ppo import Phase
+from ppo_anneal.analysis.formatting import counted, short
 from ppo_anneal.config.project import Arm
-from ppo_anneal.ppo.run_spec import Row
+from ppo_anneal.config.run_config import Phase
 from ppo_anneal.runner.listener import Listener
+from ppo_anneal.trainers.protocol import Row
 
 RETURN_COLUMNS = {
     "pretrain": "pretrain/episode_return",
@@ -45,51 +47,56 @@ class ProgressDisplay(Listener):
     def __exit__(self, *_: object) -> None:
         self._stop()
 
-    def begin(self, arms: Sequence[Arm], phase: Phase) -> None:
+    def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
         self._shares: dict[tuple[str, int], float] = {}
-        self._returns: dict[tuple[str, int], list[float]] = {}
+        self._returns: dict[Phase, dict[tuple[str, int], list[float]]] = defaultdict(dict)
         self._learners = sum(len(arm.seeds) for arm in arms)
         self._one_task = len({arm.task for arm in arms}) == 1  # else returns have no common unit
-        self._title = f"{arms[0].study}: {phase}" if arms[0].study else phase
-        self._bar.reset(self._task, total=self._learners, description=self._title, note="")
+        self._study = next((arm.study for arm in arms if arm.study), None)
+        self._phase: Phase = "train" if "train" in phases else phases[0]  # the bar follows it
+        title = self._title(self._phase)
+        self._bar.reset(self._task, total=self._learners, description=title, note="")
         self._bar.start()
 
-    def rows(self, arm: Arm, phase: Phase, rows: list[Row]) -> None:
-        last, config, column = rows[-1], arm.config, RETURN_COLUMNS[phase]
-        learner = (arm.label, last["seed"])
+    def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
+        last, column, learner = rows[-1], RETURN_COLUMNS[phase], (arm.label, seed)
         returns = [row[column] for row in rows if row.get(column) is not None]
         if phase == "evaluate":
-            self._returns.setdefault(learner, []).extend(returns)
-            share = (last["episode"] + 1) / config.evaluate.episodes
-        else:
-            self._returns[learner] = returns[-1:] or self._returns.get(learner, [])
-            if phase == "train":
-                share = (last["update"] + 1) / config.updates
-            elif config.pretrain.dataset:
-                share = last["pretrain/gradient_steps"] / config.pretrain.gradient_steps
-            else:
-                share = last["pretrain/episodes"] / config.pretrain.episodes
+            self._returns[phase].setdefault(learner, []).extend(returns)
+        elif returns:
+            self._returns[phase][learner] = returns[-1:]
         if last.get("diverged"):
-            share = 1
             self._say(
-                f"warning: {arm.label}, seed {last['seed']} diverged at update {last['update']}:"
+                f"warning: {arm.label}, seed {seed} diverged at update {last['update']}:"
                 f" {last['diverged']}"
             )
-        self._bar.advance(self._task, min(share, 1) - self._shares.get(learner, 0))
-        self._shares[learner] = min(share, 1)
-        if not self._bar.disable:
-            self._bar.update(self._task, note=self._note())
+        if phase != self._phase or self._bar.disable:
+            return
+        planned, share = arm.config.row_steps(), 1.0
+        if phase == "train" and planned and not last["diverged"]:
+            share = last["step"] / planned[-1]
+        self._bar.advance(self._task, share - self._shares.get(learner, 0))
+        self._shares[learner] = share
+        self._bar.update(self._task, note=self._note(phase))
 
-    def finish(self, arms: Sequence[Arm], phase: Phase, reused: int) -> None:
+    def end(self, reused: Mapping[Phase, int]) -> None:
+        """A study trains in many rounds, so each gets one line."""
         self._stop()
-        learners = f"{self._learners} learner{'s' * (self._learners > 1)}"
-        notes = [f"{learners} done{f' ({reused} reused)' * bool(reused)}", self._note()]
-        print(f"{self._title}: {', '.join(filter(None, notes))}", flush=True)
+        for phase in [self._phase] if self._study else reused:
+            line = f"{self._title(phase)}: {counted(self._learners, 'learner')} done"
+            if reused[phase]:
+                line += f" ({reused[phase]} reused)"
+            if note := self._note(phase):
+                line += f", {note}"
+            print(line, flush=True)
 
     def searching(self, study: str, done: int, total: int, note: str) -> None:
         title = f"{study}: search"
         self._bar.update(self._task, description=title, completed=done, total=total, note=note)
-        self._bar.start() if done < total else self._stop()
+        if done < total:
+            self._bar.start()
+        else:
+            self._stop()
         due = self._bar.disable and time.monotonic() - self._last_line > SEARCH_LINE_SECONDS
         if due or done == total:
             self._last_line = time.monotonic()
@@ -99,12 +106,9 @@ class ProgressDisplay(Listener):
         if not self._bar.disable:
             self._bar.stop()
 
-    def _note(self) -> str:
-        means = [statistics.fmean(each) for each in self._returns.values() if each]
+    def _title(self, phase: Phase) -> str:
+        return f"{self._study}: {phase}" if self._study else phase
+
+    def _note(self, phase: Phase) -> str:
+        means = [statistics.fmean(each) for each in self._returns[phase].values() if each]
         return f"mean return {short(statistics.fmean(means))}" if means and self._one_task else ""
-
-
-def short(value: float) -> str:
-    """One decimal, or three digits if that is more."""
-    text = f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
-    return f"{text}.0" if text.lstrip("-").isdigit() else text

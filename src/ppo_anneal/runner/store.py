@@ -4,15 +4,16 @@ DVC deletes a stage's outputs before it reruns, and `--temp` deletes its whole c
 lives in an ignored folder of the original workspace.
 """
 
+import errno
 import hashlib
 import json
+import math
 import os
 import re
 import time
 import uuid
-from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,8 +24,8 @@ from ppo_anneal.errors import RunError
 
 CHECKSUM_BYTES = 32
 ENTRY_NAME = re.compile(r"[0-9a-f]{22}(\.retired|\.[0-9a-f]{8}\.partial)?")
-LEASE_NAME = re.compile(r"\d+-[0-9a-f]{8}")
-CLOCK_SLACK_SECONDS = 2  # some file systems keep times no finer than this
+SHRINK_TO = 0.8  # of the limit, so that not every save has to look at every entry
+ABANDONED_SECONDS = 600  # after which a file that was being written is a leftover
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Entry:
     finished: bool = False
     deterministic: bool = True  # False if training it again could give other bytes
     notes: list[str] = field(default_factory=list)
+    reads: dict[str, str] = field(default_factory=dict)  # digests of what its key does not cover
 
     def rows(self) -> Iterator[dict[str, Any]]:
         return map(json.loads, self.lines.splitlines())
@@ -50,30 +52,31 @@ class Usage(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
-        self.folder, self._say = folder, say
-        self.has_grown = False
+    def __init__(
+        self, folder: Path, say: Callable[[str], None], limit_bytes: float = math.inf
+    ) -> None:
+        self.folder, self._say, self._limit_bytes = folder, say, limit_bytes
+        self._bytes: int | None = None  # as far as this job knows
         self._locks: dict[str, FileLock] = {}
-        self._claims: Counter[str] = Counter()
+        self._claims: set[str] = set()
 
-    def get(self, key: str, retired_too: bool = False) -> Entry | None:
+    def get(self, key: str) -> Entry | None:
         """None if there is none, or if it is damaged. Reading an entry counts as using it."""
-        for path in [self._path(key), self._path(key).with_suffix(".retired")][: 1 + retired_too]:
-            try:
-                data = memoryview(path.read_bytes())
-            except FileNotFoundError:
-                continue
-            with suppress(OSError):
-                os.utime(path)
-            if data[:CHECKSUM_BYTES] == _checksum(key, data[CHECKSUM_BYTES:]):
-                return _decode(data[CHECKSUM_BYTES:])
-            self._say(f"warning: {path} is damaged, so that learner starts again")
-            path.unlink(missing_ok=True)
+        path = self._path(key)
+        try:
+            data = memoryview(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        if data[:CHECKSUM_BYTES] == _checksum(key, data[CHECKSUM_BYTES:]):
+            return _decode(data[CHECKSUM_BYTES:])
+        self._say(f"warning: {path} is damaged, so that learner starts again")
         return None
 
     def put(self, key: str, entry: Entry) -> None:
         """It needs no fsync: what a power cut leaves fails its checksum."""
-        path, parts, self.has_grown = self._path(key), _encode(entry), True
+        path, parts = self._path(key), _encode(entry)
         partial = path.with_suffix(f".{uuid.uuid4().hex[:8]}.partial")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -81,17 +84,30 @@ class Store:
                 file.writelines([_checksum(key, *parts), *parts])
             partial.replace(path)
         except OSError as error:
-            raise RunError(
-                f"cannot write to the store in {self.folder}: {error.strerror}. `ppo-anneal gc`"
-                " frees space, and PPO_ANNEAL_STORE moves it"
-            ) from None
-        finally:
             partial.unlink(missing_ok=True)
+            raise RunError(
+                f"cannot write to the store in {self.folder}: {error.strerror}."
+                f" {self._advice(error)}"
+            ) from None
+        if self._bytes is None:
+            self._bytes = self.shrink(math.inf)[1].bytes
+        else:
+            self._bytes += CHECKSUM_BYTES + sum(map(len, parts))
+        if self._bytes > self._limit_bytes:
+            self._bytes = self.shrink(SHRINK_TO * self._limit_bytes)[1].bytes
 
-    def retire(self, key: str) -> None:
-        """No later job finds it. One that already counts on it can still read it."""
-        with suppress(FileNotFoundError):
-            self._path(key).replace(self._path(key).with_suffix(".retired"))
+    def remove(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
+
+    def _advice(self, error: OSError) -> str:
+        held = self.shrink(math.inf)[1].bytes
+        elsewhere = "PPO_ANNEAL_STORE=folder moves it to another disk"
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not held:
+            return elsewhere
+        return (
+            f"`ppo-anneal gc --max-gb 0` frees its {held / 1e6:,.1f} MB, a lower compute.store_gb"
+            f" keeps it smaller, and {elsewhere}"
+        )
 
     def claim(self, key: str) -> bool:
         """Take the right to train it, unless another job holds that. A dead job holds nothing.
@@ -99,63 +115,47 @@ class Store:
         A lock file cannot be deleted safely, so keys share a bounded number of them.
         """
         name = key[:3]
-        if not self._claims[name]:
-            self._locks[name] = FileLock(self.folder / "locks" / name, blocking=False)
+        if name not in self._locks:
+            lock = FileLock(self.folder / "locks" / name, blocking=False)
             try:
-                self._locks[name].acquire()
+                lock.acquire()
             except Timeout:
                 return False
-        self._claims[name] += 1
+            self._locks[name] = lock
+        self._claims.add(key)
         return True
 
     def release(self, key: str) -> None:
-        self._claims[key[:3]] -= 1
-        if not self._claims[key[:3]]:
+        self._claims.remove(key)
+        if not any(other[:3] == key[:3] for other in self._claims):
             self._locks.pop(key[:3]).release()
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """While a job runs, `shrink` spares all that has been used since it began."""
-        (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
-        lease = self.folder / "jobs" / f"{time.time():.0f}-{uuid.uuid4().hex[:8]}"
-        try:
-            with FileLock(lease):
-                yield
-        finally:
-            for lock in self._locks.values():
-                lock.release()
-            lease.unlink(missing_ok=True)
+    def close(self) -> None:
+        for key in list(self._claims):
+            self.release(key)
 
     def shrink(self, limit_bytes: float) -> tuple[Usage, Usage]:
-        """Remove leftovers, then the entries unused for longest. It returns (removed, kept)."""
+        """Remove leftovers, then the entries unused for longest. It returns (removed, kept).
+
+        No job needs a finished entry to stay. Those that this one is training are spared.
+        """
         files = []
         for path in self.folder.glob("[0-9a-f][0-9a-f]/*"):
-            if not ENTRY_NAME.fullmatch(path.name):
-                continue
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                files.append((not path.suffix, status.st_mtime, status.st_size, path))
-        spared_from, size = self._oldest_job(), sum(each[2] for each in files)
-        removed = []
-        for is_entry, used, entry_bytes, path in sorted(files):
-            if used < spared_from and (size > limit_bytes or not is_entry) and _is_ours(path):
+            if ENTRY_NAME.fullmatch(path.name):
+                with suppress(FileNotFoundError):
+                    status = path.stat()
+                    files.append((status.st_mtime, status.st_size, path))
+        size, removed = sum(file_bytes for _, file_bytes, _ in files), []
+        for used, file_bytes, path in sorted(files):
+            if path.suffix:
+                is_due = used < time.time() - ABANDONED_SECONDS
+            else:
+                is_due = size > limit_bytes and path.parent.name + path.name not in self._claims
+            if is_due and _is_ours(path):
                 path.unlink(missing_ok=True)
-                size -= entry_bytes
-                removed.append(entry_bytes)
+                size -= file_bytes
+                removed.append(file_bytes)
         return Usage(len(removed), sum(removed)), Usage(len(files) - len(removed), size)
-
-    def _oldest_job(self) -> float:
-        began = [float("inf")]
-        for lease in self.folder.glob("jobs/*-*"):
-            if not LEASE_NAME.fullmatch(lease.name):
-                continue
-            start = int(lease.name.partition("-")[0]) - CLOCK_SLACK_SECONDS
-            try:
-                with FileLock(lease, blocking=False):
-                    lease.unlink(missing_ok=True)  # its job was killed
-            except Timeout:
-                began.append(start)
-        return min(began)
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key[2:]
@@ -183,12 +183,16 @@ def _encode(entry: Entry) -> list[bytes]:
     """The length of a header, the header in JSON, then the rows and each blob."""
     parts = {"": entry.lines, **entry.blobs}
     sizes = {name: len(part) for name, part in parts.items()}
-    header = json.dumps([sizes, entry.finished, entry.deterministic, entry.notes]).encode()
+    flags = [entry.finished, entry.deterministic, entry.notes, entry.reads]
+    header = json.dumps([sizes, *flags]).encode()
     return [len(header).to_bytes(4), header, *parts.values()]
 
 
 def _decode(data: memoryview) -> Entry:
     start = 4 + int.from_bytes(data[:4])
     sizes, *flags = json.loads(bytes(data[4:start]))
-    parts = {name: bytes(data[start : (start := start + size)]) for name, size in sizes.items()}
+    parts = {}
+    for name, size in sizes.items():
+        parts[name] = bytes(data[start : start + size])
+        start += size
     return Entry(parts.pop(""), parts, *flags)

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,13 +15,14 @@ STORE_VARIABLE = "PPO_ANNEAL_STORE"
 
 @dataclass(frozen=True)
 class Workspace:
-    inputs: Path  # holds src/user_envs, and what relative paths in the settings start from
+    """Relative paths in the settings start from the working directory."""
+
     outputs: Path  # gets models/ and data/
     home: Path  # gets the store and mlflow.db; under `dvc exp run --temp`, the original project
 
     @classmethod
     def here(cls, outputs: Path = Path()) -> "Workspace":
-        return cls(Path(), outputs, Path(os.environ.get("DVC_ROOT") or project_root(Path())))
+        return cls(outputs, Path(os.environ.get("DVC_ROOT") or project_root(Path())))
 
 
 def project_root(folder: Path) -> Path:
@@ -57,13 +58,7 @@ def open_store(home: Path, limit_gb: float, say: Callable[[str], None]) -> Itera
         if not os.access(folder, os.W_OK):
             say(f"warning: cannot write to {folder}, so nothing is reused: set {STORE_VARIABLE}")
             folder = None
-    with (
-        nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="ppo-anneal-") as path
-    ):
-        store = Store(Path(path).absolute(), say)
-        try:
-            with store.in_use():
-                yield store
-        finally:
-            if store.has_grown:
-                store.shrink(limit_gb * 1e9)
+    with ExitStack() as stack:
+        if not folder:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ppo-anneal-")))
+        yield stack.enter_context(closing(Store(folder.absolute(), say, limit_gb * 1e9)))

@@ -1,44 +1,56 @@
 """Search for the best constant and the best schedule, on seeds that never judge."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ppo_anneal.analysis.results import ArmResult
-from ppo_anneal.analysis.scores import score_arms, score_named
-from ppo_anneal.analysis.study_result import BEST_CONSTANT, BEST_SCHEDULE
-from ppo_anneal.config.ppo import PHASES
-from ppo_anneal.config.project import Arm, Search, Study
-from ppo_anneal.config.schedules import SCHEDULABLE
-from ppo_anneal.outputs.files import Row, write_csv
-from ppo_anneal.outputs.layout import CANDIDATES, study_folder
-from ppo_anneal.runner.job import Job
-from ppo_anneal.study.tuner import Candidate, Tuner
+from ppo_anneal.analysis.scores import Score, score_arms
+from ppo_anneal.analysis.study_result import declared_score
+from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, MAX_SEEDS, Arm, Search, Study
+from ppo_anneal.config.run_config import PHASES, Phase
+from ppo_anneal.study.study_arms import Runner
+from ppo_anneal.study.tuner import RACE_SEEDS, Candidate, Tuner
+from ppo_anneal.trainers.protocol import Row
 
-FIRST_TUNING_SEED = 2**40  # above any seed that a study can have
+FIRST_TUNING_SEED, TUNING_SEEDS = 2**30, RACE_SEEDS + 100_000
 
 
-def run_search(job: Job, study: Study, search: Search) -> list[Arm]:
-    """Each task's `best_constant` and `best_schedule`. All sides advance together."""
+def run_search(runner: Runner, study: Study, search: Search) -> tuple[list[Arm], list[Row]]:
+    """Each task's `best_constant` and `best_schedule`, and a row for every candidate.
+
+    All sides advance together.
+    """
     sides = [
-        (replace(baseline, name=name), Tuner(search, scheduled=name == BEST_SCHEDULE))
+        (
+            replace(baseline, name=name),
+            Tuner(search, name == BEST_SCHEDULE, baseline.config.start_section),
+        )
         for baseline in study.arms
         for name in (BEST_CONSTANT, BEST_SCHEDULE)
     ]
-    sign = 1 if score_named(study.metric).higher_is_better else -1
+    first_seed = first_tuning_seed(study.arms[0].seeds)
+    phases: Sequence[Phase] = PHASES
     runs = {index: tuner.run() for index, (_, tuner) in enumerate(sides)}
     wanted = {index: next(run) for index, run in runs.items()}
     began, done, total = time.monotonic(), 0, len(sides) * search.budget
     while wanted:
         arms = [
-            replace(_with(sides[index][0], search, candidate), seeds=(FIRST_TUNING_SEED + seed,))
+            replace(_with(sides[index][0], search, candidate), seeds=(first_seed + seed,))
             for index, each in wanted.items()
             for candidate, seed in each
         ]
-        scores = iter(sign * _scores(job, arms, study.metric))
+        results = runner.try_out(arms, phases)
+        score = declared_score(
+            runner.trainer.diagnostics.scores(results, study.metric), study.metric
+        )
+        if not score.needs_evaluation:
+            phases = PHASES[:2]
+        sign = 1 if score.higher_is_better else -1
+        scores = iter([sign * _score_of(result, score) for result in results])
         for index, each in list(wanted.items()):
             try:
                 wanted[index] = runs[index].send([next(scores) for _ in each])
@@ -53,40 +65,31 @@ def run_search(job: Job, study: Study, search: Search) -> list[Arm]:
         note = (
             f"{best} so far, about {left:.0f} s left" if wanted else f"{best} on the tuning seeds"
         )
-        job.progress.searching(study.name, done, total if wanted else done, note)
+        runner.show_search(study.name, done, total if wanted else done, note)
 
     rows = [_row(arm, tuner, each, sign) for arm, tuner in sides for each in tuner.candidates]
-    columns = dict.fromkeys(name for row in rows for name in row)
-    write_csv(
-        study_folder(job.workspace.outputs, study) / CANDIDATES, (columns | row for row in rows)
-    )
-    return [_with(arm, search, tuner.leaders[0]) for arm, tuner in sides]
+    return [_with(arm, search, tuner.leaders[0]) for arm, tuner in sides], rows
+
+
+def first_tuning_seed(study_seeds: Sequence[int]) -> int:
+    """Tuning seeds are below 2**32, as other trainers need, and are never any that judge."""
+    judging = np.array([*study_seeds, max(study_seeds) + MAX_SEEDS])
+    first = FIRST_TUNING_SEED
+    while ((judging >= first) & (judging < first + TUNING_SEEDS)).any():
+        first += TUNING_SEEDS
+    return first
 
 
 def _with(arm: Arm, search: Search, candidate: Candidate) -> Arm:
-    config = arm.config.without_schedules(search.ranges.keys() & SCHEDULABLE)
+    config = arm.config.without_schedules(search.ranges.keys() & arm.config.schedulable())
     return replace(arm, config=config.with_settings(candidate.settings))
 
 
-def _scores(job: Job, arms: list[Arm], metric: str) -> np.ndarray:
-    """Candidates stay in the store, and get no files. One that diverges scores NaN."""
-    phases, keys = PHASES if score_named(metric).needs_evaluation else PHASES[:2], None
-    by_phase = [keys := job.ensure(arms, phase, keys) for phase in phases]
-    scores = []
-    for index, arm in enumerate(arms):
-        tables = [
-            pd.DataFrame(
-                [{"seed": arm.seeds[0]} | row for row in job.learners.read(each[index][0]).rows()]
-            )
-            for each in by_phase
-        ]
-        pretraining, telemetry, episodes, *_ = *tables, pd.DataFrame()
-        threshold = job.catalog.facts(arm.config)["reward_threshold"]
-        result = ArmResult(arm, pretraining, telemetry, episodes, threshold)
-        scores.append(
-            np.nan if result.diverged.any() else score_arms([result], metric, [result], 1)[0][0]
-        )
-    return np.array(scores)
+def _score_of(result: ArmResult, score: Score) -> float:
+    """Of a candidate on one seed. NaN if it diverged."""
+    if result.diverged.any():
+        return np.nan
+    return float(score_arms([result], score, [result], 1)[0][0])
 
 
 def _row(arm: Arm, tuner: Tuner, candidate: Candidate, sign: int) -> Row:

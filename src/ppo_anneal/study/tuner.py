@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ppo_anneal.config.parsing import ADAPTIVE
-from ppo_anneal.config.project import Search
+from ppo_anneal.config.project import ADAPTIVE, Search
 
 PROPOSING_SHARE = 5 / 8  # of the budget; the race gets the rest
 BATCH = 8  # proposals at a time. It is fixed, so that results do not depend on the workers.
@@ -37,18 +36,18 @@ Wanted = list[tuple[Candidate, int]]  # each with the number of a tuning seed
 class Tuner:
     """One side of a search: constants, or schedules."""
 
-    def __init__(self, search: Search, scheduled: bool) -> None:
-        self.search, self.scheduled = search, scheduled
+    def __init__(self, search: Search, scheduled: bool, start_section: str) -> None:
+        self.search, self.scheduled, self._start_section = search, scheduled, start_section
         self.candidates: list[Candidate] = []
         self.leaders: list[Candidate] = []  # those still in the race, best first
         self.axes = [name for name in search.ranges if name != ADAPTIVE]
-        for name in list(self.axes) if scheduled else ():
-            adapts = name == "policy_lr" and ADAPTIVE in search.ranges
-            self.axes += (
-                [ADAPTIVE]
-                if adapts
-                else [f"{name} {form}" for form in ("final", "shape", "warmup")]
-            )
+        if not scheduled:
+            return
+        for name in list(self.axes):
+            if name == "policy_lr" and ADAPTIVE in search.ranges:
+                self.axes.append(ADAPTIVE)
+            else:
+                self.axes += [f"{name} {form}" for form in ("final", "shape", "warmup")]
 
     def run(self) -> Generator[Wanted, list[float], None]:
         """Proposals do not depend on the budget, so a larger one starts with those of a smaller."""
@@ -70,11 +69,11 @@ class Tuner:
                     "schedule.policy_lr_ceiling": ceiling,
                 }
             elif form in ("", "final"):
-                key = f"schedule.{name}_final" if form else f"ppo.{name}"
+                key = f"schedule.{name}_final" if form else f"{self._start_section}.{name}"
                 settings[key] = search.value_at(name, position)
             else:
                 shapes = (
-                    SHAPES if search.ranges[name][0] else SHAPES[:2]
+                    SHAPES if search.ranges[name][0] > 0 else SHAPES[:2]
                 )  # geometric cannot touch 0
                 choices: Any = shapes if form == "shape" else WARMUPS
                 settings[f"schedule.{name}_{form}"] = choices[

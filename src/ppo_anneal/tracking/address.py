@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ppo_anneal.config.project import Tracking
-from ppo_anneal.errors import without_credentials
+from ppo_anneal.errors import InputError, without_credentials
 
 DAMAGED = "the file is damaged: move {} aside"
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
@@ -47,6 +47,14 @@ class Address:
         elif given.is_folder:
             uri = (home / unquote(re.sub(r"^file:(//(localhost)?)?", "", uri))).resolve().as_uri()
         return cls(uri, settings.experiment, home)
+
+    @classmethod
+    def checked(cls, settings: Tracking, home: Path) -> "Address":
+        """As `of`, with a message that cannot quote a password."""
+        try:
+            return cls.of(settings, home)
+        except Exception:
+            raise InputError("the tracking URI cannot be read") from None
 
     @property
     def is_database(self) -> bool:

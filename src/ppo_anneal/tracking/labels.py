@@ -16,7 +16,9 @@ def name(arm: Arm, experiment: str) -> str:
     if arm.study:
         return " · ".join(filter(None, (arm.name, arm.task, arm.study)))
     schedules = (arm.config.describe_schedules() or "no schedule")[:160]
-    return f"{schedules} · {arm.name}" + f" ({experiment})" * (experiment != WORKSPACE)
+    if experiment == WORKSPACE:
+        return f"{schedules} · {arm.name}"
+    return f"{schedules} · {arm.name} ({experiment})"
 
 
 def params(arm: Arm) -> dict[str, str]:

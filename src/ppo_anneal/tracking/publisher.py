@@ -2,24 +2,26 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ppo_anneal.config.ppo import Phase
 from ppo_anneal.config.project import Arm
-from ppo_anneal.outputs.files import Row, read_csv, read_json
+from ppo_anneal.config.run_config import Phase
+from ppo_anneal.outputs.files import read_json
 from ppo_anneal.outputs.layout import ArmFolders
-from ppo_anneal.outputs.summaries import EvaluationMetrics, MeanOverSeeds
-from ppo_anneal.runner.digests import digest, file_digest, path_digest
+from ppo_anneal.outputs.reader import read_phases
+from ppo_anneal.outputs.summaries import EvaluationMetrics, MeanOverSeeds, mean_rows
+from ppo_anneal.runner.digests import digest, file_digest
 from ppo_anneal.runner.workspace import STATE
 from ppo_anneal.tracking import labels
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
 from ppo_anneal.tracking.runs import TrackedRun
+from ppo_anneal.trainers.protocol import Row
 
 MAX_POINTS = 1000  # per curve; longer runs are thinned evenly, and the CSV files keep everything
 KEY = "ppo_anneal.key"
@@ -39,6 +41,7 @@ class Publisher:
         self.client = self.connection.client
         self._metric_name = cache(partial(labels.metric_name, in_files=address.is_folder))
         self._runs: dict[str, Runs] = {}
+        self._earlier: dict[str, list[TrackedRun]] = {}  # an arm's other runs, by `choose_run`
         self._means: dict[tuple[str, Phase], MeanOverSeeds] = defaultdict(MeanOverSeeds)
         self._locks: dict[str, FileLock] = {}
 
@@ -54,17 +57,29 @@ class Publisher:
             if not run.version(phase):
                 run.set_status("RUNNING")
 
-    def add(self, arm: Arm, phase: Phase, rows: Iterable[Row]) -> None:
+    def add(self, arm: Arm, seed: int, phase: Phase, rows: Sequence[Row]) -> None:
         """Queue telemetry. The arm's run gets an update's mean once every seed has reached it."""
         runs, means = self._open(arm), self._means[_key(arm), phase]
-        for row in rows if runs else ():
-            if run := runs.get(int(row["seed"])):
-                if row["diverged"]:
-                    run.set_tags({"diverged": f"update {int(row['update'])}: {row['diverged']}"})
-                _add_point(arm, phase, run, row)
+        if not runs:
+            return
+        _add_points(arm, phase, runs.get(seed), rows)
+        if arm.config.row_steps() is None:  # other seeds may log at other steps
+            return
+        for row in rows:
             means.add(row)
-            if means.seeds[update := int(row["update"])] == len(arm.seeds):
-                _add_point(arm, phase, runs[None], means.pop(update))
+            if means.seeds[row["update"]] == len(arm.seeds):
+                _add_points(arm, phase, runs[None], [means.pop(row["update"])])
+
+    def choose_run(self, arm: Arm, fits: Callable[[TrackedRun], bool]) -> None:
+        """Make the arm's run one that `fits`, which may be a new one. Those of seeds are shared."""
+        runs, key = self._open(arm), _key(arm)
+        if not runs or fits(runs[None]):
+            return
+        others = self._earlier[key]
+        others.append(runs[None])
+        runs[None] = next(filter(fits, others), None) or self._create(arm, None)
+        if runs[None] in others:
+            others.remove(runs[None])
 
     def publish(self, arm: Arm, folders: ArmFolders, phases: Sequence[Phase]) -> None:
         """Queue all that these phases' files hold and the runs do not."""
@@ -80,7 +95,7 @@ class Publisher:
         ]
         if any(old not in (None, new) for old, new in held):
             # The same settings gave other results, as an unseeded environment does.
-            for run in self._runs.pop(_key(arm)).values():
+            for run in [*self._runs.pop(_key(arm)).values(), *self._earlier.pop(_key(arm))]:
                 run.set_tags({KEY: "superseded"})
                 run.write()
                 run.set_status("FINISHED")
@@ -92,9 +107,8 @@ class Publisher:
                 for run in runs.values():
                     run.set_tags({f"ppo_anneal.{phase}": version})
 
-    def attach(self, arm: Arm, folder: Path) -> None:
-        run, version = self.run_of(arm), path_digest(folder)
-        address = self.connection.address
+    def attach(self, arm: Arm, folder: Path, version: str) -> None:
+        run, address = self.run_of(arm), self.connection.address
         if run and (
             run.version("report") != version
             or (address.is_database and not (address.artifacts / run.id).exists())
@@ -122,17 +136,17 @@ class Publisher:
             lock.release()
 
     def _all_runs(self) -> list[TrackedRun]:
-        return [run for runs in self._runs.values() for run in runs.values()]
+        chosen = [run for runs in self._runs.values() for run in runs.values()]
+        return chosen + [run for runs in self._earlier.values() for run in runs]
 
     def _add_table(self, arm: Arm, phase: Phase, folders: ArmFolders) -> None:
-        runs, seeds = self._open(arm), set(arm.seeds)
-        rows = (row for row in read_csv(folders.table(phase)) if row["seed"] in seeds)
+        runs, result = self._open(arm), read_phases(folders, arm, [phase])
         if phase != "evaluate":
-            self.add(arm, phase, rows)
-            for row in self._means.pop((_key(arm), phase)).pop_all():  # that not all seeds reached
-                _add_point(arm, phase, runs[None], row)
+            for learner in result.learners:
+                _add_points(arm, phase, runs.get(learner.seed), list(learner.table(phase).rows()))
+            _add_points(arm, phase, runs[None], mean_rows(result, phase))
             return
-        metrics = EvaluationMetrics(rows)
+        metrics = EvaluationMetrics(result.rows(phase))
         for seed, run in runs.items():
             values = read_json(folders.metrics) if seed is None else metrics.read(seed)
             run.set_values({f"evaluate/{name}": value for name, value in values.items()})
@@ -142,9 +156,8 @@ class Publisher:
         key = _key(arm)
         if key not in self._runs:
             try:
-                if (
-                    key[:3] not in self._locks
-                ):  # lock files cannot be deleted safely, so keys share them
+                # Lock files cannot be deleted safely, so keys share them.
+                if key[:3] not in self._locks:
                     lock = FileLock(
                         self.connection.address.home / STATE / "locks" / f"mlflow-{key[:3]}"
                     )
@@ -158,37 +171,51 @@ class Publisher:
     def _find_or_create(self, arm: Arm, key: str) -> Runs:
         suffixes = [CONTROLS] if arm.control_of else ["", SEEDS]
         experiments = [self.connection.experiment(suffix) for suffix in suffixes]
-        found: dict[str | None, Any] = {}
+        found: dict[str | None, list[Any]] = defaultdict(list)  # by seed, the newest first
         page, query = None, f"tags.`{KEY}` = '{key}'"
         while page is None or page.token:
             page = self.client.search_runs(experiments, query, page_token=page and page.token)
-            found |= {run.data.tags.get("seed"): run for run in page}
-        experiment = self.origin["dvc.experiment"]
-        name, params = labels.name(arm, experiment), labels.params(arm)
-        tags = {KEY: key, **labels.tags(arm, experiment), **self.origin}
+            for run in page:
+                found[run.data.tags.get("seed")].append(run)
+        self._earlier[key] = [self._tracked(arm, None, run) for run in found[None][1:]]
         runs: Runs = {}
-        for seed in (None, *(() if arm.control_of else arm.seeds)):
-            more = {} if seed is None else {"seed": str(seed)}
-            run = found.get(more.get("seed")) or self.client.create_run(
-                experiments[bool(more)],
-                tags=tags | more,
-                run_name=f"seed {seed} · " * bool(more) + name,
-            )
-            runs[seed] = TrackedRun(self.client, run, params | more, self._metric_name, self._beat)
+        for seed in [None] if arm.control_of else [None, *arm.seeds]:
+            stored = found[None if seed is None else str(seed)]
+            runs[seed] = self._tracked(arm, seed, stored[0]) if stored else self._create(arm, seed)
         return runs
 
+    def _create(self, arm: Arm, seed: int | None) -> TrackedRun:
+        experiment = self.origin["dvc.experiment"]
+        name, suffix = labels.name(arm, experiment), CONTROLS if arm.control_of else ""
+        tags = {KEY: _key(arm), **labels.tags(arm, experiment), **self.origin}
+        if seed is not None:
+            name, suffix, tags["seed"] = f"seed {seed} · {name}", SEEDS, str(seed)
+        run = self.client.create_run(self.connection.experiment(suffix), tags=tags, run_name=name)
+        return self._tracked(arm, seed, run)
 
-def _add_point(arm: Arm, phase: Phase, run: TrackedRun, row: Row) -> None:
-    update, updates = int(row["update"]), arm.config.updates
-    if run.version(phase):
+    def _tracked(self, arm: Arm, seed: int | None, run: Any) -> TrackedRun:
+        params = labels.params(arm)
+        if seed is not None:
+            params["seed"] = str(seed)
+        return TrackedRun(self.client, run, params, self._metric_name, self._beat)
+
+
+def _add_points(arm: Arm, phase: Phase, run: TrackedRun | None, rows: Sequence[Row]) -> None:
+    """Without planned steps, `rows` are a whole curve."""
+    if not run or run.version(phase):
         return
-    if phase == "pretrain":
-        run.add(row, update)
-    elif update % math.ceil(updates / MAX_POINTS) == 0 or update == updates - 1:
-        run.add(row, int(row["step"]))
-    elif row.get("evaluate/return") is not None:
-        run.add({"evaluate/return": row["evaluate/return"]}, int(row["step"]))
+    updates = len(arm.config.row_steps() or rows)
+    for row in rows:
+        update = row["update"]
+        if row.get("diverged"):
+            run.set_tags({"diverged": f"update {update}: {row['diverged']}"})
+        if phase == "pretrain":
+            run.add(row, update)
+        elif update % math.ceil(updates / MAX_POINTS) == 0 or update == updates - 1:
+            run.add(row, row["step"])
+        elif row.get("evaluate/return") is not None:
+            run.add({"evaluate/return": row["evaluate/return"]}, row["step"])
 
 
 def _key(arm: Arm) -> str:
-    return digest(arm.label, arm.fingerprint, arm.config.evaluate.model_dump())
+    return digest(arm.label, arm.fingerprint, arm.config.read_by("evaluate").get("evaluate"))

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ppo_anneal.outputs.files import Row
+from ppo_anneal.trainers.protocol import Row
 
 BATCH, PARAMS_BATCH = 800, 100  # per call; a server takes 1,000 entries in all
+NOTE, LONGEST_TAG = "mlflow.note.content", 7900
 
 
 class TrackedRun:
@@ -35,6 +36,16 @@ class TrackedRun:
     def version(self, part: str) -> str | None:
         """The digest of the phase's table, or of the report, once the run has all of it."""
         return self.tags.get(f"ppo_anneal.{part}")
+
+    def value(self, name: str) -> float | None:
+        return self._stored.get(name)
+
+    def add_note(self, text: str) -> None:
+        """Below whatever the user has written there, which may be newer than our copy."""
+        theirs = self._client.get_run(self.id).data.tags.get(NOTE)
+        note = f"{theirs}\n\n{text}" if theirs else text
+        if len(note) <= LONGEST_TAG:
+            self._client.set_tag(self.id, NOTE, note, synchronous=True)
 
     def add(self, row: Row, step: int) -> None:
         """The row's metrics, which are the columns with a slash in their names."""
@@ -71,7 +82,9 @@ class TrackedRun:
         while metrics or params or tags:
             batch = (metrics[:BATCH], params[:PARAMS_BATCH])
             metrics, params = metrics[BATCH:], params[PARAMS_BATCH:]
-            last_tags, tags = ([], tags) if metrics or params else (tags, [])
+            last_tags = []
+            if not metrics and not params:
+                last_tags, tags = tags, []
             # In the background, MLflow would drop a failed request without a word.
             self._client.log_batch(self.id, *batch, last_tags, synchronous=True)
             self._beat()

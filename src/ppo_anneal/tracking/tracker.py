@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
 
-from ppo_anneal.config.ppo import PHASES, Phase
 from ppo_anneal.config.project import Arm, Tracking
-from ppo_anneal.outputs.files import Row
+from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.layout import ArmFolders
 from ppo_anneal.runner.listener import Listener
 from ppo_anneal.tracking import labels
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import import_client
 from ppo_anneal.tracking.publisher import Publisher
+from ppo_anneal.trainers.protocol import Row
 
 FLUSH_SECONDS = 8.0  # on SQLite, large batches are forty times faster than single points
 PATIENCE_SECONDS = 8.0  # how long a finished job waits for a remote store that is silent
@@ -49,9 +49,9 @@ class Tracker(Listener):
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._status = (
-            "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
-        )
+        self._status = "FINISHED"
+        if error is not None:
+            self._status = "FAILED" if isinstance(error, Exception) else "KILLED"
         self._ended.set()
         self._tasks.put(None)
         while self._thread.is_alive() and not self._failed:
@@ -69,27 +69,23 @@ class Tracker(Listener):
             if self._thread.ident is None:
                 self._thread.start()
 
-    def begin(self, arms: Sequence[Arm], phase: Phase) -> None:
+    def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
         def catch_up(publisher: Publisher) -> None:
             for arm in arms:
                 # Earlier phases may have come from DVC's cache, or from a run with other settings.
-                earlier = PHASES[: PHASES.index(phase)]
+                earlier = PHASES[: PHASES.index(phases[0])]
                 publisher.publish(arm, ArmFolders.of(self._outputs, arm), earlier)
-                publisher.begin(arm, phase)
+                publisher.begin(arm, phases[-1])
 
         self.submit(catch_up)
 
-    def rows(self, arm: Arm, phase: Phase, rows: list[Row]) -> None:
+    def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
         if phase != "evaluate":
-            self.submit(lambda publisher: publisher.add(arm, phase, rows))
+            self.submit(lambda publisher: publisher.add(arm, seed, phase, rows))
 
-    def finish(self, arms: Sequence[Arm], phase: Phase, reused: int) -> None:
-        def publish(publisher: Publisher) -> None:
-            for arm in arms:
-                phases = PHASES[: PHASES.index(phase) + 1]
-                publisher.publish(arm, ArmFolders.of(self._outputs, arm), phases)
-
-        self.submit(publish)
+    def written(self, arm: Arm, folders: ArmFolders, phases: Sequence[Phase]) -> None:
+        so_far = PHASES[: PHASES.index(phases[-1]) + 1]
+        self.submit(lambda publisher: publisher.publish(arm, folders, so_far))
 
     def _beat(self) -> None:
         self._answered = time.monotonic()
@@ -129,7 +125,8 @@ class Tracker(Listener):
             folder = "" if self._outputs == Path() else f" {shlex.quote(str(self._outputs))}"
             secret = self._address and self._address.shown != self._address.uri
             later = f"; once that is put right, `ppo-anneal sync{folder}` fills it in"
-            later += ", with the URI in MLFLOW_TRACKING_URI" * bool(secret and folder)
+            if secret and folder:
+                later += ", with the URI in MLFLOW_TRACKING_URI"
             self._say(
                 f"warning: MLflow{where} is not being updated ({reason})."
                 f" Results are unaffected{later}."

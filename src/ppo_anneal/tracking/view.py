@@ -1,31 +1,29 @@
 """The saved view that `ppo-anneal ui` opens: learning curves and schedules, with all runs."""
 
 import json
+import re
 from typing import Any
 
-from ppo_anneal.config.schedules import SCHEDULABLE
 from ppo_anneal.tracking.connection import Connection
 
 NAME = "ppo-anneal"
 COLUMNS = ("tags.`verdict`", "metrics.`verdict/difference`", "tags.`against_constant`")
+MOVES_A_SETTING = re.compile(r"schedule\.(.+)_(final|decay|warmup|points|target_kl)")
 
 
 def save_view(connection: Connection) -> str:
     """It returns the page's address, from the # on."""
     experiment = connection.experiment()
     runs = connection.client.search_runs([experiment], max_results=100)
-    forms = ("final", "decay", "warmup", "points", "target_kl")
-    scheduled = [
-        name
-        for name in SCHEDULABLE
-        if any(
-            run.data.params.get(f"schedule.{name}_{form}", "null") not in ("null", "0.0")
-            for run in runs
-            for form in forms
-        )
-    ]
+    scheduled = dict.fromkeys(
+        found[1]
+        for run in runs
+        for key, value in sorted(run.data.params.items())
+        if (found := MOVES_A_SETTING.fullmatch(key)) and value != "null"
+        if value != "0.0" or found[2] == "final"
+    )
     scores = ["score/return_auc", "score/final_return", "score/evaluation_return"]
-    metrics = ["train/episode_return", *(f"schedule/{name}" for name in scheduled or ["policy_lr"])]
+    metrics = ["train/episode_return", *(f"schedule/{name}" for name in scheduled)]
     view: dict[str, Any] = {
         "runsHiddenMode": "SHOW_ALL",
         "selectedColumns": [*COLUMNS, *(f"metrics.`{name}`" for name in scores)],

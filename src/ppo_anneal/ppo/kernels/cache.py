@@ -10,7 +10,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import platformdirs
+from ppo_anneal.runner.digests import cache_home
 
 KERNELS = Path(__file__).parent
 # The kernels take their constants and tuples from these.
@@ -26,8 +26,7 @@ def cache_folder() -> Path:
     machine = [sys.version, platform.machine(), _cpu(), version("numba"), version("numpy")]
     sources = [*sorted(KERNELS.glob("*.py")), *(KERNELS.parent / name for name in IMPORTED)]
     name = hashlib.sha256(b"".join([repr(machine).encode(), *map(Path.read_bytes, sources)]))
-    home = os.environ.get("PPO_ANNEAL_CACHE") or platformdirs.user_cache_dir("ppo-anneal")
-    for parent in (Path(home), Path(".ppo-anneal")):
+    for parent in (cache_home(), Path(".ppo-anneal")):
         folder = parent.absolute() / "kernels" / name.hexdigest()[:16]
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,8 @@ from ppo_anneal.envs.vec_env import Episode, VecEnv
 from ppo_anneal.ppo.backend import Backend
 from ppo_anneal.ppo.checkpoint import decode
 from ppo_anneal.ppo.rollout import Rollout, act_and_step, draw_sampling_noise
-from ppo_anneal.ppo.run_spec import Blobs, Row, RunSpec
+from ppo_anneal.ppo.run_spec import RunSpec
+from ppo_anneal.trainers.protocol import Blobs, Row
 
 KEYS_PER_DRAW = 4
 NOISE_STEPS = 16  # steps for which sampling noise is drawn at a time

@@ -13,7 +13,8 @@ from ppo_anneal.ppo.phases.recent_episodes import RecentEpisodes
 from ppo_anneal.ppo.phases.telemetry import measure
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase, rounded
 from ppo_anneal.ppo.rollout import Learner
-from ppo_anneal.ppo.run_spec import Blobs, Row, RunSpec
+from ppo_anneal.ppo.run_spec import RunSpec
+from ppo_anneal.trainers.protocol import Blobs, Row
 
 # Always in the telemetry, in this order, and empty where they are undefined.
 TRAIN_COLUMNS = (

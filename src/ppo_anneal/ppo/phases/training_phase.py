@@ -8,7 +8,8 @@ from ppo_anneal.ppo import checkpoint
 from ppo_anneal.ppo.agent import LARGEST_VALUE, Agent
 from ppo_anneal.ppo.backend import Backend
 from ppo_anneal.ppo.checkpoint import Checkpoint
-from ppo_anneal.ppo.run_spec import Blobs, Row, RunSpec
+from ppo_anneal.ppo.run_spec import RunSpec
+from ppo_anneal.trainers.protocol import Blobs, Row
 
 
 class TrainingPhase:
@@ -40,6 +41,8 @@ class TrainingPhase:
         self.notes: list[str] = []
         self.deterministic = True  # False once its results may differ from those of an unbroken run
         self._result: bytes | None = None
+        if self.start and self.continues and self.start["diverged"]:
+            self._result = data  # the run that it would extend has ended for good
 
     @cached_property
     def backend(self) -> Backend:

@@ -1,36 +1,59 @@
-"""Workers on a Dask cluster. If one is lost, Dask runs its call on another."""
+"""Workers on a Dask cluster. If one is lost, Dask runs its call on another.
+
+Each Dask worker hands its calls to a process of ours, which lasts for one job. So a job imports
+today's code, and its environments may start processes, hang or crash.
+"""
 
 import logging
+import sys
+import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+import uuid
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ppo_anneal.config.ppo import Env
-from ppo_anneal.envs.vec_env import ACTIVITY
-from ppo_anneal.errors import RunError, without_credentials
+from ppo_anneal.errors import InputError, RunError, without_credentials
+from ppo_anneal.runner.input_names import current_digest, in_words, is_installed
+from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.workers import user_envs
-from ppo_anneal.runner.workers.pool import Workers, run_packed
-from ppo_anneal.runner.workers.watchdog import POLL_SECONDS, Watchdog
+from ppo_anneal.runner.workers.context import Context
+from ppo_anneal.runner.workers.local import Process
+from ppo_anneal.runner.workers.pool import Call, Workers
+from ppo_anneal.runner.workers.watchdog import POLL_SECONDS
 
 PATIENCE_SECONDS = 120  # how long to wait for a cluster that has no worker
+
+
+class Origin(NamedTuple):
+    """Where a job runs. A worker that shares its disk works there too."""
+
+    job: str
+    folder: Path
+    path: list[str]  # the entries of sys.path that are the user's
 
 
 class ClusterWorkers(Workers):
     def __init__(self, address: str, package: Path) -> None:
         from distributed import Client
 
-        self.user_envs = user_envs.pack(package)
+        self.package = user_envs.pack(package)
+        path = [str(Path(entry).absolute()) for entry in sys.path]
+        self._origin = Origin(
+            uuid.uuid4().hex, Path.cwd(), [p for p in path if not is_installed(p)]
+        )
         self._where = f"the Dask scheduler at {without_credentials(address)}"
         logging.getLogger("distributed").setLevel(logging.ERROR)
         scheme, _, rest = address.partition("://")
         try:
             self._client = Client(f"{scheme.lower()}://{rest}", timeout=10, set_as_default=False)
         except (OSError, TypeError, ValueError, RuntimeError):
-            advice = ": for tls://, Dask's configuration must name the certificates"
-            raise RunError(
-                f"cannot reach {self._where}{advice * (scheme.lower() == 'tls')}"
-            ) from None
+            problem = f"cannot reach {self._where}"
+            if scheme.lower() == "tls":
+                problem += ": for tls://, Dask's configuration must name the certificates"
+            raise RunError(problem) from None
         self._last_seen = self._last_asked = time.monotonic()
         while not (names := sorted(self._client.nthreads())):
             self.check()
@@ -41,8 +64,15 @@ class ClusterWorkers(Workers):
         ]
         self.count = len(names)
 
-    def send(self, worker: int, env: Env, packed: tuple[Path | bytes, bytes]) -> Future[Any]:
-        return self._executors[worker].submit(_run_watched, env.model_dump_json(), packed)
+    def submit(
+        self, worker: int, context: Context, function: Callable[..., Any], *args: Any
+    ) -> Future[Any]:
+        return super().submit(
+            worker, context, _checked, context.reads, context.recheck, function, *args
+        )
+
+    def send(self, worker: int, call: Call) -> Future[Any]:
+        return self._executors[worker].submit(_hand_on, self._origin, call)
 
     def check(self) -> None:
         if self._client.status != "running":
@@ -55,17 +85,62 @@ class ClusterWorkers(Workers):
             raise RunError(f"{self._where} has had no worker for {PATIENCE_SECONDS} seconds")
 
     def close(self) -> None:
+        if self._client.status == "running":
+            with suppress(OSError, TimeoutError):
+                self._client.run(_end_job, self._origin.job, on_error="ignore")
         self._client.close()
 
 
-def _run_watched(env_json: str, packed: tuple[Path | bytes, bytes]) -> Any:
-    """On a Dask worker. A thread that hangs cannot be ended, so that worker needs a restart."""
+# On a Dask worker: the process that serves the latest job, and that job's id.
+_processes: dict[str, Process] = {}
+_one_at_a_time = threading.Lock()
+
+
+def _hand_on(origin: Origin, call: Call) -> Any:
     import distributed
 
-    watchdog = Watchdog(ACTIVITY.cells, Env.model_validate_json(env_json), distributed.print)
-    thread = ThreadPoolExecutor(1)
-    future = thread.submit(run_packed, *packed)
-    thread.shutdown(wait=False)
-    while not wait([future], POLL_SECONDS).done:
-        watchdog.check()
-    return future.result()
+    with _one_at_a_time:
+        for job, process in list(_processes.items()):
+            if job != origin.job or process.identity != call.identity:
+                _end_job(job)
+        if origin.job not in _processes:
+            folder = origin.folder if origin.folder.is_dir() else None
+            _processes[origin.job] = Process(call.identity, [*origin.path, *sys.path], folder)
+        process = _processes[origin.job]
+        try:
+            future = process.submit(call, distributed.print)
+            while not wait([future], POLL_SECONDS).done:
+                process.check()
+            return future.result()
+        except BaseException:
+            _end_job(origin.job)
+            raise
+
+
+def _end_job(job: str) -> None:
+    if process := _processes.pop(job, None):
+        process.close()
+
+
+_found_alike: set[str] = set()  # in our process there: the checks that it has passed
+
+
+def _checked(
+    reads: Mapping[str, str],
+    recheck: Callable[[], None] | None,
+    function: Callable[..., Any],
+    *args: Any,
+) -> Any:
+    """Refuse to work with other code or data than the job's probe found."""
+    if repr(recheck) not in _found_alike:
+        with RECORDER.paused():
+            differing = [name for name, value in reads.items() if current_digest(name) != value]
+        if differing:
+            raise InputError(
+                f"a Dask worker differs from this machine in {', '.join(map(in_words, differing))}."
+                " Give it the same. If that shapes no result, add it to `files`, after a `!`"
+            )
+        if recheck:
+            recheck()
+        _found_alike.add(repr(recheck))
+    return function(*args)

@@ -2,74 +2,84 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-from ppo_anneal.ppo.run_spec import RunSpec
+from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.pool import Workers, result_of
-from ppo_anneal.runner.workers.slices import Progress, Work, advance
+from ppo_anneal.runner.workers.slices import Slice, Start, advance
 from ppo_anneal.runner.workers.watchdog import POLL_SECONDS
 
 SLICE_SECONDS = 3.0  # work between two saves, and so about the most that a kill can lose
 
 
-class Unfinished(Protocol):
-    @property
-    def spec(self) -> RunSpec: ...
+class Queue(Protocol):
+    """A batch is some learners' phases that advance together."""
 
-    def work(self) -> Work:
+    def is_empty(self) -> bool: ...
+
+    def next_batch(self) -> Sequence[Any]:
+        """Empty if nothing is ready yet."""
+
+    def context(self, batch: Sequence[Any]) -> Context: ...
+
+    def start(self, member: Any) -> Start:
         """From where it was last saved."""
 
+    def save(self, member: Any, piece: Slice) -> None: ...
 
-Learner = TypeVar("Learner", bound=Unfinished)
+    def fail(self, batch: Sequence[Any], error: InputError | RunError) -> None:
+        """It raises, unless the others are to go on."""
 
 
-class Assignment(NamedTuple, Generic[Learner]):
+class Assignment(NamedTuple):
     worker: int
-    group: Sequence[Learner]
-    token: str  # under which the worker keeps the group after this slice
+    batch: Sequence[Any]
+    token: str  # under which the worker keeps the batch after this slice
 
 
-def dispatch(
-    workers: Workers, groups: Iterator[Sequence[Learner]]
-) -> Iterator[tuple[Learner, Progress]]:
-    """Yields each learner's slices in order. The caller saves each, so that `work` goes on from it.
+def dispatch(workers: Workers, queue: Queue, first_batch: Sequence[Any]) -> None:
+    idle = list(reversed(range(workers.count)))
+    running: dict[Future[list[Slice] | None], Assignment] = {}
 
-    A group trains together. An empty one means that nothing is ready yet.
-    """
-    idle, exhausted = list(reversed(range(workers.count))), False
-    running: dict[Future[list[Progress] | None], Assignment[Learner]] = {}
-
-    def submit(worker: int, group: Sequence[Learner], kept_as: str = "") -> None:
-        work, token = None if kept_as else [learner.work() for learner in group], uuid.uuid4().hex
-        env = group[0].spec.environment.config
-        future = workers.submit(worker, env, advance, kept_as, token, work, SLICE_SECONDS)
-        running[future] = Assignment(worker, group, token)
+    def submit(worker: int, batch: Sequence[Any], kept_as: str = "") -> None:
+        starts = None if kept_as else [queue.start(member) for member in batch]
+        token, context = uuid.uuid4().hex, queue.context(batch)
+        future = workers.submit(worker, context, advance, kept_as, token, starts, SLICE_SECONDS)
+        running[future] = Assignment(worker, batch, token)
 
     def assign() -> None:
-        nonlocal exhausted
-        while idle and (group := next(groups, None)):
-            submit(idle.pop(), group)
-        exhausted = exhausted or (bool(idle) and group is None)
+        while idle and (batch := queue.next_batch()):
+            submit(idle.pop(), batch)
 
+    if first_batch:
+        submit(idle.pop(), first_batch)
     assign()
-    while running or not exhausted:
-        if not running:
+    while running or not queue.is_empty():
+        if not running:  # another job is training what is left
             time.sleep(POLL_SECONDS)
         done = wait(running, POLL_SECONDS, FIRST_COMPLETED).done
         workers.check()
-        for future in done:
-            (worker, group, token), slices = running.pop(future), result_of(future)
-            if slices is None:  # another worker got the call, or this one was restarted
-                submit(worker, group)
+        for future in sorted(done, key=lambda each: each.exception() is not None):
+            worker, batch, token = running.pop(future)
+            try:
+                slices = result_of(future)
+            except (InputError, RunError) as error:
+                queue.fail(batch, error)
+                idle.append(worker)
                 continue
-            pairs = list(zip(group, slices, strict=True))
+            if slices is None:  # another worker got the call, or this one was restarted
+                submit(worker, batch)
+                continue
+            pairs = list(zip(batch, slices, strict=True))
             # The worker gets its next call first, so that it does not wait for the saving.
-            if left := [learner for learner, progress in pairs if not progress.finished]:
-                submit(worker, left, kept_as=token)
+            if unfinished := [member for member, piece in pairs if not piece.finished]:
+                submit(worker, unfinished, kept_as=token)
             else:
                 idle.append(worker)
                 assign()
-            yield from pairs
+            for member, piece in pairs:
+                queue.save(member, piece)
         assign()

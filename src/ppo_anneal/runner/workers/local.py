@@ -8,15 +8,16 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ppo_anneal.config.ppo import Env
 from ppo_anneal.errors import RunError
-from ppo_anneal.runner.workers.pool import Workers
+from ppo_anneal.runner.workers.context import Context
+from ppo_anneal.runner.workers.main_loop import READY
+from ppo_anneal.runner.workers.pool import Call, Workers
 from ppo_anneal.runner.workers.watchdog import Watchdog
 
 ENVIRONMENT = {
@@ -24,6 +25,7 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",  # or a set of strings has another order in each worker
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     # glibc keeps freed tensors in its heap. Mapping them anew costs page faults at every step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -39,7 +41,9 @@ GUARD = 'read _; kill -s KILL -- "-$0"'
 
 
 class Process:
-    def __init__(self) -> None:
+    def __init__(self, identity: str, path: Sequence[str], folder: Path | None = None) -> None:
+        """It serves calls of that `identity`, imports from `path`, and works in `folder`."""
+        self.identity, self._is_ready = identity, False
         descriptor, self._activity_file = tempfile.mkstemp(prefix="ppo-anneal-")
         with os.fdopen(descriptor, "r+b") as file:
             file.truncate(16)
@@ -49,12 +53,13 @@ class Process:
                 sys.executable,
                 "-c",
                 START,
-                json.dumps(list(map(str, sys.path))),
+                json.dumps(list(map(str, path))),
                 self._activity_file,
             ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | ENVIRONMENT,
+            cwd=folder,
             start_new_session=True,
         )
         self._guard = None
@@ -68,11 +73,23 @@ class Process:
         self.thread = ThreadPoolExecutor(1)
         self.watchdog: Watchdog | None = None
 
-    def call(self, packed: Any) -> Any:
+    def submit(self, call: Call, say: Callable[[str], None]) -> Future[Any]:
+        self.watchdog = Watchdog(self.activity, call.title, call.timeout, say)
+        return self.thread.submit(self._call, call)
+
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            self.kill()  # its own children may hold the pipe open
+        elif self.watchdog:
+            self.watchdog.check()
+
+    def _call(self, call: Call) -> Any:
         assert self.process.stdin and self.process.stdout
         try:
-            pickle.dump(packed, self.process.stdin)
+            pickle.dump(call, self.process.stdin)
             self.process.stdin.flush()
+            while not self._is_ready and (line := self.process.stdout.readline()):
+                self._is_ready = line.endswith(READY)
             result, error, trace = pickle.load(self.process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             code = self.process.wait()
@@ -99,25 +116,26 @@ class Process:
 
 
 class LocalWorkers(Workers):
-    """A process starts when it first gets work."""
+    """A process starts when it first gets work, and again when its work has another context."""
 
-    def __init__(self, user_envs: Path, say: Callable[[str], None]) -> None:
-        self.user_envs, self._say = user_envs, say
+    def __init__(self, package: Path, say: Callable[[str], None]) -> None:
+        self.package, self._say = package, say
         self._processes: dict[int, Process] = {}
 
-    def send(self, worker: int, env: Env, packed: tuple[Path | bytes, bytes]) -> Future[Any]:
+    def send(self, worker: int, call: Call) -> Future[Any]:
+        process = self._processes.get(worker)
+        if process and (not call.identity or call.identity != process.identity):
+            self._processes.pop(worker).close()
         if worker not in self._processes:
-            self._processes[worker] = Process()
-        process = self._processes[worker]
-        process.watchdog = Watchdog(process.activity, env, self._say)
-        return process.thread.submit(process.call, packed)
+            self._processes[worker] = Process(call.identity, sys.path)
+        return self._processes[worker].submit(call, self._say)
+
+    def keep_for(self, context: Context) -> None:
+        self._processes[0].identity = context.identity
 
     def check(self) -> None:
         for process in self._processes.values():
-            if process.process.poll() is not None:
-                process.kill()  # its own children may hold the pipe open
-            elif process.watchdog:
-                process.watchdog.check()
+            process.check()
 
     def close(self) -> None:
         while self._processes:

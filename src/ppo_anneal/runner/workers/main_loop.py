@@ -8,13 +8,19 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from ppo_anneal.envs.vec_env import ACTIVITY
 from ppo_anneal.errors import InputError, RunError
-from ppo_anneal.runner.workers.pool import run_packed
+from ppo_anneal.runner.reads import RECORDER
+from ppo_anneal.runner.workers.activity import ACTIVITY
+from ppo_anneal.runner.workers.pool import pickled, run_call
+from ppo_anneal.runner.workers.user_imports import UserModuleFinder
+
+READY = b"ppo-anneal is ready\n"  # what comes before this was printed as Python started
 
 
 def serve(activity_file: str) -> None:
     calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    sys.stdout.flush()
+    results.write(READY)
     # An environment may print, or read its input. Neither must touch these two pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -23,12 +29,16 @@ def serve(activity_file: str) -> None:
         ACTIVITY.cells = memoryview(mmap.mmap(file.fileno(), 16)).cast("q")
     with suppress(OSError):
         Path(activity_file).unlink()
+    sys.meta_path.insert(0, UserModuleFinder())
+    RECORDER.start()
+    is_first = True
     while calls.peek(1):
         try:
-            answer = pickle.dumps((run_packed(*pickle.load(calls)), None, ""))
+            answer = pickled((run_call(pickle.load(calls), is_first), None, ""))
         except (Exception, SystemExit) as error:
             if not isinstance(error, InputError | RunError):  # the job may lack the error's class
                 error = RunError(f"a worker failed: {type(error).__name__}: {error}")
             answer = pickle.dumps((None, error, traceback.format_exc()))
         results.write(answer)
         results.flush()
+        is_first = False

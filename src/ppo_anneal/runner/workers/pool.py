@@ -1,36 +1,41 @@
 """What a job needs from its workers, wherever they run."""
 
+import io
 import pickle
-import sys
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import cloudpickle
-
-from ppo_anneal.config.ppo import Env
-from ppo_anneal.envs.make_env import main_objects
 from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.runner.pickled_code import Sender
 from ppo_anneal.runner.workers import user_envs
+from ppo_anneal.runner.workers.context import Context, ignore_listed
+from ppo_anneal.runner.workers.user_imports import UserModuleLoader
 from ppo_anneal.runner.workers.watchdog import POLL_SECONDS
+
+
+class Call(NamedTuple):
+    """The user's objects stay pickled until the worker can import the project's modules."""
+
+    identity: str  # of its context. A process that has served another must not take it.
+    title: str
+    timeout: float | None
+    files: tuple[str, ...]
+    package: Path | bytes  # the project's src/user_envs, or its archive
+    context: bytes
+    function: bytes  # with its arguments
+    notes_globals: bool = False
 
 
 class Workers:
     """Each worker is one process, and takes one call at a time."""
 
     count = 1
-    user_envs: Path | bytes  # the project's folder, or its archive
+    package: Path | bytes
 
-    def submit(
-        self, worker: int, env: Env, function: Callable[..., Any], *args: Any
-    ) -> Future[Any]:
-        """`env` is the environment that the call will step, whose `timeout` holds for it."""
-        call = cloudpickle.dumps((function, args, main_objects(env)))
-        return self.send(worker, env, (self.user_envs, call))
-
-    def send(self, worker: int, env: Env, packed: tuple[Path | bytes, bytes]) -> Future[Any]:
-        """Have that worker call `run_packed(*packed)`."""
+    def send(self, worker: int, call: Call) -> Future[Any]:
+        """Have that worker run `run_call(call)`."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -39,19 +44,54 @@ class Workers:
     def close(self) -> None:
         """End whatever is still running."""
 
-    def call(self, env: Env, function: Callable[..., Any], *args: Any) -> Any:
-        future = self.submit(0, env, function, *args)
+    def keep_for(self, context: Context) -> None:
+        """Let the process of the last `call_afresh` serve the context that it has found."""
+
+    def submit(
+        self, worker: int, context: Context, function: Callable[..., Any], *args: Any
+    ) -> Future[Any]:
+        return self.send(worker, self._pack(context, function, args))
+
+    def call(self, context: Context, function: Callable[..., Any], *args: Any) -> Any:
+        return self._await(self.submit(0, context, function, *args))
+
+    def call_afresh(
+        self, context: Context, notes_globals: bool, function: Callable[..., Any], *args: Any
+    ) -> Any:
+        """In a process that has done nothing else."""
+        call = self._pack(context, function, args)
+        return self._await(self.send(0, call._replace(identity="", notes_globals=notes_globals)))
+
+    def _pack(self, context: Context, function: Callable[..., Any], args: Any) -> Call:
+        about = (context.identity, context.title, context.timeout, context.files)
+        return Call(*about, self.package, pickled(context), pickled((function, args)))
+
+    def _await(self, future: Future[Any]) -> Any:
         while not wait([future], POLL_SECONDS).done:
             self.check()
         return result_of(future)
 
 
-def run_packed(package: Path | bytes, call: bytes) -> Any:
-    """The call is unpickled only once the project's own modules can be imported."""
-    folder = package if isinstance(package, Path) else Path(user_envs.unpack(package).name)
-    user_envs.install(folder)
-    function, args, wrappers = pickle.loads(call)  # made by the job just now, never read from disk
-    vars(sys.modules["__main__"]).update(wrappers)
+def pickled(value: Any) -> bytes:
+    file = io.BytesIO()
+    try:
+        Sender(file).dump(value)
+    except Exception as error:
+        raise InputError(
+            f"it cannot be sent to a worker process ({error}). Make locks, files and connections"
+            " inside the code that uses them, not outside it"
+        ) from None
+    return file.getvalue()
+
+
+def run_call(call: Call, is_first: bool) -> Any:
+    """In the worker. What it unpickles was made by the job just now, and never read from disk."""
+    ignore_listed(call.files)
+    if call.notes_globals:
+        UserModuleLoader.globals_at_import = {}
+    user_envs.install(call.package)
+    pickle.loads(call.context).enter(is_first)
+    function, args = pickle.loads(call.function)
     return function(*args)
 
 

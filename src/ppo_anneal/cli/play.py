@@ -1,0 +1,103 @@
+"""`ppo-anneal play`: watch a policy."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ppo_anneal.analysis.formatting import short
+from ppo_anneal.cli.policies import (
+    loaded_policy,
+    opened_playground,
+    pick_checkpoint,
+)
+from ppo_anneal.config.dotted import has_key, merge
+from ppo_anneal.config.ppo import FACTORY
+from ppo_anneal.envs.random_streams import environment_keys, episode_seed
+from ppo_anneal.errors import InputError
+from ppo_anneal.outputs.files import atomic, require_ours
+from ppo_anneal.ppo.checkpoint import read_checkpoint
+
+MAX_FRAMES = 1000
+MARK = b"made by ppo-anneal play"  # a GIF's comment
+
+
+def play(
+    data: dict[str, Any],
+    path: Path,
+    out: Path | None,
+    episodes: int,
+    sample: bool,
+    seed: int,
+    say: Callable[[str], None],
+) -> None:
+    """It writes a GIF to `out`, or else opens a window if there is a display."""
+    path = pick_checkpoint(path, say)
+    trained_in = read_checkpoint(path)["settings"]["env"]
+    if not has_key(data, "env.id") and ":" not in trained_in["id"] and trained_in["id"] != FACTORY:
+        data = merge(
+            {"env": {key: trained_in[key] for key in ("id", "kwargs", "curriculum")}}, data
+        )
+    if out and out.suffix.lower() != ".gif":
+        raise InputError(f"--out {out}: give a name that ends in .gif")
+    if out:
+        require_ours(out, lambda content: MARK in content)
+    has_display = sys.platform != "linux" or bool(
+        os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    )
+    with opened_playground(data) as (_, playground):
+        metadata = playground.env.metadata
+    mode = "human" if has_display else None
+    if out:
+        mode = "rgb_array"
+    if out and mode not in metadata.get("render_modes", ()):
+        raise InputError(
+            f"{playground.config.id} cannot draw itself: it has no render mode rgb_array"
+        )
+    kwargs = {"render_mode": mode} if mode in metadata.get("render_modes", ()) and mode else {}
+    if not kwargs:
+        say("There is no window to show it in, so here are only the returns.")
+
+    frames, returns, (key,) = list[Any](), list[float](), environment_keys(seed, "evaluate", 1)
+    with opened_playground(data, **kwargs) as (config, playground):
+        from PIL import Image
+
+        def draw() -> None:
+            if out and len(frames) < MAX_FRAMES:
+                picture: Any = playground.env.render()
+                frames.append(Image.fromarray(picture).quantize(64, Image.Quantize.FASTOCTREE))
+
+        policy, resets = loaded_policy(path, playground.env.env, config), 0
+        while len(returns) < episodes:  # a game may take several of the learner's episodes
+            played = playground.play(
+                policy, episode_seed(key, resets), sample, config.evaluate.max_episode_steps, draw
+            )
+            resets += 1
+            if not (played.terminated or played.truncated):
+                playground.finished.append(playground.env.tally.so_far())
+                playground.env.tally.clear()
+            while playground.finished:
+                episode = playground.finished.pop(0)
+                returns.append(episode.total_reward)
+                say(
+                    f"episode {len(returns)}: return {short(episode.total_reward)}"
+                    f" in {episode.length} steps"
+                )
+    say(f"Mean return {short(sum(returns) / len(returns))}.")
+    if out:
+        with atomic(out, "wb") as file:
+            milliseconds = max(20, round(1000 / metadata.get("render_fps", 30)))
+            frames[0].save(
+                file,
+                "GIF",
+                save_all=True,
+                append_images=frames[1:],
+                duration=milliseconds,
+                loop=0,
+                comment=MARK,
+            )
+        if len(frames) == MAX_FRAMES:
+            say(f"Wrote {out}, with the first {MAX_FRAMES:,} steps.")
+        else:
+            say(f"Wrote {out}.")

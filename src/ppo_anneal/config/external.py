@@ -1,0 +1,81 @@
+"""The settings of a user's own trainer: `trainer`, `hyperparams` and `schedule`."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationInfo, field_validator
+
+from ppo_anneal.config.run_config import Phase, RunConfig
+from ppo_anneal.config.schedules import Schedulable, form_defaults, form_fields
+from ppo_anneal.config.value_types import OneOrMany, Section
+from ppo_anneal.errors import did_you_mean
+
+ANY_NUMBER = Schedulable(lowest=-math.inf, learns_at_zero=True)
+# Nothing is learned with these at 0, so no control holds them there.
+STEP_SIZE = Schedulable()
+STEP_SIZE_NAMES = re.compile(r"(^|_)lr($|_)|learning.?rate|^clip.?(range|coef)$", re.IGNORECASE)
+PROGRESS_POINTS = 1001  # over which a schedule's mean is taken
+
+
+class TrainerSection(Section):
+    function: str | None = None
+    files: Annotated[tuple[str, ...], OneOrMany] = ()
+
+
+class ExternalConfig(RunConfig):
+    phases = ("train", "evaluate")
+    start_section = "hyperparams"
+    no_effect = ("trainer.files",)
+
+    trainer: TrainerSection = Field(default_factory=TrainerSection)
+    hyperparams: dict[str, JsonValue] = {}
+    schedule: dict[str, Any] = Field(default={}, validate_default=True)
+
+    @field_validator("schedule")
+    @classmethod
+    def _complete_schedule(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Every number in `hyperparams` gets all its keys, with defaults for those not given."""
+        complete, given = {}, dict(given)
+        for name, setting in _schedulable(info.data.get("hyperparams", {})).items():
+            for form, default in form_defaults(setting).items():
+                key = f"{name}_{form}"
+                try:
+                    complete[key] = _adapter(setting, form).validate_python(given.pop(key, default))
+                except ValidationError as error:
+                    reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+                    raise ValueError(f"{key} {reason.replace('Input should', 'must')}") from None
+        for key, value in given.items():
+            if value not in (None, 0, "linear") or (value == 0 and key.endswith("_final")):
+                hint = did_you_mean(key, complete) if complete else "give its start there"
+                raise ValueError(f"{key} schedules no number in hyperparams; {hint}")
+        return complete
+
+    @property
+    def title(self) -> str:
+        return str(self.trainer.function)
+
+    def schedulable(self) -> Mapping[str, Schedulable]:
+        return _schedulable(self.hyperparams)
+
+    def read_by(self, phase: Phase) -> dict[str, Any]:
+        """Its evaluation only hands on the scores that its training returned."""
+        return self.effective() if phase == "train" else {}
+
+    def progress_points(self) -> list[float]:
+        return [point / (PROGRESS_POINTS - 1) for point in range(PROGRESS_POINTS)]
+
+
+def _schedulable(hyperparams: Mapping[str, Any]) -> dict[str, Schedulable]:
+    return {
+        name: STEP_SIZE if STEP_SIZE_NAMES.search(name) else ANY_NUMBER
+        for name, value in hyperparams.items()
+        if type(value) in (int, float)
+    }
+
+
+@cache
+def _adapter(setting: Schedulable, form: str) -> TypeAdapter[Any]:
+    return TypeAdapter(form_fields(setting)[form][0])

@@ -1,0 +1,126 @@
+"""The settings of one arm, as the study engine sees them, whichever trainer they are for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+from ppo_anneal.config.dotted import flatten, merge, nest
+from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults
+from ppo_anneal.config.value_types import Section
+
+Phase = Literal["pretrain", "train", "evaluate"]
+PHASES: tuple[Phase, ...] = ("pretrain", "train", "evaluate")
+
+
+class RunConfig(Section):
+    """All that decides a learner's results, apart from its seed. Each trainer has a subclass."""
+
+    phases: ClassVar[tuple[Phase, ...]]  # those that its learners go through
+    start_section: ClassVar[str]  # holds the values at which schedules start
+    no_effect: ClassVar[tuple[str, ...]]  # dotted keys that change no result
+
+    @property
+    def title(self) -> str:
+        """What is trained, such as an environment's id."""
+        raise NotImplementedError
+
+    def schedulable(self) -> Mapping[str, Schedulable]:
+        raise NotImplementedError
+
+    def read_by(self, phase: Phase) -> dict[str, Any]:
+        """The settings that `phase` may read, as nested plain data."""
+        raise NotImplementedError
+
+    def progress_points(self) -> Sequence[float]:
+        """Where in the run, from 0 to 1, its schedules are evaluated."""
+        raise NotImplementedError
+
+    def row_steps(self) -> range | None:
+        """The `step` of each row of training telemetry, if that is known beforehand."""
+        return None
+
+    def extends(self) -> Self | None:
+        """The settings of a shorter run from which this one goes on, if there is one."""
+        return None
+
+    def with_length_of(self, other: Self) -> Self:
+        """These settings, extended by as much as those are."""
+        return self
+
+    def ramps(self) -> Mapping[str, Any]:
+        """What else follows the run's progress, by its name in the telemetry. Each has `at`."""
+        return {}
+
+    def start_key(self, name: str) -> str:
+        """Such as `ppo.policy_lr`."""
+        return f"{self.start_section}.{name}"
+
+    def schedules(self) -> dict[str, Schedule]:
+        """One for each schedulable setting. Without a schedule, it stays at its start."""
+        starts, keys = dict(getattr(self, self.start_section)), dict(self.schedule)  # type: ignore[attr-defined]
+        return {
+            name: Schedule(
+                starts[name], **{form: keys[f"{name}_{form}"] for form in form_defaults(setting)}
+            )
+            for name, setting in self.schedulable().items()
+        }
+
+    def scheduled(self) -> dict[str, Schedule]:
+        """Only the settings that have a schedule."""
+        return {name: schedule for name, schedule in self.schedules().items() if schedule.forms}
+
+    def describe_schedules(self) -> str:
+        """Such as `value_clip 10→0.2`. Empty when nothing is scheduled."""
+        return ", ".join(f"{name} {each.describe()}" for name, each in self.scheduled().items())
+
+    def without_schedules(self, names: Iterable[str] | None = None) -> Self:
+        """With these settings, or else all, held at their start."""
+        schedulable = self.schedulable()
+        if names is None:
+            names = schedulable
+        return self.with_settings(
+            {
+                f"schedule.{name}_{form}": default
+                for name in names
+                for form, default in form_defaults(schedulable[name]).items()
+            }
+        )
+
+    def plain(self) -> dict[str, Any]:
+        """Nested plain data, as in params.yaml."""
+        return self.model_dump(mode="json")
+
+    def effective(self) -> dict[str, Any]:
+        """The same, without the settings that change no result."""
+        everything = self.plain()
+        for key in self.no_effect:
+            section, name = key.split(".")
+            del everything[section][name]
+        return everything
+
+    def dotted(self) -> dict[str, Any]:
+        """Every setting under its dotted name."""
+        return flatten(self.plain())
+
+    def changes_from(self, other: "RunConfig") -> dict[str, Any]:
+        """Our value of each setting that differs. None if only `other` has it."""
+        ours, theirs = flatten(self.effective()), flatten(other.effective())
+        changed = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+        filled = {key.rpartition(".")[0] for key in changed if key in ours}  # mappings, once empty
+        return {key: ours.get(key) for key in changed if key not in filled}
+
+    def with_settings(self, dotted: Mapping[str, Any]) -> Self:
+        return self.model_validate(merge(self.plain(), nest(dotted)))
+
+    def remarks(self) -> list[str]:
+        """Settings that are allowed, but probably not what was meant."""
+        found, schedulable = [], self.schedulable()
+        for name, schedule in self.schedules().items():
+            found += schedule.remarks(name, schedulable[name].shape)
+        return found
+
+    def contradictions(self) -> list[str]:
+        """Settings that are each valid, but cannot hold together."""
+        found, schedulable = [], self.schedulable()
+        for name, schedule in self.schedules().items():
+            found += schedule.contradictions(self.start_section, name, schedulable[name].shape)
+        return found

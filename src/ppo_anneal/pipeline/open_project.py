@@ -1,0 +1,95 @@
+"""From settings to a project and its trainer, with the workers that they will need."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from ppo_anneal.config.external import ExternalConfig
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.config.project import Project
+from ppo_anneal.errors import InputError, install_hint
+from ppo_anneal.runner.input_history import InputHistory
+from ppo_anneal.runner.inputs import Prober
+from ppo_anneal.runner.machine import worker_count
+from ppo_anneal.runner.workers import user_envs
+from ppo_anneal.runner.workers.local import LocalWorkers
+from ppo_anneal.runner.workers.pool import Workers
+from ppo_anneal.runner.workspace import STATE, Workspace
+from ppo_anneal.trainers.protocol import Trainer
+
+
+@dataclass(frozen=True)
+class OpenProject:
+    project: Project
+    problems: list[str]  # that parsing found
+    trainer: Trainer
+    history: InputHistory
+    workers: Callable[[], Workers]  # those that train, which are started when first asked for
+
+
+@contextmanager
+def open_project(
+    settings: Mapping[str, Any],
+    say: Callable[[str], None],
+    python_objects: Mapping[str, Any] | None = None,
+) -> Iterator[OpenProject]:
+    """A call from Python gives its `python_objects`: a factory or a training function, each by
+    the name that stands for it in the settings."""
+    project, problems = parse(settings)
+    compute = project.params.compute
+    import_user_envs()
+    with ExitStack() as stack:
+        local = stack.enter_context(closing(LocalWorkers(user_envs.FOLDER.absolute(), say)))
+
+        @cache
+        def cluster() -> Workers:
+            from ppo_anneal.runner.workers.cluster import ClusterWorkers
+
+            try:
+                workers = ClusterWorkers(str(compute.scheduler), user_envs.FOLDER)
+            except ImportError:
+                raise InputError(
+                    f"compute.scheduler needs Dask: {install_hint('cluster')}"
+                ) from None
+            return stack.enter_context(closing(workers))
+
+        prober, objects = Prober(local, python_objects is not None, say), python_objects or {}
+        trainer: Trainer
+        if isinstance(project.configured.config, ExternalConfig):
+            from ppo_anneal.trainers.function import FunctionTrainer
+
+            trainer = FunctionTrainer(prober, objects)
+        else:
+            from ppo_anneal.ppo.trainer import PPOTrainer
+
+            trainer = PPOTrainer(compute, prober, cluster, objects, say)
+            if not problems:
+                settings = trainer.with_factorys_copies(settings, project.configured.config)
+        project, problems = parse(settings, trainer.resolve)
+
+        @cache
+        def workers() -> Workers:
+            chosen: Workers = local
+            if compute.scheduler:
+                local.close()  # it has tried the user's code, and must not hold an instance
+                chosen = cluster()
+            costs = [opened.trainer.cost(arm.config) for arm in project.arms]
+            chosen.count = worker_count(compute, costs, chosen.count)
+            return chosen
+
+        history = InputHistory(Workspace.here().home / STATE / "inputs")
+        opened = OpenProject(project, problems, trainer, history, workers)
+        yield opened
+
+
+def import_user_envs() -> None:
+    """Let this process import the project's own modules."""
+    user_envs.extend_path()
+    try:
+        user_envs.install(user_envs.FOLDER.absolute())
+    except Exception as error:
+        raise InputError(
+            f"src/user_envs cannot be imported: {type(error).__name__}: {error}"
+        ) from error

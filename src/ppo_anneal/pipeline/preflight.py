@@ -1,0 +1,54 @@
+"""Check the settings whole, and against this machine, before any work starts."""
+
+import importlib.util
+from collections.abc import Iterator
+
+from ppo_anneal.config.project import Arm, Project, Study
+from ppo_anneal.errors import InputError, ProbeFailed, install_hint, refuse
+from ppo_anneal.study.seed_needs import seed_needs
+from ppo_anneal.trainers.protocol import Trainer
+
+
+def check_project(project: Project, trainer: Trainer, problems: list[str]) -> list[str]:
+    """Raise one error that lists `problems` and all others. It returns remarks for the user."""
+    problems, remarks, seen = list(problems), [], set[str]()
+    if project.params.compute.scheduler and importlib.util.find_spec("distributed") is None:
+        problems.append(f"compute.scheduler needs Dask: {install_hint('cluster')}")
+    problems += trainer.project_problems(project)
+    if project.unused_sections:
+        remarks.append(
+            f"a trainer of your own ignores {', '.join(project.unused_sections)}: delete them"
+        )
+    probe_failed = False
+    for arm in project.arms:
+        study, found = project.studies.get(arm.study or "", project.host), list[str]()
+        try:
+            found += trainer.problems(arm, study)
+            if arm.study or project.judges_configured:
+                found += _metric_problems(arm, study, project, trainer)
+            remarks += trainer.remarks(arm, study)
+        except InputError as error:
+            found.append(str(error))
+            probe_failed |= isinstance(error, ProbeFailed)
+        where = f"ablation.studies.{arm.study}.arms.{arm.name}: " if arm.study else ""
+        problems += [where + problem for problem in found if problem not in seen]
+        remarks += arm.config.remarks()
+        seen.update(found)
+    for study in project.studies.values():
+        if study.options.search:  # too few seeds would make its whole budget a waste
+            needs = seed_needs(project.as_judged(study))
+            remarks += [sentence for enough, sentence in needs if not enough]
+    try:
+        refuse(problems)
+    except InputError as error:
+        raise (ProbeFailed(str(error)) if probe_failed else error) from None
+    return [f"warning: {remark}" for remark in remarks]
+
+
+def _metric_problems(
+    arm: Arm, study: Study | None, project: Project, trainer: Trainer
+) -> Iterator[str]:
+    metric = study.metric if study else project.params.ablation.metric
+    if problem := trainer.diagnostics.metric_problem(metric, arm.config, trainer.facts(arm.config)):
+        key = f"ablation.studies.{study.name}" if study and study.options.metric else "ablation"
+        yield f"{key}.metric = {metric!r}: {problem}"

@@ -1,0 +1,132 @@
+"""What a worker runs: one phase of one learner, a slice of time at a time."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from threadpoolctl import ThreadpoolController
+
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.envs.interface import Interface
+from ppo_anneal.envs.make_env import Environment, Traits, find_spec, make_env
+from ppo_anneal.errors import InputError
+from ppo_anneal.ppo.kernels.cache import cache_folder, is_compiled
+from ppo_anneal.ppo.phases.evaluation import Evaluation
+from ppo_anneal.ppo.phases.offline.pretraining import OfflinePretraining
+from ppo_anneal.ppo.phases.on_policy import (
+    OnPolicyPhase,
+    PPOTraining,
+    ValuePretraining,
+    step_together,
+)
+from ppo_anneal.ppo.phases.training_phase import TrainingPhase
+from ppo_anneal.ppo.run_spec import RunSpec
+from ppo_anneal.runner.digests import code_digest
+from ppo_anneal.runner.reads import RECORDER
+from ppo_anneal.trainers.protocol import Blobs, Row
+
+LIBRARIES = ("torch", "numba", "numpy", "gymnasium")
+RESULT_CODE = ("config/ppo.py", "config/run_config.py", "config/schedules.py", "envs", "ppo")
+# These check, estimate and explain. No learner runs them, which import-linter holds.
+NOT_RUN = ("costs", "diagnoses", "diagnostics", "preflight", "probed_inputs", "scores", "trainer")
+BACKENDS = {"compiled": "ppo_anneal.ppo.kernels.backend", "torch": "ppo_anneal.ppo.torch.backend"}
+
+
+@cache
+def our_versions() -> dict[str, str]:
+    """Of our code that can change a result, and of the libraries under it."""
+    code = code_digest(*RESULT_CODE, without=tuple(f"ppo/{name}.py" for name in NOT_RUN))
+    return {"ppo-anneal": code} | {f"version:{name}": version(name) for name in LIBRARIES}
+
+
+@dataclass(frozen=True)
+class PPOTask:
+    """It implements `Task`."""
+
+    spec: RunSpec
+    versions: dict[str, str]  # the job's, which the worker's must equal
+
+    def start(self, parent: Blobs, saved: Blobs) -> TrainingPhase | Evaluation:
+        with RECORDER.importing_our_own():
+            if self.versions != our_versions():
+                raise InputError(
+                    "a worker has other code than this stage: install the same ppo-anneal, torch,"
+                    " numba, numpy and gymnasium for it"
+                )
+            import_module(BACKENDS[self.spec.backend])
+            if self.spec.backend == "compiled":
+                compile_kernels()
+        with single_threaded(self.spec.backend):
+            return start(self.spec, parent, saved)
+
+    def advance(self, runs: Sequence[Any], seconds: float) -> list[list[Row]]:
+        rows: dict[Any, list[Row]] = {run: [] for run in runs}
+        deadline = time.monotonic() + seconds
+        with single_threaded(self.spec.backend):
+            while running := [run for run in runs if not run.finished]:
+                if isinstance(running[0], OnPolicyPhase):
+                    new_rows = step_together(running)
+                else:
+                    new_rows = [run.step() for run in running]
+                for run, new in zip(running, new_rows, strict=True):
+                    rows[run] += new
+                if time.monotonic() >= deadline:
+                    break
+        return list(rows.values())
+
+
+def start(spec: RunSpec, parent: Blobs, saved: Blobs) -> TrainingPhase | Evaluation:
+    pretrain = spec.config.pretrain
+    if spec.phase == "evaluate":
+        return Evaluation(spec, parent, saved)
+    if spec.phase == "train":
+        return PPOTraining(spec, parent, saved)
+    if pretrain.dataset_in_use:
+        return OfflinePretraining(spec, parent, saved)
+    if pretrain.method == "value" and pretrain.episodes:
+        return ValuePretraining(spec, parent, saved)
+    return TrainingPhase(spec, parent, saved)
+
+
+def compile_kernels() -> None:
+    """Compile every kernel, by training a tiny learner. Other processes wait for the result."""
+    if is_compiled():
+        return
+    with FileLock(cache_folder() / "lock"):
+        if is_compiled():
+            return
+        config = PPOConfig().with_settings({"ppo.total_steps": 1, "evaluate.episodes": 1})
+        spec = find_spec("ppo_anneal/HiddenVelocityCartPole-v1")
+        traits = Traits(Interface.of(make_env(config.env, spec)).description)
+        environment = Environment(config.env, spec, traits)
+        with np.errstate(all="ignore"):
+            trainer = PPOTraining(RunSpec("train", config, 0, environment), {}, {})
+            trainer.step()
+            Evaluation(RunSpec("evaluate", config, 0, environment), trainer.blobs(), {}).step()
+        (cache_folder() / "ready").touch()
+
+
+_thread_pools = cache(ThreadpoolController)
+
+
+@contextmanager
+def single_threaded(backend: str) -> Iterator[None]:
+    """One thread, so that sums have one order. Overflow shows as divergence, not as a warning."""
+    with ExitStack() as stack:
+        stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        stack.enter_context(np.errstate(all="ignore"))
+        if backend == "torch":
+            import torch
+
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            stack.callback(torch.set_flush_denormal, False)
+            torch.set_num_threads(1)
+            torch.set_flush_denormal(True)  # they gather in Adam's moments, and are slow
+        yield

@@ -1,0 +1,190 @@
+"""Our PPO, as the study engine sees it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ppo_anneal.config.dotted import has_key, merge
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.project import Arm, Compute, Project, Study
+from ppo_anneal.config.run_config import Phase
+from ppo_anneal.envs.datasets import Recording, load_dataset, recorded_steps
+from ppo_anneal.envs.interface import Interface
+from ppo_anneal.envs.make_env import FACTORY, Environment, Source
+from ppo_anneal.errors import InputError
+from ppo_anneal.ppo import preflight
+from ppo_anneal.ppo.costs import EncoderCost, learner_bytes, learner_seconds
+from ppo_anneal.ppo.diagnostics import PPODiagnostics
+from ppo_anneal.ppo.kernels.cache import is_compiled
+from ppo_anneal.ppo.phases.task import PPOTask, our_versions
+from ppo_anneal.ppo.probed_inputs import ProbedInputs, encoder_class
+from ppo_anneal.ppo.run_spec import RunSpec, backend_for
+from ppo_anneal.runner.digests import path_digest
+from ppo_anneal.runner.inputs import Inputs, Prober
+from ppo_anneal.runner.workers.context import Context
+from ppo_anneal.runner.workers.pool import Workers
+from ppo_anneal.trainers.protocol import Batching, Blobs, Cost
+
+LARGEST_BATCH, BATCH_BYTES = 64, 4e9  # of the learners that share a GPU's gradient steps
+COMPILE_SECONDS = 30
+
+
+class PPOTrainer:
+    """It implements `Trainer`, whose docstrings say what each method is for."""
+
+    diagnostics = PPODiagnostics()
+
+    def __init__(
+        self,
+        compute: Compute,
+        prober: Prober,
+        cluster: Callable[[], Workers],
+        factories: Mapping[str, Source],
+        say: Callable[[str], None],
+    ) -> None:
+        self.compute, self._cluster, self._say = compute, cluster, say
+        self._probed = ProbedInputs(prober, factories)
+
+    def with_factorys_copies(self, settings: Mapping[str, Any], config: Any) -> Mapping[str, Any]:
+        """A factory that makes a vector environment has chosen the number of its copies."""
+        if config.env.id != FACTORY or has_key(settings, "env.num_envs"):
+            return settings
+        size = self.environment(config).traits.vector_size
+        return merge(settings, {"env": {"num_envs": size}}) if size else settings
+
+    def resolve(self, config: PPOConfig) -> PPOConfig:
+        return config
+
+    def project_problems(self, project: Project) -> Iterable[str]:
+        return preflight.project_problems(project, self)
+
+    def problems(self, arm: Arm, study: Study | None) -> Iterable[str]:
+        return preflight.arm_problems(arm, study, self)
+
+    def remarks(self, arm: Arm, study: Study | None) -> Iterable[str]:
+        return preflight.remarks(arm, study, self)
+
+    def load_data(self, config: PPOConfig) -> None:
+        self.dataset(config)
+
+    def inputs(self, config: PPOConfig) -> Inputs:
+        inputs = self._probed.environment(config.env)[1]
+        if config.network.encoder:
+            inputs = inputs.together_with(self._probed.encoder(config)[1])
+        hardware = {"compute.backend": self.backend(config), "compute.device": self.device}
+        return inputs.with_digests(our_versions() | hardware)
+
+    def data_digest(self, config: PPOConfig) -> str | None:
+        path = config.pretrain.dataset_in_use or config.pretrain.checkpoint_in_use
+        return path and self._probed.once(lambda: path_digest(Path(path)), "data", path)
+
+    def first_blobs(self, config: PPOConfig, seed: int) -> Blobs:
+        path = preflight.starting_checkpoint(config, seed)
+        return {"checkpoint": path.read_bytes()} if path else {}
+
+    def task(self, config: PPOConfig, phase: Phase, seed: int) -> PPOTask:
+        if self.backend(config) == "compiled" and not is_compiled():
+            self._say(
+                f"compiling the kernels, once per machine and version (about {COMPILE_SECONDS} s)"
+            )
+        spec = RunSpec(
+            phase,
+            PPOConfig.model_validate(config.read_by(phase)),
+            seed,
+            self.environment(config),
+            self.backend(config),
+            self.device,
+            encoder_class(config),
+            self.dataset(config) if phase == "pretrain" else (),
+        )
+        return PPOTask(spec, our_versions())
+
+    def batching(self, config: PPOConfig, phase: Phase) -> Batching:
+        on_policy = phase == "train" or (phase == "pretrain" and not config.pretrain.dataset_in_use)
+        if (
+            self.device == "cpu"
+            or not on_policy
+            or config.network.encoder
+            or config.env.max_instances
+        ):
+            return Batching()
+        size = int(BATCH_BYTES // learner_bytes(config, self.interface(config), None))
+        seen = PPOConfig.model_validate(config.read_by(phase))
+        return Batching(phase + seen.batching_key(), min(LARGEST_BATCH, size))
+
+    def cost(self, config: PPOConfig) -> Cost:
+        interface, encoder, backend = (
+            self.interface(config),
+            self._encoder_cost(config),
+            self.backend(config),
+        )
+        folder, limit = config.pretrain.dataset_in_use, config.env.max_instances
+        step_seconds = self.environment(config).traits.step_seconds
+        return Cost(
+            seconds=learner_seconds(config, interface, encoder, backend, step_seconds),
+            memory_bytes=learner_bytes(
+                config, interface, encoder, recorded_steps(Path(folder)) if folder else 0
+            ),
+            most_at_once=limit and limit // config.instances,
+            uses_gpu=self.device != "cpu",
+            setup_seconds=COMPILE_SECONDS if backend == "compiled" and not is_compiled() else 0,
+        )
+
+    def facts(self, config: PPOConfig) -> dict[str, Any]:
+        traits, heads = self.environment(config).traits, self.interface(config).heads.all
+        return {
+            "continuous_actions": sum(head.size for head in heads if head.continuous),
+            "reward_threshold": traits.reward_threshold,
+            "remarks": traits.remarks,
+        }
+
+    def rewards_differ(self, config: PPOConfig, baseline: PPOConfig) -> bool:
+        return self._probed.rewards_differ(config.env, baseline.env)
+
+    @cached_property
+    def device(self) -> str:
+        """On a cluster, a worker says what `auto` means there."""
+        device = self.compute.device
+        if self.compute.scheduler and device != "cpu":
+            return self._cluster().call(Context("torch"), resolve_device, device)
+        return resolve_device(device)
+
+    def backend(self, config: PPOConfig) -> str:
+        return backend_for(config, self.compute.backend, self.device)
+
+    def environment(self, config: PPOConfig) -> Environment:
+        return self._probed.environment(config.env)[0]
+
+    def interface(self, config: PPOConfig) -> Interface:
+        description = self.environment(config).traits.description
+        return self._probed.once(
+            lambda: Interface(description).scaled_for(config),
+            *("interface", config.env, config.network.log_std_init),
+        )
+
+    def dataset(self, config: PPOConfig) -> list[Recording]:
+        if not (folder := config.pretrain.dataset_in_use):
+            return []
+        interface = self.interface(config)
+        return self._probed.once(
+            lambda: load_dataset(Path(folder), interface), folder, interface.description
+        )
+
+    def _encoder_cost(self, config: PPOConfig) -> EncoderCost | None:
+        return self._probed.encoder(config)[0] if config.network.encoder else None
+
+
+def resolve_device(name: str) -> str:
+    if name == "cpu":
+        return name
+    import torch
+
+    found = torch.cuda.device_count()
+    if name == "auto":
+        return "cuda" if found else "cpu"
+    if (torch.device(name).index or 0) >= found:
+        raise InputError(
+            f"compute.device = {name!r}: torch finds {found} GPUs here; use cpu or auto"
+        )
+    return name

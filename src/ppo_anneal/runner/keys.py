@@ -1,0 +1,58 @@
+"""Where keys are made: a learner's in the store, and an arm's in its outputs and in MLflow."""
+
+import hashlib
+import platform
+from dataclasses import dataclass
+
+from ppo_anneal.config.project import Arm
+from ppo_anneal.config.run_config import Phase, RunConfig
+from ppo_anneal.runner.digests import digest
+from ppo_anneal.runner.input_history import InputHistory
+from ppo_anneal.trainers.protocol import Blobs, Trainer
+
+
+@dataclass(frozen=True)
+class Step:
+    """One link in a learner's chain of phases. All the seeds of an arm share it."""
+
+    phase: Phase
+    config: RunConfig
+    digest: str  # of all that shapes its results, apart from the seed and what it starts from
+
+    def key(self, seed: int, parent: Blobs) -> str:
+        inherited = {
+            name: hashlib.sha256(data).hexdigest() for name, data in sorted(parent.items())
+        }
+        return digest(self.digest, seed, inherited)
+
+
+def step_of(trainer: Trainer, config: RunConfig, phase: Phase) -> Step:
+    data = trainer.data_digest(config) if phase == config.phases[0] else None
+    inputs = sorted(trainer.inputs(config).digests.items())
+    return Step(
+        phase, config, digest(phase, config.read_by(phase), inputs, data, platform.machine())
+    )
+
+
+def chain_of(trainer: Trainer, config: RunConfig, phases: tuple[Phase, ...]) -> list[Step]:
+    """The steps that lead through these phases. A longer run goes on from the one it extends."""
+    steps = []
+    for phase in config.phases:
+        if phase not in phases:
+            continue
+        if phase == "train" and (shorter := config.extends()):
+            steps.append(step_of(trainer, shorter, phase))
+        steps.append(step_of(trainer, config, phase))
+    return steps
+
+
+def inputs_digest(trainer: Trainer, history: InputHistory, config: RunConfig) -> str:
+    """Of all the code and data behind these settings, whenever a learner comes to read it."""
+    inputs = trainer.inputs(config)
+    late = sorted(history.late_changes(inputs).items())
+    return digest(sorted(inputs.digests.items()), trainer.data_digest(config), late)
+
+
+def fingerprint(trainer: Trainer, history: InputHistory, arm: Arm) -> str:
+    config = arm.config
+    return digest(config.read_by("train"), arm.seeds, inputs_digest(trainer, history, config))

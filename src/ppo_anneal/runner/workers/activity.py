@@ -1,0 +1,25 @@
+"""Which of the user's methods a worker is in, so that a hang can be named."""
+
+
+class Activity:
+    """Which of the user's methods this process is in. A watchdog elsewhere reads the two cells."""
+
+    CALLS = ("", "constructor", "reset", "step", "close")
+    IDLE, CONSTRUCTOR, RESET, STEP, CLOSE = range(len(CALLS))
+
+    def __init__(self) -> None:
+        self.cells = memoryview(bytearray(16)).cast("q")  # the call, and how many there have been
+
+    @property
+    def is_stepping(self) -> bool:
+        return self.cells[0] == self.STEP
+
+    def enter(self, call: int) -> None:
+        self.cells[0] = call
+        self.cells[1] += 1
+
+    def leave(self) -> None:
+        self.cells[0] = self.IDLE
+
+
+ACTIVITY = Activity()

@@ -1,0 +1,44 @@
+"""What a worker process must see and find, beyond the call itself."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ppo_anneal.runner import caller_globals
+from ppo_anneal.runner.digests import digest
+from ppo_anneal.runner.reads import RECORDER
+
+
+@dataclass(frozen=True)
+class Context:
+    title: str  # of the user's code that runs, for messages
+    files: tuple[str, ...] = ()  # `env.files`: those to count as read, or with `!` to leave out
+    timeout: float | None = None  # for one reset or step
+    main_objects: Mapping[str, Any] = field(default_factory=dict)  # a script's, used by name
+    imports: tuple[str, ...] = ()  # the user's modules to import first
+    set_globals: Mapping[str, Any] = field(default_factory=dict)  # what the caller set in them
+    reads: Mapping[str, str] = field(default_factory=dict)  # what the probe read
+    globals_digest: str = ""
+    # On another machine: raises unless the user's code behaves there as it did in the probe.
+    recheck: Callable[[], None] | None = None
+
+    @property
+    def identity(self) -> str:
+        """One process may serve all calls that have the same."""
+        return digest(sorted(self.reads.items()), self.globals_digest, self.files)
+
+    def enter(self, is_first_call: bool) -> None:
+        """In the worker, before the call is unpickled."""
+        vars(sys.modules["__main__"]).update(self.main_objects)
+        for name in self.imports:
+            importlib.import_module(name)
+        if is_first_call:
+            caller_globals.apply(self.set_globals)
+
+
+def ignore_listed(files: tuple[str, ...]) -> None:
+    for name in files:
+        if name.startswith("!"):
+            RECORDER.ignore(name[1:])

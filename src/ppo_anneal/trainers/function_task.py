@@ -1,0 +1,156 @@
+"""Call a user's training function in a worker, and collect what it logged, left and returned."""
+
+import dis
+import importlib
+import json
+import math
+import pkgutil
+import random
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppo_anneal.config.external import ExternalConfig
+from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.runner.reads import RECORDER
+from ppo_anneal.trainers.protocol import Blobs, Row
+from ppo_anneal.trainers.run import Run, as_float
+
+Function = Callable[[Run], Any]
+COLUMNS_OF_OURS = ("seed", "episode", "arm", "study", "task", "diverged")
+
+
+@dataclass
+class Finished:
+    """A phase that is done in one go, and so never resumes."""
+
+    rows: list[Row]
+    result: Blobs
+    finished: bool = True
+    deterministic: bool = True
+    notes: list[str] = field(default_factory=list)
+
+    def blobs(self) -> Blobs:
+        return self.result
+
+    def close(self) -> None:
+        pass
+
+
+class InOneGo:
+    """A task whose `start` does all the work."""
+
+    def advance(self, runs: Sequence[Finished], seconds: float) -> list[list[Row]]:
+        return [run.rows for run in runs]
+
+
+@dataclass(frozen=True)
+class FunctionTask(InOneGo):
+    function: Function | str
+    config: ExternalConfig
+    seed: int
+
+    def start(self, parent: Blobs, saved: Blobs) -> Finished:
+        function, config = import_function(self.function), self.config
+        with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as folder:
+            RECORDER.ignore(folder)
+            run = Run(self.seed, config.hyperparams, config.scheduled(), Path(folder))
+            _seed_global_generators(self.seed)
+            try:
+                with RECORDER.naming(config.hyperparams, folders_too=False):
+                    returned = function(run)
+            except InputError:
+                raise
+            except (Exception, SystemExit) as error:
+                raise RunError(f"{config.title} {_raised(error)}") from error
+            return collect(run, returned, config.title)
+
+
+class ScoresTask(InOneGo):
+    """The evaluation of a trainer that has evaluated itself: one row of its scores."""
+
+    def start(self, parent: Blobs, saved: Blobs) -> Finished:
+        scores = json.loads(parent["scores"])
+        return Finished([{"episode": 0, **scores}] if scores else [], {})
+
+
+def collect(run: Run, returned: Any, title: str) -> Finished:
+    """The rows, the scores and the files of a run that has ended."""
+    if run._unread:
+        name = min(run._unread)
+        raise InputError(
+            f"{title} never read the schedule of {name}, so that had no effect: take its value"
+            f" from run.at(progress)[{name!r}] as training goes on"
+        )
+    scores, rows = _scores(returned, title), run._rows
+    if not rows and not scores:
+        raise InputError(f"{title} neither called run.log nor returned a score")
+    if "return" in scores and scores["return"] is None:
+        if not rows:
+            run.log(0, None)
+        rows[-1]["diverged"] = rows[-1]["diverged"] or "its evaluation_return is not finite"
+    blobs = {"scores": json.dumps(scores).encode()}
+    for path in sorted(run.folder.rglob("*")):
+        if path.is_file():
+            blobs[f"files/{path.relative_to(run.folder).as_posix()}"] = path.read_bytes()
+    return Finished(rows, blobs)
+
+
+def _scores(returned: Any, title: str) -> dict[str, float | None]:
+    """By their columns in episodes.csv. One that is not finite is None."""
+    if returned is None:
+        return {}
+    if not isinstance(returned, Mapping):
+        returned = {"evaluation_return": returned}
+    scores = {}
+    for name, given in returned.items():
+        if not isinstance(name, str) or name in COLUMNS_OF_OURS:
+            raise InputError(f"{title} returned a score named {name!r}: give it another name")
+        value = as_float(given, f"the {name} that {title} returned")
+        column = "return" if name == "evaluation_return" else name
+        scores[column] = value if math.isfinite(value) else None
+    return scores
+
+
+def import_function(function: Function | str) -> Function:
+    if not isinstance(function, str):
+        return function
+    try:
+        found = pkgutil.resolve_name(function)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"trainer.function = {function!r} cannot be imported ({type(error).__name__}: {error})."
+            " Write it as module:name, for a file in the project's root or in src/"
+        ) from None
+    if not callable(found):
+        raise InputError(f"trainer.function = {function!r} is no function")
+    return found
+
+
+def probe_function(function: Function | str, imported_by_caller: Sequence[str]) -> None:
+    """Import it, and those of the caller's modules that it would import once it is called."""
+    code = getattr(import_function(function), "__code__", None)
+    if code is None:
+        return
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME" and step.argval in imported_by_caller:
+            importlib.import_module(step.argval)
+
+
+def _seed_global_generators(seed: int) -> None:
+    """So that a function which seeds nothing does not depend on the learner before it."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+def _raised(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"raised {type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
