@@ -28,7 +28,7 @@ class Schedulable(NamedTuple):
 
     shape: Shape = "linear"  # the default
     floor: float = 0.0  # the default
-    lowest: float = 0.0
+    lowest: float = 0
     highest: float = math.inf
     learns_at_zero: bool = False
     adapts_to_kl: bool = False  # whether it has the forms `target_kl` and `ceiling`

@@ -1,7 +1,6 @@
 """Keep every worker busy until all learners have finished."""
 
 import time
-import uuid
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple, Protocol
@@ -37,18 +36,18 @@ class Queue(Protocol):
 class Assignment(NamedTuple):
     worker: int
     batch: Sequence[Any]
-    token: str  # under which the worker keeps the batch after this slice
 
 
 def dispatch(workers: Workers, queue: Queue, first_batch: Sequence[Any]) -> None:
     idle = list(reversed(range(workers.count)))
-    running: dict[Future[list[Slice] | None], Assignment] = {}
+    running: dict[Future[Any], Assignment] = {}
 
     def submit(worker: int, batch: Sequence[Any], kept_as: str = "") -> None:
         starts = None if kept_as else [queue.start(member) for member in batch]
-        token, context = uuid.uuid4().hex, queue.context(batch)
-        future = workers.submit(worker, context, advance, kept_as, token, starts, SLICE_SECONDS)
-        running[future] = Assignment(worker, batch, token)
+        future = workers.submit(
+            worker, queue.context(batch), advance, kept_as, starts, SLICE_SECONDS
+        )
+        running[future] = Assignment(worker, batch)
 
     def assign() -> None:
         while idle and (batch := queue.next_batch()):
@@ -63,16 +62,17 @@ def dispatch(workers: Workers, queue: Queue, first_batch: Sequence[Any]) -> None
         done = wait(running, POLL_SECONDS, FIRST_COMPLETED).done
         workers.check()
         for future in sorted(done, key=lambda each: each.exception() is not None):
-            worker, batch, token = running.pop(future)
+            worker, batch = running.pop(future)
             try:
-                slices = result_of(future)
+                answer = result_of(future)
             except (InputError, RunError) as error:
                 queue.fail(batch, error)
                 idle.append(worker)
                 continue
-            if slices is None:  # another worker got the call, or this one was restarted
+            if answer is None:  # another worker got the call, or this one was restarted
                 submit(worker, batch)
                 continue
+            token, slices = answer
             pairs = list(zip(batch, slices, strict=True))
             # The worker gets its next call first, so that it does not wait for the saving.
             if unfinished := [member for member, piece in pairs if not piece.finished]:

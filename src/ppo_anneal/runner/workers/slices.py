@@ -4,6 +4,7 @@ It keeps the runs for the next call, but nothing relies on that. Progress, resum
 surviving a lost cluster worker are all this one mechanism.
 """
 
+import uuid
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,10 +34,13 @@ _kept: dict[str, tuple[Task, list[PhaseRun]]] = {}
 
 
 def advance(
-    token: str, next_token: str, starts: Sequence[Start] | None, seconds: float
-) -> list[Slice] | None:
-    """One slice for each learner that is not finished. Without `starts`, it goes on with those
-    that it kept under `token`, or returns None if it has lost them."""
+    token: str, starts: Sequence[Start] | None, seconds: float
+) -> tuple[str, list[Slice]] | None:
+    """One slice for each learner that is not finished, and the token that continues them.
+
+    Without `starts`, it goes on with those that it kept under `token`, or returns None if it has
+    lost them. The token is made here, since Dask may run a call twice, and get further.
+    """
     task, runs = _kept.pop(token, (None, []))
     while _kept:
         for abandoned in _kept.popitem()[1][1]:
@@ -52,9 +56,10 @@ def advance(
             Slice(new, run.blobs(), run.finished, run.deterministic, run.notes, reads)
             for run, new in zip(runs, rows, strict=True)
         ]
+        next_token = uuid.uuid4().hex
         _kept[next_token] = (task, [run for run in runs if not run.finished])
         runs = [run for run in runs if run.finished]
-        return slices
+        return next_token, slices
     finally:
         for run in runs:
             run.close()
