@@ -6,7 +6,7 @@ env:
   kwargs: {}  # passed to gymnasium.make
   wrappers: []  # "module:Class", or {name: "module:Class", kwargs: {...}}
   train_wrappers: []  # like wrappers, but they shape only what is learned, never a score
-  files: []  # files and folders that it reads, beyond those named in kwargs
+  files: []  # files that only C code reads, which nothing else would notice
   metrics: {}  # a key of info to log and score: sum, mean or last
   num_envs: 8  # copies of the environment per seed
   vector: false  # true: use its own vector_entry_point

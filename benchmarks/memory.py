@@ -8,9 +8,8 @@ from measuring import command, run_sections
 from ruamel.yaml import YAML
 
 from ppo_anneal.config.dotted import nest
-from ppo_anneal.config.parsing import parse
-from ppo_anneal.pipeline.run import opened_catalog
-from ppo_anneal.ppo.costs import JOB_BYTES, WORKER_BYTES
+from ppo_anneal.pipeline.open_project import open_project
+from ppo_anneal.runner.machine import JOB_BYTES, WORKER_BYTES
 
 HERE = Path(__file__).resolve().parent
 ONE_UPDATE = {
@@ -41,15 +40,15 @@ def estimate():
     for name, case in CASES.items():
         for backend in ("torch",) if name == "pictures" else ("compiled", "torch"):
             settings = nest(ONE_UPDATE | case | {"compute.backend": backend})
-            project = parse(settings)[0]
-            with opened_catalog(project, HERE, None, print) as catalog:
-                learner = catalog.learner_bytes(project.configured.config)
+            with open_project(settings, print) as opened:
+                learner = opened.trainer.cost(opened.project.configured.config).memory_bytes
             expected = (JOB_BYTES + WORKER_BYTES + learner) / 1e9
             with tempfile.TemporaryDirectory() as folder:
                 YAML().dump(settings, Path(folder, "params.yaml"))
                 peak = command(folder, "ppo-anneal train", PYTHONPATH=str(HERE))[1]
             print(f"{name}, {backend}: {peak:.2f} GB, estimated {expected:.2f}", flush=True)
-            too_low += [name] * (peak > expected)
+            if peak > expected:
+                too_low.append(name)
     assert not too_low, too_low
 
 

@@ -139,7 +139,9 @@ def pipeline():
                 params = Path(folder, "params.yaml")
                 params.write_text(params.read_text().replace("controls: true", "controls: false"))
             measure(f"dvc repro, controls: {controls}", folder, "dvc repro")
-            for clip in (0.2, 0.3, 0.4) if controls else ():
+            if not controls:
+                continue
+            for clip in (0.2, 0.3, 0.4):
                 name = "dvc exp run, " + ("a study's value" if clip == 0.2 else "a new value")
                 measure(name, folder, f"dvc exp run -S schedule.value_clip_final={clip}")
     yardstick = median(yardsticks)

@@ -15,7 +15,7 @@ from ppo_anneal.config.parsing import parse
 from ppo_anneal.config.run_config import PHASES
 from ppo_anneal.pipeline import open_project, stages
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 SHRUNK = nest(
     {
         "seeds": 1,
@@ -36,6 +36,8 @@ RUN_SECTIONS = ("env", "pretrain", "ppo", "evaluate")
 
 def shrunk(data):
     assert not parse(data)[1]
+    if data.get("trainer"):
+        return data | {"seeds": 2}
     data = merge(data, SHRUNK)
     if data["ppo"].get("extra_steps"):
         data["ppo"]["extra_steps"] = 32

@@ -21,7 +21,9 @@ LOCAL_ONLY = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "1
 
 
 @pytest.mark.usefixtures("database")
-def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cli, here, monkeypatch):
+def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(
+    cli, here, monkeypatch, processes
+):
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS | {"seeds": 3})
     elsewhere, flag, port = here / "elsewhere", here / "paused", free_port()

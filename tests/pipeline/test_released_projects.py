@@ -40,7 +40,8 @@ def test_what_it_stored_opens_whole(version, arms, here, cli):
     (run,) = (run for run in found if run.data.tags["arm"] == "configured")
     entropy = pd.read_csv("data/train/curves.csv")["train/entropy"].tolist()
     assert [value for _, value in curve(client, run, "train/entropy")] == pytest.approx(entropy)
-    assert len(client.list_artifacts(run.info.run_id, "report")) == 4
+    (holder,) = (run for run in found if "ppo_anneal.report" in run.data.tags)
+    assert len(client.list_artifacts(holder.info.run_id, "report")) == 4
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])

@@ -64,7 +64,7 @@ def interrupt(folder, command, send):
     ],
     ids=["ctrl-c", "sigterm", "kill -9"],
 )
-def test_a_signal_loses_nothing(send, cli, here, database, monkeypatch):
+def test_a_signal_loses_nothing(send, cli, here, database, monkeypatch, processes):
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS)
     code, output = interrupt(here, ["ppo-anneal", "train", "--out", "broken"], send)
@@ -84,9 +84,7 @@ def test_a_signal_loses_nothing(send, cli, here, database, monkeypatch):
 
 
 @pytest.mark.usefixtures("database")
-def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(
-    here, in_process, monkeypatch
-):
+def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(here, processes, monkeypatch):
     checkout(here, PAUSING_SETTINGS, STUDY)
     add_pausing_env(here)
     commit(here)
