@@ -135,6 +135,22 @@ def test_an_environment_variable(reward, top, reason, shop, monkeypatch):
     assert train() == (5, False, reason)
 
 
+def test_a_packages_data(shop):
+    write({shop.folder / "rules/__init__.py": "", shop.folder / "rules/price.txt": "1"})
+    train = shop(
+        "pkgutil.get_data('rules', 'price.txt') if self.steps > 55 else 0", "import pkgutil"
+    )
+    assert train() == (1, False)
+    write({shop.folder / "rules/price.txt": "5"})
+    assert train() == (5, False, "rules/price.txt")
+
+
+def test_a_built_in_task_reads_nothing(here):
+    write({"src/user_envs/__init__.py": ""})
+    ppo_anneal.train("CartPole-v1", ONE, out="a")
+    assert "late_reads" not in json.loads(Path("a/data/train/run.json").read_text())
+
+
 def test_a_database(shop):
     def set_price(price):
         with closing(sqlite3.connect("shop.db")) as database:

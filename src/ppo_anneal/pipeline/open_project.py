@@ -1,5 +1,6 @@
 """From settings to a project and its trainer, with the workers that they will need."""
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -89,6 +90,8 @@ def import_user_envs() -> None:
     user_envs.extend_path()
     try:
         user_envs.install(user_envs.FOLDER.absolute())
+        if user_envs.FOLDER.is_dir():
+            importlib.import_module(user_envs.NAME)
     except Exception as error:
         raise InputError(
             f"src/user_envs cannot be imported: {type(error).__name__}: {error}"

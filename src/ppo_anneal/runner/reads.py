@@ -25,8 +25,8 @@ PATH_EVENTS = {
     "os.listdir": "listing",
     "os.scandir": "listing",
 }
-# These look at source files and folders only to import them, or to quote a line.
-MACHINERY = ("importlib", "zipimport", "pkgutil", "linecache", "tokenize")
+# These open files only to look for packages, or to quote a line of source.
+MACHINERY = ("importlib.metadata", "importlib_metadata", "zipimport", "linecache")
 # Packages that carry our settings and calls, and shape no result.
 PLUMBING = frozenset(
     [
@@ -209,10 +209,11 @@ def _is_users(frame: FrameType) -> bool:
 
 def _is_housekeeping(frame: FrameType | None) -> bool:
     """Whether Python's own machinery is reading, or an installed package as it is imported."""
-    if frame and str(frame.f_globals.get("__name__")).startswith(MACHINERY):
+    if frame and frame.f_code.co_name == "_fill_cache":  # an import lists a folder
         return True
     while frame and not _is_users(frame):
-        if frame.f_code.co_name == "<module>":
+        module = str(frame.f_globals.get("__name__"))
+        if frame.f_code.co_name == "<module>" or module.startswith(MACHINERY):
             return True
         frame = frame.f_back
     return False

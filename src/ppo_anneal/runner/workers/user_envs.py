@@ -1,6 +1,5 @@
 """The project's `src/user_envs` package: import it, and send it to machines that lack it."""
 
-import importlib.util
 import io
 import sys
 import tempfile
@@ -8,6 +7,7 @@ import zipfile
 from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from typing import Any
 
 from ppo_anneal.runner.digests import files_in
 from ppo_anneal.runner.input_names import STAND_INS
@@ -26,23 +26,37 @@ def extend_path() -> None:
 
 
 def install(package: Path | bytes) -> None:
-    """Make `user_envs` mean this folder or archive, whatever else was imported before."""
+    """Make `user_envs` mean this folder or archive, whatever else was imported before.
+
+    It is imported only by code that asks for it, so it is no input of other learners.
+    """
     if isinstance(package, Path):
         folder = package
     else:
         folder = Path(_unpack(package).name)
         STAND_INS[folder] = FOLDER
-    if not folder.is_dir() or getattr(sys.modules.get(NAME), "__path__", None) == [str(folder)]:
-        return
-    for name in [name for name in sys.modules if name.partition(".")[0] == NAME]:
-        del sys.modules[name]
-    entry = folder / "__init__.py"
-    loader = UserModuleLoader(NAME, str(entry)) if entry.exists() else None
-    spec = ModuleSpec(NAME, loader, origin=str(entry))
-    spec.submodule_search_locations, spec.has_location = [str(folder)], loader is not None
-    sys.modules[NAME] = importlib.util.module_from_spec(spec)
-    if loader:
-        loader.exec_module(sys.modules[NAME])
+    if FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, FINDER)
+    FINDER.folder = folder
+    if folder.is_dir() and getattr(sys.modules.get(NAME), "__path__", None) != [str(folder)]:
+        for name in [name for name in sys.modules if name.partition(".")[0] == NAME]:
+            del sys.modules[name]
+
+
+class _Finder:
+    folder = Path()
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name != NAME or not self.folder.is_dir():
+            return None
+        entry = self.folder / "__init__.py"
+        loader = UserModuleLoader(NAME, str(entry)) if entry.exists() else None
+        spec = ModuleSpec(NAME, loader, origin=str(entry))
+        spec.submodule_search_locations, spec.has_location = [str(self.folder)], loader is not None
+        return spec
+
+
+FINDER = _Finder()
 
 
 def pack(folder: Path) -> bytes:
