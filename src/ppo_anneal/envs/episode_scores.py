@@ -37,8 +37,7 @@ class Tally:
             if info.get(key) is not None:
                 value = as_number(info[key], f"info[{key!r}], which env.metrics names,")
                 total, count, _ = self._seen.get(key, (0.0, 0, 0.0))
-                if not math.isnan(value):
-                    self._seen[key] = (total + value, count + 1, value)
+                self._seen[key] = (total + value, count + 1, value)
         if terminated or truncated:
             self.done, report = True, info.get("episode")
             if isinstance(report, Mapping) and "r" in report:
@@ -54,6 +53,8 @@ class Tally:
             key: {"sum": added, "mean": added / count, "last": last}[self.metrics[key]]
             for key, (added, count, last) in self._seen.items()
         }
+        # A NaN leaves the episode without that metric, since skipping it would flatter a sum.
+        metrics = {key: value for key, value in metrics.items() if not math.isnan(value)}
         return Episode(self.env, total, length, metrics)
 
     def finish(self, total_reward: float, length: int) -> None:
