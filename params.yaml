@@ -99,13 +99,14 @@ evaluate:
   max_episode_steps: 100000  # ends an episode that never would
 
 ablation:
-  metric: return_auc  # the score that decides the verdicts
-  alpha: 0.05  # the risk of each kind of false verdict within a study
+  metric: evaluation_return  # the score that decides the pick and the verdicts
+  tiebreak: return_auc  # decides among arms that the metric cannot tell apart; null is off
+  alpha: 0.05  # the risk of a wrong bound, and of each kind of false verdict, within a study
   studies:  # an arm is this file without its schedule, then base, then its own keys
     schedules:  # the usual schedules on the default architecture
       controls: true  # also hold each schedule constant at its first, mean and last value
-      margin: 10  # the smallest difference in the score that matters
-      max_seeds: null  # add seeds until the verdicts are in, up to this many
+      margin: auto  # the smallest difference that matters; auto is 2% of what was learned
+      max_seeds: 80  # add seeds until the pick is settled, up to this many; null adds none
       base: {}  # overrides for every arm
       arms:  # the first arm is the baseline
         constant: {}  # no schedule
@@ -119,8 +120,8 @@ ablation:
           pretrain: {episodes: 0}  # off
     shared_trunk:  # one trunk, on which the critic's gradient outweighs the policy's
       controls: true  # also hold each schedule constant at its first, mean and last value
-      margin: 10  # the smallest difference in the score that matters
-      max_seeds: null  # add seeds until the verdicts are in, up to this many
+      margin: auto  # the smallest difference that matters; auto is 2% of what was learned
+      max_seeds: 80  # add seeds until the pick is settled, up to this many; null adds none
       base:  # overrides for every arm
         network: {shared: true}  # one trunk
         pretrain: {episodes: 0}  # off

@@ -36,9 +36,18 @@ def arm(
     continuous=0,
     task=None,
 ):
-    """Seed s earns 10 × update + s + shift. An update is 32 steps."""
+    """Seed s earns 10 × update + s + shift, and later seeds repeat the first ten.
+
+    An update is 32 steps.
+    """
+    if np.ndim(shift):
+        shift = np.resize(shift, (seeds, 1))
     seed, update = np.indices((seeds, UPDATES))
-    grids = {"seed": seed, "update": update, "train/episode_return": 10.0 * update + seed + shift}
+    grids = {
+        "seed": seed,
+        "update": update,
+        "train/episode_return": 10.0 * update + seed % 10 + shift,
+    }
     grids |= HEALTHY | (columns or {})
     grids = {key: np.broadcast_to(own, seed.shape) for key, own in grids.items() if key != "seed"}
     learners = []
@@ -57,6 +66,11 @@ def arm(
     made = Arm("s", name, config, tuple(range(seeds)), task, control_of)
     facts = {"reward_threshold": threshold, "continuous_actions": continuous}
     return ArmResult(made, tuple(learners), facts)
+
+
+def sure(*arguments, **options):
+    """An arm with seeds enough to show any rare failure, so that a small lead counts."""
+    return arm(*arguments, seeds=60, **options)
 
 
 def study(*arms, metric="return_auc", **options):

@@ -1,50 +1,189 @@
-"""Studies on made-up scores, where the truth is known. `benchmarks/error_rates.py` uses it too."""
+"""Studies on made-up or resampled scores, where the truth is known.
 
+They go through the real study loop, with a training function. Only the workers, the store and the
+files are left out, so that thousands take seconds. `benchmarks/error_rates.py` uses this too.
+"""
+
+import csv
+from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from ppo_anneal.analysis.score_table import ScoreTable, looks_for
-from ppo_anneal.analysis.verdicts import compare_arms, compare_controls, seeds_wanted
+from ppo_anneal.analysis.results import ArmResult, LearnerResult
+from ppo_anneal.analysis.table import Table
+from ppo_anneal.config.parsing import valid_project
+from ppo_anneal.study.loop import run_study
+from ppo_anneal.study.study_arms import StudyArms
 from ppo_anneal.study.tuner import Tuner
+from ppo_anneal.trainers.function import FunctionTrainer
+from ppo_anneal.trainers.function_task import ScoresTask, collect
+from ppo_anneal.trainers.run import Run
 
-# Each has a mean of 0 and a deviation of 1. Two arms of one kind have symmetric differences.
+# Each has a mean of 0, and a deviation of about 1.
 NOISES = {
     "gaussian": lambda generator, size: generator.normal(size=size),
     "bimodal": lambda generator, size: (
         (generator.normal(size=size) + 20 * (generator.random(size) < 0.7) - 14) / 85**0.5
     ),
     "skewed": lambda generator, size: 1 - generator.exponential(size=size),
+    "rare failures": lambda generator, size: (
+        0.3 * generator.normal(size=size) + 0.3 - 3 * (generator.random(size) < 0.1)
+    ),
 }
+REAL_SCORES = Path(__file__).parents[1] / "benchmarks/real_scores.csv"
+UNTRAINED = {"pendulum": -1200, "mountain_car": -200}
 
 
-def run_study(scores, constants, seeds, max_seeds, margin):
-    """Add seeds as a stage does. `scores` holds all that each arm would get, the baseline first.
+class InProcessRunner:
+    """A study's `Runner`, which calls the training function here and now."""
 
-    It returns the comparisons and those with controls, by arm.
+    trainer = FunctionTrainer(None, {})
+
+    def __init__(self, function):
+        self.function, self.learners = function, 0
+
+    def train(self, arms):
+        return [ArmResult(arm, tuple(self._learners(arm))) for arm in arms]
+
+    def _learners(self, arm):
+        schedules = arm.config.scheduled()
+        for seed in arm.seeds:
+            run = Run(seed, arm.config.hyperparams, schedules, NoFolder())
+            trained = collect(run, self.function(run), "train")
+            evaluated = ScoresTask().start(trained.blobs(), {})
+            self.learners += 1
+            tables = {"train": Table.of(trained.rows), "evaluate": Table.of(evaluated.rows)}
+            yield LearnerResult(seed, tables)
+
+
+class NoFolder:
+    def rglob(self, _):
+        return []
+
+
+def study_of(arms, hyperparams, seeds=None, **options):
+    """With the defaults of params.yaml for all that is not given."""
+    data = {
+        "trainer": {"function": "train"},
+        "hyperparams": hyperparams,
+        "ablation": {"studies": {"s": {"arms": arms, **options}}},
+    }
+    if seeds:
+        data["seeds"] = seeds
+    return valid_project(data).studies["s"]
+
+
+def named_arms(names, **options):
+    """A study whose arms differ in `hyperparams.arm`, which is their name."""
+    return study_of(
+        {name: {"hyperparams": {"arm": name}} for name in names}, {"arm": ""}, **options
+    )
+
+
+def carry_out(study, function, earlier=()):
+    """The study's result, and how many learners it trained."""
+    runner = InProcessRunner(function)
+    arms = StudyArms(study, runner, earlier)
+    run_study(arms)
+    return arms.analyse(), runner.learners
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Arms whose true means are known. `draw(generator, seeds)` makes a training function."""
+
+    means: dict
+    draw: object
+
+
+def made_up(means, noise, untrained=None):
+    """The first arm is steady, and the others have that noise, so no difference is symmetric.
+
+    Without `untrained` the trainer logs no curve, and nothing says how bad a seed can be.
     """
-    counts, held = dict.fromkeys(scores, seeds), {each for c in constants.values() for each in c}
-    while True:
-        table = ScoreTable(
-            {(None, arm): scores[arm][:count] for arm, count in counts.items()},
-            [arm for arm in scores if arm not in held],
-            looks=looks_for(seeds, max_seeds, 0.05),
-            margins={None: margin},
-            constants={(None, arm): names for arm, names in constants.items()},
-        )
-        if not (wanted := seeds_wanted(table)):
-            found = compare_arms(table), compare_controls(table)
-            return [{arm: each.verdict for (_, arm), each in kind.items()} for kind in found]
-        counts |= {arm: count for (_, arm), count in wanted.items()}
+
+    def draw(generator, seeds):
+        baseline, *others = means
+        scores = {baseline: means[baseline] + 0.3 * generator.normal(size=seeds)}
+        scores |= {arm: means[arm] + noise(generator, seeds) for arm in others}
+        return trainer_of(scores, untrained)
+
+    return Truth(means, draw)
 
 
-def share_of_studies(claim, means, noise, trials, constants=None, seeds=(8, 14), margin=None):
-    """How often `claim(comparisons, controls)` holds, for arms whose true scores are `means`."""
-    generator, count = np.random.default_rng(0), 0
+def trainer_of(scores, untrained=None, areas=None):
+    """A training function that looks its results up, by the arm's name and the seed."""
+
+    def train(run):
+        arm = run.hyperparams["arm"]
+        score = scores[arm][run.seed]
+        if untrained is not None:
+            run.log(1, untrained)
+            run.log(2, score if areas is None else 2 * areas[arm][run.seed] - untrained)
+        return score
+
+    return train
+
+
+@cache
+def real_scores(task):
+    """By arm: [seeds, (evaluation_return, return_auc)]."""
+    rows = defaultdict(list)
+    with REAL_SCORES.open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            if row["task"] == task:
+                rows[row["arm"]].append([row["evaluation_return"], row["return_auc"]])
+    return {arm: np.array(values, float) for arm, values in rows.items()}
+
+
+def resampled(task, arms=None, equal=False):
+    """Seeds drawn from the real ones, paired as they were. `equal` shifts all to one mean."""
+    real = {arm: real_scores(task)[arm] for arm in arms or real_scores(task)}
+    means = {arm: float(values[:, 0].mean()) for arm, values in real.items()}
+    wanted = dict.fromkeys(means, next(iter(means.values()))) if equal else means
+
+    def draw(generator, seeds):
+        drawn = generator.integers(200, size=seeds)
+        scores = {arm: real[arm][drawn, 0] - means[arm] + wanted[arm] for arm in real}
+        return trainer_of(scores, UNTRAINED[task], {arm: real[arm][drawn, 1] for arm in real})
+
+    return Truth(wanted, draw)
+
+
+def simulate(truth, trials, **options):
+    """The share of studies in which each thing happens, and the mean number of learners."""
+    study, generator = named_arms(truth.means, **options), np.random.default_rng(0)
+    seeds, counts = study.options.max_seeds or len(study.arms[0].seeds), Counter()
     for _ in range(trials):
-        scores = {arm: mean + noise(generator, seeds[1]) for arm, mean in means.items()}
-        count += bool(claim(*run_study(scores, constants or {}, *seeds, margin)))
-    return count / trials
+        result, learners = carry_out(study, truth.draw(generator, seeds))
+        counts.update(outcomes(result, truth.means) | {"learners": learners})
+    return defaultdict(float, {name: count / trials for name, count in counts.items()})
+
+
+def outcomes(result, means):
+    decision, baseline = result.decision(None), means[result.arms[0]]
+    regret, margin = max(means.values()) - means[decision.pick], decision.margin or 0
+    verdicts = [
+        (each.verdict, means[arm] - baseline) for (_, arm), each in result.comparisons.items()
+    ]
+    happened = {
+        "false verdict": any(
+            (verdict == "better" and lead <= 0) or (verdict == "worse" and lead >= 0)
+            for verdict, lead in verdicts
+        ),
+        "false equivalent": any(v == "equivalent" and abs(lead) >= margin for v, lead in verdicts),
+        "wrong pick": regret > margin,
+        "wrong settled pick": decision.settled and regret > margin,
+        "broken bound": regret > decision.regret_bound,
+        "settled": decision.settled,
+        f"picks {decision.pick}": True,
+    }
+    happened |= {f"{arm} is {each.verdict}": True for (_, arm), each in result.comparisons.items()}
+    return {name: int(value) for name, value in happened.items()}
 
 
 def tune(search, scheduled, truth, generator, noise):

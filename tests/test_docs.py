@@ -1,5 +1,6 @@
 """Run each page's examples in order, in a new project, with the settings shrunk."""
 
+import copy
 import os
 import re
 import shlex
@@ -36,13 +37,15 @@ RUN_SECTIONS = ("env", "pretrain", "ppo", "evaluate")
 
 def shrunk(data):
     assert not parse(data)[1]
+    data = copy.deepcopy(data)
+    for study in (data.get("ablation") or {}).get("studies", {}).values():
+        study["max_seeds"] = study.get("max_seeds") and 2
     if data.get("trainer"):
         return data | {"seeds": 2}
     data = merge(data, SHRUNK)
     if data["ppo"].get("extra_steps"):
         data["ppo"]["extra_steps"] = 32
     for study in (data.get("ablation") or {}).get("studies", {}).values():
-        study["max_seeds"] = study.get("max_seeds") and 2
         study["base"] = merge(study.get("base") or {}, {k: SHRUNK[k] for k in RUN_SECTIONS})
         if study.get("search"):
             study["search"]["budget"] = 4

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ from ppo_anneal.config.overrides import settings_to_reach, train_command
 from ppo_anneal.config.params_models import split_by_trainer
 from ppo_anneal.config.parsing import with_only_study
 from ppo_anneal.config.ppo import FACTORY, PPOConfig
-from ppo_anneal.config.project import Arm
+from ppo_anneal.config.project import Arm, Margin
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.config.validation import require_bounded
 from ppo_anneal.errors import InputError
@@ -101,22 +101,24 @@ def compare(
     *,
     trainer: TrainingFunction | None = None,
     controls: bool = False,
-    margin: float | Mapping[str, float] | None = None,
-    max_seeds: int | None = None,
+    margin: Margin | Mapping[str, Margin] = "auto",
+    max_seeds: int | Literal["auto"] | None = "auto",
+    tiebreak: str | None = "auto",
     tasks: Mapping[str, Settings | None] | None = None,
     out: Folder = None,
 ) -> Comparison:
-    """Train every arm on the same seeds, and judge each against the first.
+    """Train every arm on the same seeds, pick one to ship, and judge each against the first.
 
     An arm is `settings` with the arm's own keys on top. `controls`, `margin`, `max_seeds` and
-    `tasks` are a study's options, as in params.yaml. The rest is as for `train`.
+    `tasks` are a study's options, as in params.yaml. `max_seeds` is 80 unless `settings` gives
+    `seeds`, and `tiebreak` is that of `settings`, or else return_auc. The rest is as for `train`.
 
     In place of `env`, `trainer` is a function of your own that is called with a `Run`. The settings
     are then `hyperparams` and their `schedule`.
     """
     study = {"arms": {name: _nested(arm) for name, arm in (arms or {}).items()}}
     options = {"controls": controls, "margin": margin, "max_seeds": max_seeds}
-    return _study(env, trainer, _nested(settings), study | options, tasks, out)
+    return _study(env, trainer, _nested(settings), study | options, tiebreak, tasks, out)
 
 
 def search(
@@ -127,8 +129,9 @@ def search(
     *,
     trainer: TrainingFunction | None = None,
     controls: bool = False,
-    margin: float | Mapping[str, float] | None = None,
-    max_seeds: int | None = None,
+    margin: Margin | Mapping[str, Margin] = "auto",
+    max_seeds: int | Literal["auto"] | None = "auto",
+    tiebreak: str | None = "auto",
     tasks: Mapping[str, Settings | None] | None = None,
     out: Folder = None,
 ) -> Comparison:
@@ -139,7 +142,7 @@ def search(
     """
     study = {"search": {"ranges": ranges or {}, "budget": budget}}
     options = {"controls": controls, "margin": margin, "max_seeds": max_seeds}
-    return _study(env, trainer, _nested(settings), study | options, tasks, out)
+    return _study(env, trainer, _nested(settings), study | options, tiebreak, tasks, out)
 
 
 def _study(
@@ -147,11 +150,16 @@ def _study(
     trainer: TrainingFunction | None,
     data: dict[str, Any],
     study: dict[str, Any],
+    tiebreak: str | None,
     tasks: Mapping[str, Settings | None] | None,
     out: Folder,
 ) -> Comparison:
     if trainer is not None and env is not None:
         raise InputError("give `env` or `trainer`, not both: a trainer makes its own environment")
+    if study["max_seeds"] == "auto":
+        del study["max_seeds"]
+    if tiebreak != "auto":
+        data = merge(data, {"ablation": {"tiebreak": tiebreak}})
     if tasks:  # a preset replaces params.yaml, but not what the caller has asked for
         study["tasks"] = {name: _nested(task) for name, task in tasks.items()}
     if tasks and env is not None:

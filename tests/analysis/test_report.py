@@ -2,7 +2,7 @@ import re
 from html import unescape
 
 import numpy as np
-from results import UPDATES, arm, report_of, study
+from results import UPDATES, arm, report_of, study, sure
 
 from ppo_anneal.outputs.files import write_csv
 from ppo_anneal.report import advice, pages, sentences, tables
@@ -23,10 +23,12 @@ def text_of(page):
 
 def test_it_opens_with_what_to_do_how_sure_that_is_and_why():
     first, second = advice.answer(
-        report_of(study(arm(), arm("good", 5, {"ppo.gamma": 0.5}), arm("configured", -18, **CLIP)))
+        report_of(
+            study(sure(), sure("good", 5, {"ppo.gamma": 0.5}), sure("configured", -18, **CLIP))
+        )
     )
     assert first.startswith(
-        "Don't tighten the value clip: return_auc 31.5 against 49.5, lower in all 10 seeds"
+        "Don't tighten the value clip: return_auc 31.5 against 49.5, lower in all 60 seeds"
     )
     assert "held back 92% of the critic's predictions" in first
     assert second.startswith("s: Use good (ppo.gamma = 0.5) rather than constant")
@@ -41,7 +43,7 @@ def test_an_open_verdict_says_what_it_assumes_and_points_to_max_seeds():
 
 
 def test_a_gain_without_controls_says_what_it_does_not_show():
-    report = report_of(study(arm(), arm("configured", 3, **CLIP), margin=5))
+    report = report_of(study(sure(), sure("configured", 3, **CLIP), margin=5))
     (answer,) = advice.answer(report)
     assert answer.startswith("Tighten the value clip")
     assert "The effect is small" in answer
@@ -49,14 +51,14 @@ def test_a_gain_without_controls_says_what_it_does_not_show():
 
 
 def test_a_gain_that_a_constant_beats_recommends_the_constant():
-    control = arm("configured@last", 30, {"ppo.value_clip": 0.2})
-    report = report_of(study(arm(), arm("configured", 9, **CLIP), control, controls=True))
+    control = sure("configured@last", 30, {"ppo.value_clip": 0.2})
+    report = report_of(study(sure(), sure("configured", 9, **CLIP), control, controls=True))
     assert advice.answer(report)[0].startswith("Use a constant ppo.value_clip = 0.2 rather than")
     assert "constant 0.2" in text_of(pages.html(report))  # it is drawn beside its schedule
 
 
 def test_a_tie_in_every_seed_is_not_called_a_bound():
-    result = study(arm(), arm("b", columns={"train/entropy": 0.5}))
+    result = study(sure(), sure("b", columns={"train/entropy": 0.5}), margin=None)
     assert "cannot tell them apart" in sentences.explain(result, (None, "b"))
 
 

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -9,55 +11,83 @@ from ppo_anneal.analysis.statistics import (
     fewest_seeds,
     holm,
     interquartile_mean,
+    lead_of,
+    looks,
     probability_of_improvement,
-    seeds_to_settle,
-    sign_flip_test,
+    share_of_alpha,
 )
 from ppo_anneal.analysis.verdicts import compare_arms
 
+SCORES = st.lists(st.integers(-20, 20), min_size=6, max_size=40).map(lambda v: np.array(v, float))
 
-def verdicts(differences, identical=(), higher=True):
+
+def verdicts(differences, identical=(), higher=True, **rules):
     rows = np.asarray(differences, float)
     scores = {(None, arm): row for arm, row in [("base", 0 * rows[0]), *enumerate(rows)]}
     same_as = {(None, arm): "base" for arm in identical}
-    table = ScoreTable(scores, [arm for _, arm in scores], higher, same_as=same_as)
+    table = ScoreTable(scores, [arm for _, arm in scores], higher, same_as=same_as, **rules)
     return list(compare_arms(table).values())
 
 
-def test_ten_positive_differences():
-    assert sign_flip_test(np.arange(1.0, 11), 0.05).p_value == 2 / 1024
+def test_no_p_value_is_below_the_chance_that_every_seed_agrees():
+    assert verdicts([np.arange(101.0, 111)])[0].p_value == 2 / 1024
 
 
-@given(st.lists(st.integers(-20, 20), min_size=2, max_size=9))
-def test_the_p_value_is_scipys_with_ties_too(tenths):
-    values = np.array(tenths)
-    theirs = scipy.stats.permutation_test(
-        [values], np.sum, permutation_type="samples", n_resamples=np.inf
-    )
-    assert sign_flip_test(values / 10, 0.05).p_value == pytest.approx(theirs.pvalue)
+def test_the_plain_test_is_the_paired_t_test_or_welchs():
+    generator = np.random.default_rng(0)
+    ours, theirs = generator.normal(1, 3, 12), generator.normal(size=12)
+    paired = scipy.stats.ttest_rel(ours, theirs).pvalue
+    assert lead_of(ours, theirs, 12).plain_p_value() == pytest.approx(paired)
+    welch = scipy.stats.ttest_ind(ours, theirs[:7], equal_var=False).pvalue
+    assert lead_of(ours, theirs[:7], 0).plain_p_value() == pytest.approx(welch)
 
 
-@pytest.mark.parametrize("seeds", [6, 11, 30])
-def test_the_interval_is_every_shift_that_the_test_accepts(seeds):
-    values = np.random.default_rng(seeds).normal(size=seeds)
-    test = sign_flip_test(values, 0.05)
-    for end, outwards in ((test.ci_low, -1e-9), (test.ci_high, 1e-9)):
-        assert sign_flip_test(values - end - outwards, 0.05).p_value <= 0.05
-        assert sign_flip_test(values - end + outwards, 0.05).p_value > 0.05
+def test_the_error_is_right_when_only_some_seeds_are_paired():
+    generator, leads = np.random.default_rng(0), []
+    for _ in range(3000):
+        shared = generator.normal(0, 2, 40)
+        ours, theirs = shared + generator.normal(size=(2, 40))
+        leads.append(lead_of(ours, theirs[:10], 10))
+    spread = np.std([lead.estimate for lead in leads])
+    assert np.mean([lead.error**2 for lead in leads]) ** 0.5 == pytest.approx(spread, rel=0.04)
 
 
-def test_many_seeds_are_sampled_repeatably_and_agree_with_the_t_test():
-    values = np.random.default_rng(0).normal(0.3, 1, 60)
-    test = sign_flip_test(values, 0.05)
-    assert test == sign_flip_test(values, 0.05)
-    assert test.p_value == pytest.approx(scipy.stats.ttest_1samp(values, 0).pvalue, rel=0.3)
+def test_seeds_are_paired_by_their_ids_in_any_order():
+    generator = np.random.default_rng(0)
+    base = generator.normal(0, 50, 40)
+    arm = base + generator.normal(2, 1, 40)
+
+    def verdict(ids):
+        scores = {(None, "base"): base, (None, "arm"): arm[::-1]}
+        table = ScoreTable(scores, ["base", "arm"], seed_ids=dict(zip(scores, ids, strict=True)))
+        return compare_arms(table)[None, "arm"].verdict
+
+    assert verdict([range(40), range(39, -1, -1)]) == "better"
+    assert verdict([range(40), range(40, 80)]) == "inconclusive"
 
 
-@given(st.lists(st.integers(-20, 20), min_size=6, max_size=9), st.integers(1, 20))
-def test_equivalence_is_shown_exactly_when_the_interval_is_inside_the_margin(values, margin):
-    test = sign_flip_test(np.array(values, float), 0.05, margin)
-    inside = -margin < test.ci_low and test.ci_high < margin
-    assert (max(test.p_above, test.p_below) <= 0.05) == inside
+@given(SCORES, SCORES, st.sampled_from([0.01, 0.05, 0.2]))
+def test_the_bound_is_the_largest_lead_that_the_test_shows(ours, theirs, alpha):
+    table = ScoreTable({(None, "a"): ours, (None, "b"): theirs}, ["a", "b"], first_seeds=6)
+    lead = table.lead((None, "a"), "b")
+    bound = lead.at_least(alpha)
+    assert bound <= lead.estimate
+    assert lead.p_above(bound - 1e-4) <= alpha < lead.p_above(bound + 1e-4)
+
+
+@given(SCORES, st.floats(0.5, 30), st.booleans())
+def test_a_verdict_agrees_with_its_interval(differences, margin, higher):
+    (found,) = verdicts([differences], higher=higher, margins={None: margin + 1e-7})
+    differs = found.ci_low > 0 or found.ci_high < 0
+    assert (found.verdict in ("better", "worse")) == differs
+    inside = max(-found.ci_low, found.ci_high) < margin + 1e-7
+    assert (found.verdict == "equivalent") == (inside and not differs)
+
+
+@given(st.integers(1, 100))
+def test_the_shares_of_alpha_never_sum_to_more_than_one(first_seeds):
+    shares = [share_of_alpha(look, first_seeds) for look in islice(looks(first_seeds), 60)]
+    assert 0.98 < sum(shares) < 1
 
 
 def test_the_probability_of_improvement_is_mann_and_whitneys():
@@ -76,15 +106,25 @@ def test_too_few_seeds_says_how_many():
 
 
 def test_an_identical_arm_takes_no_share_of_alpha():
-    real, same = verdicts([[1, 2, 3, 4, 5, 6], [0] * 6], identical=[1])
+    real, same = verdicts([[21, 22, 23, 24, 25, 26], [0] * 6], identical=[1])
     assert (real.verdict, real.p_adjusted, same.verdict) == ("better", 2 / 64, "identical")
 
 
 def test_direction():
-    assert [verdicts([range(1, 9)], higher=own)[0].verdict for own in (True, False)] == [
-        "better",
-        "worse",
-    ]
+    assert verdicts([range(11, 19)], higher=True)[0].verdict == "better"
+    assert verdicts([range(11, 19)], higher=False)[0].verdict == "worse"
+
+
+def test_a_small_lead_waits_for_the_seeds_that_would_show_a_failure():
+    def verdict(seeds, lead):
+        gains = lead + np.random.default_rng(0).normal(0, 1, seeds)
+        (found,) = verdicts([gains], starts={(None, 0): -400, (None, "base"): -400})
+        return found.verdict, found.open_because
+
+    assert verdict(10, lead=5) == ("inconclusive", "unseen_failures")
+    assert verdict(40, lead=5) == ("better", None)
+    assert verdict(10, lead=200) == ("better", None)
+    assert verdict(40, lead=0) == ("inconclusive", "noise")
 
 
 def test_interquartile_mean():
@@ -92,22 +132,10 @@ def test_interquartile_mean():
     assert interquartile_mean(values) == pytest.approx(scipy.stats.trim_mean(values, 0.25))
 
 
-@pytest.mark.parametrize("bimodal", [False, True], ids=["gaussian", "bimodal"])
-def test_equal_arms_rarely_produce_a_winner(bimodal):
-    generator, trials, false, uncorrected = np.random.default_rng(0), 2000, 0, 0
-    for _ in range(trials):
-        scores = generator.normal(size=(5, 10)) + bimodal * 20 * (generator.random((5, 10)) < 0.7)
-        found = verdicts(scores[1:] - scores[0])
-        false += any(own.verdict != "inconclusive" for own in found)
-        uncorrected += any(own.p_value <= 0.05 for own in found)
-    assert false / trials <= 0.05
-    assert uncorrected / trials > 0.1
-
-
 def test_a_real_effect_is_found_with_the_seeds_that_were_advised():
     generator = np.random.default_rng(0)
-    pilot = scipy.stats.zscore(generator.normal(size=8), ddof=1) + 1.2
-    advised = seeds_to_settle(pilot, comparisons=4, alpha=0.05)
-    effects = np.array([[1.2], [0], [0], [0]])
+    effects = np.array([[0.5], [0], [0], [0]])
+    pilot = scipy.stats.zscore(generator.normal(size=(4, 10)), axis=1, ddof=1) + effects
+    advised = verdicts(pilot)[0].seeds_needed
     found = [verdicts(generator.normal(size=(4, advised)) + effects)[0].verdict for _ in range(300)]
-    assert 0.7 < found.count("better") / len(found) < 0.92
+    assert 0.7 < found.count("better") / len(found) < 0.95

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from results import arm, report_of, study
+from results import arm, report_of, study, sure
 
 from ppo_anneal.analysis.scores import SCORES
-from ppo_anneal.analysis.verdicts import seeds_wanted
 from ppo_anneal.report import advice as answers
 from ppo_anneal.report import pages
 
@@ -71,7 +70,7 @@ def test_n_is_seeds_not_episodes():
 )
 def test_any_score_can_decide(metric, verdict):
     assert (
-        study(arm(threshold=50), arm("b", 20, threshold=50), metric=metric)
+        study(sure(threshold=50), sure("b", 20, threshold=50), metric=metric)
         .comparisons[None, "b"]
         .verdict
         == verdict
@@ -97,8 +96,11 @@ def test_no_episodes_give_no_verdict_and_valid_json():
 
 
 def test_an_arm_that_duplicates_another_counts_once_in_holm():
-    arms = [arm(), *(arm(name, shift) for name, shift in zip("bcde", (1, 2, 3, 4), strict=True))]
-    result = study(*arms, arm("twin", 1))
+    arms = [
+        arm(),
+        *(arm(name, shift) for name, shift in zip("bcde", (101, 102, 103, 104), strict=True)),
+    ]
+    result = study(*arms, arm("twin", 101))
     assert comparison(result).p_adjusted == pytest.approx(0.0078, abs=1e-4)
     assert comparison(result, "twin") == comparison(result)
 
@@ -107,17 +109,17 @@ def test_an_arm_that_duplicates_another_counts_once_in_holm():
     ("shift", "margin", "verdict"),
     [
         (NOISE, None, "inconclusive"),
-        (NOISE, 1, "inconclusive"),
+        (NOISE, 0.5, "inconclusive"),
         (NOISE, 5, "equivalent"),
         (1, 5, "better"),
     ],
 )
 def test_only_a_margin_can_show_that_an_effect_is_too_small(shift, margin, verdict):
-    assert comparison(study(arm(), arm("b", shift), margin=margin)).verdict == verdict
+    assert comparison(study(sure(), sure("b", shift), margin=margin)).verdict == verdict
 
 
 def test_an_arm_on_another_environment_cannot_be_compared():
-    result = study(arm(), arm("b", 500, {"env.id": "Acrobot-v1"}), arm("c", 1, DECAY))
+    result = study(arm(), arm("b", 500, {"env.id": "Acrobot-v1"}), arm("c", 100, DECAY))
     assert (comparison(result).verdict, result.recommended(None)) == ("not_comparable", "c")
     assert np.isnan(comparison(result).difference)
     assert comparison(result, "c").p_adjusted == 2 / 1024
@@ -135,10 +137,10 @@ def test_an_arm_on_another_environment_cannot_be_compared():
 )
 def test_a_schedule_is_credited_only_if_it_beats_every_constant(constants, verdict, recommended):
     controls = [
-        arm(f"decay@{level}", shift, {"ppo.value_coef": value})
+        sure(f"decay@{level}", shift, {"ppo.value_coef": value})
         for level, shift, value in zip(("mean", "last"), constants, (0.255, 0.01), strict=True)
     ]
-    result = study(arm(), arm("decay", 40, DECAY), *controls, controls=True, margin=5)
+    result = study(sure(), sure("decay", 40, DECAY), *controls, controls=True, margin=5)
     summary = report_of(result).summary()
     (row,), (advice,) = summary["controls"], summary["recommendations"]
     assert [each["verdict"] for each in summary["comparisons"]] == ["better"]
@@ -149,9 +151,9 @@ def test_a_schedule_is_credited_only_if_it_beats_every_constant(constants, verdi
 
 def test_over_all_tasks_each_counts_alike_whatever_its_scale():
     def on(task, scale, gain):
-        curve = 10.0 * np.arange(10) + np.arange(10)[:, None]
+        curve = 10.0 * np.arange(10) + np.arange(60)[:, None] % 10
         return [
-            arm(name, task=task, columns={"train/episode_return": scale * (curve + shift)})
+            sure(name, task=task, columns={"train/episode_return": scale * (curve + shift)})
             for name, shift in (("constant", 0), ("b", gain))
         ]
 
@@ -164,14 +166,14 @@ def test_over_all_tasks_each_counts_alike_whatever_its_scale():
         "tiny": "better",
         None: "better",
     }
-    assert rows[None]["p_adjusted"] == 4 * 2 / 1024  # α is held across all four
+    assert rows[None]["p_adjusted"] == 4 * 2 / 2**60  # α is held across all four
     assert rows[None]["difference"] == pytest.approx((-2 / 56 + 2 * 9 / 63) / 3)
     assert rows[None]["probability_of_improvement"] == pytest.approx((0.32 + 2 * 0.995) / 3)
 
 
 def constants(mean, last):
     levels = {"mean": (mean, 0.255), "last": (last, 0.01)}
-    return [arm(f"d@{name}", by, {"ppo.value_coef": at}) for name, (by, at) in levels.items()]
+    return [sure(f"d@{name}", by, {"ppo.value_coef": at}) for name, (by, at) in levels.items()]
 
 
 def answer(result):
@@ -179,14 +181,14 @@ def answer(result):
 
 
 def test_a_configured_run_that_equals_an_arm_has_that_arms_controls():
-    twins = [arm(name, 40, DECAY) for name in ("d", "configured")]
-    result = study(arm(), *twins, *constants(5, 90), controls=True)
+    twins = [sure(name, 40, DECAY) for name in ("d", "configured")]
+    result = study(sure(), *twins, *constants(5, 90), controls=True)
     assert result.controls[None, "configured"] == result.controls[None, "d"]
     assert answer(result).startswith("Use a constant ppo.value_coef = 0.01 rather than a schedule")
 
 
 def test_the_constant_that_is_named_is_one_that_is_shown_to_beat_the_schedule():
-    result = study(arm(), arm("d", 40, DECAY), *constants(60, 64 + 50 * NOISE), controls=True)
+    result = study(sure(), sure("d", 40, DECAY), *constants(60, 64 + 50 * NOISE), controls=True)
     control = result.controls[None, "d"]
     assert (control.verdict, control.constant, control.ci_high) == (
         "constant_better",
@@ -196,17 +198,17 @@ def test_the_constant_that_is_named_is_one_that_is_shown_to_beat_the_schedule():
 
 
 def test_a_constant_that_beats_the_baseline_is_recommended_though_its_schedule_does_not():
-    result = study(arm(), arm("d", NOISE, DECAY), *constants(NOISE + 1, 60), controls=True)
+    result = study(sure(), sure("d", NOISE, DECAY), *constants(NOISE + 1, 60), controls=True)
     assert (comparison(result, "d").verdict, result.recommended(None)) == ("inconclusive", "d@last")
 
 
 def on_task(task, **shifts):
-    return [arm(name, by, {"ppo.epochs": len(name)}, task=task) for name, by in shifts.items()]
+    return [sure(name, by, {"ppo.epochs": len(name)}, task=task) for name, by in shifts.items()]
 
 
 def test_a_flat_task_does_not_widen_the_overall_margin():
     flat = [
-        arm(name, task="flat", columns={"train/episode_return": -200, "train/entropy": len(name)})
+        sure(name, task="flat", columns={"train/episode_return": -200, "train/entropy": len(name)})
         for name in ("constant", "b")
     ]
     arms = on_task("live", constant=0, b=30 + 20 * NOISE)
@@ -216,7 +218,7 @@ def test_a_flat_task_does_not_widen_the_overall_margin():
 
 
 def test_one_task_is_one_test():
-    arms = [arm(name, by, task="t", seeds=6) for name, by in (("constant", 0), ("b", 5))]
+    arms = [arm(name, by, task="t", seeds=6) for name, by in (("constant", 0), ("b", 200))]
     verdicts = study(*arms, tasks={"t": None}).comparisons.values()
     assert [(each.verdict, each.p_adjusted) for each in verdicts] == [("better", 2 / 64)] * 2
 
@@ -261,7 +263,7 @@ def test_the_answer_gives_exact_settings_and_says_what_the_score_compares():
 
 
 def test_a_schedule_gives_way_to_a_constant_that_beats_it_in_every_one_of_too_few_seeds():
-    shifts = {"constant": 0, "d": 10, "d@first": 1, "d@mean": 30 + NOISE[:6], "d@last": 2}
+    shifts = {"constant": 0, "d": 100, "d@first": 1, "d@mean": 900 + NOISE[:6], "d@last": 2}
     settings = {name: {"ppo.value_coef": len(name) / 10} for name in shifts} | {"d": DECAY}
     arms = [arm(name, shift, settings[name], seeds=6) for name, shift in shifts.items()]
     result = study(*arms, controls=True)
@@ -274,12 +276,12 @@ def scheduled_on(task, schedule, mean, last):
     shifts = {"constant": 0, "d": schedule, "d@mean": mean, "d@last": last}
     settings = {"constant": {}, "d": DECAY}
     settings |= {"d@mean": {"ppo.value_coef": 0.255}, "d@last": {"ppo.value_coef": 0.01}}
-    return [arm(name, by, settings[name], task=task, seeds=14) for name, by in shifts.items()]
+    return [sure(name, by, settings[name], task=task) for name, by in shifts.items()]
 
 
 @pytest.mark.parametrize(
     ("schedule", "verdict", "difference"),
-    [(40, "constant_better", -10 / 108), (60, "schedule_better", 10 / 118)],
+    [(40, "constant_better", -10 / 104), (60, "schedule_better", 10 / 114)],
 )
 def test_over_all_tasks_a_schedule_meets_each_tasks_own_best_constant(
     schedule, verdict, difference
@@ -294,17 +296,19 @@ def test_over_all_tasks_a_schedule_meets_each_tasks_own_best_constant(
     assert "@best" not in pages.html(report_of(result))
 
 
-def test_added_seeds_go_to_the_constants_that_the_mixture_stands_for():
-    noise = 9 * np.resize(NOISE, (14, 1))
+def test_added_seeds_go_to_the_arms_that_may_be_best_on_some_task_or_over_all():
+    noise = 9 * NOISE
     arms = *scheduled_on("x", 40, 40 + noise, -90), *scheduled_on("y", 40, -90, 40 + noise)
-    table = study(*arms, tasks=dict.fromkeys("xy"), controls=True, max_seeds=28).table
-    assert seeds_wanted(table).keys() == {("x", "d"), ("x", "d@mean"), ("y", "d"), ("y", "d@last")}
+    result = study(*arms, tasks=dict.fromkeys("xy"), controls=True, max_seeds=80, margin=1)
+    assert result.seeds_wanted() == dict.fromkeys(
+        [("x", "d"), ("x", "d@mean"), ("y", "d"), ("y", "d@last")], 80
+    )
 
 
 def test_a_search_that_finds_nothing_better_says_to_keep_the_users_schedule():
-    yours = arm("constant", 50, {"schedule.policy_lr_final": 0})
-    found = arm("best_constant", 0, {"ppo.policy_lr": 1e-5})
-    decay = arm("best_schedule", NOISE / 9, {"schedule.policy_lr_final": 1e-5})
+    yours = sure("constant", 50, {"schedule.policy_lr_final": 0})
+    found = sure("best_constant", 0, {"ppo.policy_lr": 1e-5})
+    decay = sure("best_schedule", NOISE / 9, {"schedule.policy_lr_final": 1e-5})
     said = answer(study(yours, found, decay, margin=5, search={"ranges": {"policy_lr": (1e-5, 1)}}))
     assert "Keep your own settings (constant, with policy_lr 0.0003→0)" in said
     assert "The search's schedule is not needed" in said

@@ -35,7 +35,8 @@ def test_the_shipped_file_is_valid_and_holds_the_defaults():
 def test_a_choice_may_be_typed_in_any_case():
     typed = {"network.activation": "ReLU", "pretrain.method": "Value", "compute.device": "CPU"}
     typed |= {"ppo.ratio_clip": "Joint", "schedule.value_clip_shape": "Geometric"}
-    typed |= {"compute.workers": "Auto", "compute.backend": "AUTO", "ablation.metric": "Return_AUC"}
+    typed |= {"compute.workers": "Auto", "compute.backend": "AUTO"}
+    typed |= {"ablation.metric": "Evaluation_Return", "ablation.tiebreak": "Return_AUC"}
     assert parse(nest(typed)) == parse({})
 
 

@@ -14,6 +14,7 @@ from ppo_anneal.study.controls import controls_of
 
 ENV, LEARNS = "toy_envs:Spaces-v0", TINY | {"ppo.total_steps": 384, "ppo.policy_lr": 0.02}
 SHORT = {"name": "gymnasium.wrappers:TimeLimit", "kwargs": {"max_episode_steps": 20}}
+SURE = {"seeds": 42, "pretrain.episodes": 0, "ablation.metric": "return_auc"}
 FIVE_UPDATES = {"ppo.total_steps": 160, "ppo.policy_lr": 1.0, "ppo.entropy_coef": 0.4}
 
 
@@ -41,7 +42,7 @@ def test_all_schedules_are_held_together_at_each_level_that_can_learn(schedule, 
 def test_a_rising_rate_beats_a_low_one_and_loses_to_a_constant(in_process):
     arms = {"low": {"ppo.policy_lr": 1e-4}}
     arms["rising"] = arms["low"] | {"schedule.policy_lr_final": 0.02}
-    result = ppo_anneal.compare(ENV, arms, LEARNS | {"seeds": 8}, controls=True)
+    result = ppo_anneal.compare(ENV, arms, LEARNS | SURE, controls=True)
     assert result.verdicts.verdict.tolist() == ["better"]
     (control,), (advice,) = result.controls.itertuples(), result.recommendations.itertuples()
     assert (control.verdict, control.constant) == ("constant_better", {"ppo.policy_lr": 0.02})
@@ -74,23 +75,25 @@ def test_the_configured_run_gets_controls_and_its_command_trains_the_recommended
     assert outputs("b/models", ["ppo"]) == outputs("a/models/ablation/s/fast", ["ppo"])
 
 
-def test_seeds_are_added_only_until_each_comparison_is_decided(work):
+def test_seeds_are_added_only_to_arms_that_could_change_the_pick(work):
     arms = {"constant": {}, "frozen": {"ppo.policy_lr": 0}, "close": {"ppo.action_noise": 0.05}}
-    settings = LEARNS | {"seeds": 5, "pretrain.episodes": 0}
-    result = ppo_anneal.compare(ENV, arms, settings, max_seeds=20)
-    verdicts = result.verdicts.set_index("arm")
-    assert verdicts.verdict.to_dict() == {"frozen": "worse", "close": "inconclusive"}
-    assert verdicts.seeds.to_dict() == {"frozen": 10, "close": 20}
-    assert work()["train"] == (20 + 10 + 20) * 384
+    settings = LEARNS | {"seeds": 5, "pretrain.episodes": 0, "ablation.metric": "final_return"}
 
-    wide = ppo_anneal.compare(ENV, arms, settings, max_seeds=20, margin=0.5).verdicts
-    assert (wide.verdict.tolist(), wide.seeds.tolist()) == (["worse", "equivalent"], [10, 10])
-    assert not work()
+    def seeds(max_seeds):
+        result = ppo_anneal.compare(ENV, arms, settings, max_seeds=max_seeds, margin=0.001)
+        assert not result.recommendations.settled.item()
+        return result.scores.arm.value_counts().to_dict()
+
+    assert seeds(12) == {"constant": 12, "close": 12, "frozen": 5}
+    assert work()["train"] == (12 + 12 + 5) * 384
+    assert seeds(14) == {"constant": 14, "close": 14, "frozen": 5}
+    assert work()["train"] == 4 * 384
 
 
 def test_the_configured_run_gets_added_seeds_of_its_own(cli, here):
     study = {"max_seeds": 10, "arms": {"constant": {}}}
     settings = {"env.id": ENV, "seeds": 5, "schedule.policy_lr_points": [[0, 0]]}
+    settings["ablation.metric"] = "final_return"
     write_params(here, LEARNS | settings, {"s": study})
     cli("compare --out a")
     (row,) = json.loads(Path("a/data/report/summary.json").read_text())["comparisons"]
@@ -115,7 +118,7 @@ def test_the_configured_run_gets_added_seeds_of_its_own(cli, here):
 def test_rescaled_rewards_are_no_gain(wrapper, key, verdict, in_process):
     settings = TINY | {"seeds": 6, "ppo.policy_lr": 0, "ppo.total_steps": 448}
     arms = {"plain": {}, "wrapped": {f"env.{key}": [wrapper]}}
-    result = ppo_anneal.compare("Pendulum-v1", arms, settings)
+    result = ppo_anneal.compare("Pendulum-v1", arms, settings | {"ablation.metric": "return_auc"})
     assert result.verdicts.verdict.tolist() == [verdict]
     assert result.recommendations.arm.tolist() == ["plain"]
     if key == "train_wrappers":

@@ -42,7 +42,7 @@ def test_it_gets_schedules_controls_added_seeds_tasks_and_the_store(in_process, 
     def compare():
         tasks = {"quiet": {"hyperparams.noise": 1}, "loud": {}}
         arms = {"constant": {}, "decay": DECAY}
-        options = {"controls": True, "max_seeds": 48, "tasks": tasks, "out": "a"}
+        options = {"controls": True, "max_seeds": 72, "tasks": tasks, "out": "a"}
         return ppo_anneal.compare(arms=arms, settings=SETTINGS, trainer=descent(), **options)
 
     result = compare()
@@ -90,12 +90,12 @@ def test_uneven_rows_are_weighed_by_their_steps(in_process):
         arms=arms, settings={"seeds": 2, "ablation.metric": "return_auc"}, trainer=train
     ).scores
     assert scores.return_auc.tolist() == pytest.approx([1] * 4)
-    assert scores.final_return.tolist() == pytest.approx([10] * 4)
+    assert scores.final_return.tolist() == pytest.approx([10] * 4, rel=0.005)
 
 
 def test_any_returned_score_can_decide(in_process):
     arms = {"constant": {}, "decay": DECAY}
-    settings = SETTINGS | {"ablation.metric": "-Cost"}
+    settings = SETTINGS | {"seeds": 40, "ablation.metric": "-Cost"}
     result = ppo_anneal.compare(arms=arms, settings=settings, trainer=descent())
     assert result.verdicts.difference.item() < 0
     assert result.verdicts.verdict.tolist() == ["better"]

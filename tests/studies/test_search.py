@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from projects import TINY, outputs, runs, write_params
-from simulation import run_study, tune
+from simulation import tune
 
 import ppo_anneal
+from ppo_anneal.analysis.score_table import ScoreTable
+from ppo_anneal.analysis.verdicts import compare_controls
 from ppo_anneal.config.project import Search
 from ppo_anneal.runner.store import Store
 
@@ -62,11 +64,12 @@ def credited(truth, generator, noise):
     level = {"ppo.policy_lr": 10 ** np.mean(decades(schedule.settings))}
     arms = {"yours": {"ppo.policy_lr": 1}, "constant": constant.settings, "mean": level}
     scores = {
-        arm: truth(settings) + generator.normal(0, noise, 12)
+        (None, arm): truth(settings) + generator.normal(0, noise, 40)
         for arm, settings in (arms | {"schedule": schedule.settings}).items()
     }
-    _, controls = run_study(scores, {"schedule": ["constant", "mean"]}, 12, None, None)
-    return controls["schedule"] == "schedule_better", schedule.mean > constant.mean
+    key = (None, "schedule")
+    table = ScoreTable(scores, ["yours", "schedule"], constants={key: ["constant", "mean"]})
+    return compare_controls(table)[key].verdict == "schedule_better", schedule.mean > constant.mean
 
 
 def test_a_schedule_gets_no_credit_for_luck_or_for_its_level_and_gets_it_when_due():

@@ -69,6 +69,8 @@ def stuck_score(study: StudyResult, arm: ArmResult) -> Iterator[str]:
         best = pooled.max() if study.score_kinds[name].higher_is_better else pooled.min()
         return bool(np.isclose(scores[key], best, rtol=1e-3, atol=0).mean() > 0.5)
 
+    if study.tiebreak and not stuck(study.tiebreak):  # which then tells the arms apart
+        return
     if len(arm.seeds) > 2 and len(study.arms) > 1 and stuck(study.metric):
         other_scores = (
             f"set ablation.metric to {name}, or "
@@ -85,7 +87,7 @@ def stuck_score(study: StudyResult, arm: ArmResult) -> Iterator[str]:
 
 def large_margin(study: StudyResult, arm: ArmResult) -> Iterator[str]:
     margin = study.study.margin(arm.arm.task)
-    if margin and arm is study.baseline(arm.arm.task):
+    if isinstance(margin, float) and arm is study.baseline(arm.arm.task):
         score = mean(study.table.scores[arm.arm.task, arm.name])
         start = starting_return(mean(arm.returns, 0))
         size = max(score - start, 0) if study.score.is_return else abs(score)

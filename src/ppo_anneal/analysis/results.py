@@ -119,12 +119,22 @@ class ArmResult:
         return curves
 
     @cached_property
+    def logged_returns(self) -> np.ndarray:
+        """The return over every copy of the environment, or else that of the episodes that ended,
+        which is all that other trainers and earlier releases give."""
+        if "train/recent_return" in self.column_names("train"):
+            return self.curves("train/recent_return")
+        return self.curves("train/episode_return")
+
+    @cached_property
     def returns(self) -> np.ndarray:
-        """Where no episode ended, the last known return stands in; before any, the first."""
-        curves = self.curves("train/episode_return")
-        known = ~np.isnan(curves)
-        latest = np.maximum.accumulate(np.where(known, np.arange(curves.shape[1]), -1), axis=1)
-        return np.take_along_axis(curves, np.maximum(latest, known.argmax(1)[:, None]), axis=1)
+        """The learning curves, [seeds, points]."""
+        return without_gaps(self.logged_returns)
+
+    @cached_property
+    def pretraining_steps(self) -> np.ndarray:
+        """The environment steps that each seed took before the first point of its curves."""
+        return np.nan_to_num(self.per_seed("pretrain", "step", np.max))
 
     @cached_property
     def diverged(self) -> np.ndarray:
@@ -155,6 +165,13 @@ class ArmResult:
             for ours, theirs in zip(self.ordered, other.ordered, strict=False)
             for phase, name in measured
         )
+
+
+def without_gaps(curves: np.ndarray) -> np.ndarray:
+    """Where a curve is undefined, its last known value stands in; before any, its first."""
+    known = ~np.isnan(curves)
+    latest = np.maximum.accumulate(np.where(known, np.arange(curves.shape[1]), -1), axis=1)
+    return np.take_along_axis(curves, np.maximum(latest, known.argmax(1)[:, None]), axis=1)
 
 
 def mean_over_stretches(steps: np.ndarray, values: np.ndarray, ends: np.ndarray) -> np.ndarray:

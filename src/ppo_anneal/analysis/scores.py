@@ -5,38 +5,78 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppo_anneal.analysis.results import FINAL_SHARE, ArmResult, last_share
+from ppo_anneal.analysis.results import FINAL_SHARE, ArmResult, mean, without_gaps
+
+OUTGROWN = 1.5  # times the length of the episodes that a curve rests on
 
 
 class Score(NamedTuple):
     meaning: str
     higher_is_better: bool
-    of: Callable[[ArmResult], np.ndarray]
+    of: Callable[[ArmResult], np.ndarray]  # by seed; with `is_area`, the curves to average
     is_return: bool = False
     needs_evaluation: bool = False
+    is_area: bool = False
+
+
+def mean_between(ends: np.ndarray, curve: np.ndarray, start: float, end: float) -> float:
+    """A curve's mean over those steps. Each value lasts until its entry of `ends`, except that the
+    first has no beginning and the last has no end."""
+    edges = np.concatenate([[start], ends[:-1].clip(start, end), [end]])
+    return float(np.diff(edges) @ curve / (end - start))
 
 
 def final_return(arm: ArmResult) -> np.ndarray:
-    return last_share(arm.returns, FINAL_SHARE).mean(1)
+    """Undefined if the episodes have grown so long that the last policy finished none of them."""
+    end = arm.steps[-1]
+    if has_outgrown_its_curve(arm):
+        return np.full(len(arm.seeds), np.nan)
+    start = (1 - FINAL_SHARE) * end
+    return np.array([mean_between(arm.steps, curve, start, end) for curve in arm.returns])
+
+
+def has_outgrown_its_curve(arm: ArmResult) -> bool:
+    """Whether the running episodes began before the last tenth, and are far longer already than
+    those that were finished."""
+    running = mean(arm.curves("train/running_length")[:, -1])
+    finished = mean(arm.curves("train/recent_length")[:, -1])
+    last_tenth = FINAL_SHARE * arm.steps[-1] / arm.facts.get("copies", 1)
+    return bool(running > last_tenth and running > OUTGROWN * finished)
+
+
+def charged_steps(arm: ArmResult, baseline: ArmResult) -> np.ndarray:
+    """[seeds, points]: the steps that each point of its curves stands for, beside the baseline's.
+
+    Pretraining's steps count. And a return is known only when its episode ends, which takes more
+    steps in all if there are more copies of the environment. So the curve is moved by the delay
+    that the baseline's copies and rollouts would not have had.
+    """
+    steps = arm.pretraining_steps[:, None] + arm.steps
+    if "copies" not in arm.facts or "copies" not in baseline.facts:
+        return steps
+    lengths = np.nan_to_num(without_gaps(arm.curves("train/recent_length")))
+
+    def delay(result: ArmResult) -> np.ndarray:
+        """Half an episode, and half the time for which a return stands in for the next."""
+        episode = result.facts["copies"] * lengths
+        return episode / 2 + np.maximum(episode - result.steps[0], 0) / 2
+
+    return np.maximum.accumulate(steps - (delay(arm) - delay(baseline)), axis=1)
 
 
 def reached_threshold(arm: ArmResult) -> np.ndarray:
     """[seeds, updates]"""
     threshold = np.inf if arm.reward_threshold is None else arm.reward_threshold
-    return (arm.curves("train/episode_return") >= threshold) & ~arm.diverged[:, None]
+    return (arm.logged_returns >= threshold) & ~arm.diverged[:, None]
 
 
-def _steps_before_training(arm: ArmResult) -> np.ndarray:
-    return np.nan_to_num(arm.per_seed("pretrain", "step", np.max))
-
-
-def steps_to_threshold(arm: ArmResult) -> np.ndarray:
+def steps_to_threshold(arm: ArmResult, baseline: ArmResult | None = None) -> np.ndarray:
     """Pretraining's steps count. Infinite for a seed that never gets there."""
     if arm.reward_threshold is None:
         return np.full(len(arm.seeds), np.nan)
     reached = reached_threshold(arm)
-    steps = _steps_before_training(arm) + arm.steps[reached.argmax(1)]
-    return np.where(reached.any(1), steps, np.inf)
+    steps = charged_steps(arm, baseline or arm)[np.arange(len(reached)), reached.argmax(1)]
+    return np.where(reached.any(1), steps.clip(min=0), np.inf)
 
 
 def max_drawdown(arm: ArmResult) -> np.ndarray:
@@ -49,7 +89,7 @@ def evaluated(column: str) -> Callable[[ArmResult], np.ndarray]:
 
 SCORES = {
     "return_auc": Score(
-        "the mean return over training", True, lambda arm: arm.returns.mean(1), True
+        "the mean return over training", True, lambda arm: arm.returns, True, is_area=True
     ),
     "final_return": Score(
         "the mean return in the last tenth of training", True, final_return, True
@@ -79,17 +119,11 @@ def score_arms(
 ) -> list[np.ndarray]:
     """Each arm's score, by seed. A diverged seed takes the worst value that `reference` has seen.
 
-    Only the first seeds count towards that, so that added seeds rewrite no earlier score.
+    The first of `reference` is the baseline. Only their first seeds count, so that added seeds
+    rewrite no earlier score.
     """
     worse = np.fmin if score.higher_is_better else np.fmax
-    # Never getting there costs the same in every arm, or the arm with the smaller budget would win.
-    never = np.inf
-    if score.of is steps_to_threshold:
-        never = max(
-            _steps_before_training(arm)[:first_seeds].max() + arm.steps[-1] + arm.steps[0]
-            for arm in reference
-        )
-    scored = {arm: np.array(score.of(arm), float).clip(max=never) for arm in {*arms, *reference}}
+    scored = {arm: _scored(arm, score, reference, first_seeds) for arm in {*arms, *reference}}
     for arm in (arm for arm in arms if arm.diverged.any()):
         seen = [scored[other][:first_seeds] for other in reference]
         if score.is_return:
@@ -97,3 +131,28 @@ def score_arms(
         worst = worse(worse.reduce(np.concatenate(seen)), scored[arm])
         scored[arm] = np.where(arm.diverged, worst, scored[arm])
     return [scored[arm] for arm in arms]
+
+
+def _scored(
+    arm: ArmResult, score: Score, reference: Sequence[ArmResult], first_seeds: int
+) -> np.ndarray:
+    baseline = reference[0]
+    if score.of is steps_to_threshold:
+        # Never getting there costs the same in every arm, or the smaller budget would win.
+        never = max(
+            each.pretraining_steps[:first_seeds].max() + each.steps[-1] + each.steps[0]
+            for each in reference
+        )
+        return steps_to_threshold(arm, baseline).clip(max=never)
+    if not score.is_area:
+        return np.array(score.of(arm), float)
+    # Every arm is averaged over the same steps: as many as the baseline trains for, from where
+    # the first arm has ended its pretraining.
+    start = min(each.pretraining_steps[:first_seeds].min() for each in reference)
+    end = start + baseline.steps[-1]
+    if score.needs_evaluation:  # an evaluation is known at once
+        ends = arm.pretraining_steps[:, None] + arm.steps
+    else:
+        ends = charged_steps(arm, baseline)
+    curves = zip(ends, score.of(arm), strict=True)
+    return np.array([mean_between(steps, curve, start, end) for steps, curve in curves])

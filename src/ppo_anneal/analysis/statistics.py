@@ -1,75 +1,152 @@
-"""The paired sign-flip test, the interval that agrees with it, and Holm's correction."""
+"""The test behind every verdict and bound, how α is spent as seeds are added, and Holm's method."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
-from statistics import NormalDist
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
-EXACT_SEEDS = 20  # up to here every sign pattern is counted
-SAMPLED_PATTERNS = 2**17 - 1
-POWER = 0.8
-
-
-class PairedTest(NamedTuple):
-    difference: float
-    ci_low: float  # infinite if there are too few seeds to bound it
-    ci_high: float
-    p_value: float
-    # Against "the effect is −margin or less", and against "it is +margin or more". They are
-    # doubled like `p_value`, so both are at most α exactly when the interval is inside the margin.
-    p_above: float = 1.0
-    p_below: float = 1.0
+RARE = 0.1  # a failure that strikes one seed in ten must not go unnoticed
 
 
-def sign_flip_test(
-    differences: np.ndarray, alpha: float, margin: float | None = None
-) -> PairedTest:
-    """Two-sided. The interval is every shift that the test would not reject.
+@dataclass(frozen=True)
+class Lead:
+    """How far one arm's mean is ahead of another's: a t-test, with two guards.
 
-    Flipping the signs of a subset lowers the total exactly when the subset's mean is positive.
-    So the p-value counts subset means on either side of 0, and the interval's ends are order
-    statistics of those same means (Hartigan, 1969).
+    PPO's harm is mostly a few failed seeds, which a t-test on its own misjudges. When it sees too
+    few of them its error is too small, which `lopsidedness` makes up for. When it sees none, it
+    cannot know of them, which `unseen_failures` and `unseen_successes` allow for.
     """
-    return _sign_flip_test(tuple(differences.tolist()), alpha, margin)
+
+    estimate: float
+    error: float  # the standard error; infinite with a single seed
+    degrees: float  # of freedom
+    lopsidedness: float = 0.0  # what the worst seed takes from it, less half what the best adds
+    unseen_failures: float = 0.0  # what failures that its seeds missed could take from the lead
+    unseen_successes: float = 0.0  # and successes that the other arm's seeds missed
+    share: float = 1.0  # of α, for this look at the scores
+
+    def at_least(self, alpha: float) -> float:
+        """The true lead is smaller than this with a probability of at most `alpha`."""
+        critical = -float(stdtrit(self.degrees, alpha * self.share))
+        noise = critical * math.hypot(self.error, self.lopsidedness)
+        return self.estimate - self.lopsidedness - math.hypot(noise, self._unseen)
+
+    def p_above(self, threshold: float) -> float:
+        """The smallest alpha at which the lead is shown to be above `threshold`."""
+        excess = self.estimate - self.lopsidedness - threshold
+        if excess <= self._unseen:
+            return 1.0
+        error = math.hypot(self.error, self.lopsidedness)
+        if error == 0:
+            return 0.0
+        t_value = math.sqrt(excess**2 - self._unseen**2) / error
+        return min(1.0, float(stdtr(self.degrees, -t_value)) / self.share)
+
+    def as_seen(self) -> "Lead":
+        """Taking the seeds to have shown everything that can happen."""
+        return replace(self, unseen_failures=0.0, unseen_successes=0.0)
+
+    def plain_p_value(self) -> float:
+        """The two-sided t-test, with no guard, at a single look."""
+        return min(1.0, 2 * Lead(abs(self.estimate), self.error, self.degrees).p_above(0))
+
+    @property
+    def _unseen(self) -> float:
+        return max(self.unseen_failures, self.unseen_successes)
 
 
-@lru_cache(maxsize=4096)  # a study that adds seeds asks again after every round
-def _sign_flip_test(values: tuple[float, ...], alpha: float, margin: float | None) -> PairedTest:
-    differences = np.array(values, float)
-    means, rounding = _subset_means(differences), 1e-12 * np.abs(differences).max()
-    patterns = len(means) + 1  # with the pattern that flips nothing
+def lead_of(ours: np.ndarray, theirs: np.ndarray, pairs: int) -> Lead:
+    """The first `pairs` seeds of both are paired, and all others are independent.
 
-    def p_value(as_extreme: np.ndarray) -> float:
-        return min(1.0, 2 * (int(np.count_nonzero(as_extreme)) + 1) / patterns)
+    With every seed paired this is the paired t-test, and with none it is Welch's.
+    """
+    estimate = float(ours.mean() - theirs.mean())
+    if min(len(ours), len(theirs)) < 2:
+        return Lead(estimate, math.inf, 1)
+    if abs(estimate) <= 1e-12 * np.abs(ours).max():
+        estimate = 0.0
+    if pairs < 2:
+        pairs = 0
+    # What each seed adds to the estimate, beyond what an average seed does.
+    our_parts = (ours - ours.mean()) / len(ours)
+    their_parts = (theirs.mean() - theirs) / len(theirs)
+    paired_parts = our_parts[:pairs] + their_parts[:pairs]
+    groups = [
+        (pairs, paired_parts),
+        (len(ours) - pairs, our_parts),
+        (len(theirs) - pairs, their_parts),
+    ]
+    terms = [(size * float(parts.var(ddof=1)), len(parts) - 1) for size, parts in groups if size]
+    variance = sum(term for term, _ in terms)
+    if variance == 0:
+        return Lead(estimate, 0.0, 1)
+    degrees = 1 / sum((term / variance) ** 2 / freedom for term, freedom in terms)
+    parts = np.concatenate([paired_parts, our_parts[pairs:], their_parts[pairs:]])
+    lopsidedness = max(0.0, -float(parts.min() + parts.max() / 2))
+    return Lead(estimate, math.sqrt(variance), degrees, lopsidedness)
 
-    two_sided = min(p_value(means <= rounding), p_value(means >= -rounding))
-    within = (
-        (p_value(means <= rounding - margin), p_value(means >= margin - rounding)) if margin else ()
-    )
-    rank, ends = math.floor(alpha * patterns / 2), [-math.inf, math.inf]
-    if rank:
-        means.partition([rank - 1, len(means) - rank])
-        ends = [float(end) if abs(end) > rounding else 0.0 for end in means[[rank - 1, -rank]]]
-    return PairedTest(float(differences.mean()), ends[0], ends[1], two_sided, *within)
+
+def pairs_first(
+    our_ids: Sequence[Hashable], their_ids: Sequence[Hashable]
+) -> tuple[list[int], list[int], int]:
+    """An order for each arm's seeds that starts with those that both have, and their number."""
+    ours = {seed: index for index, seed in enumerate(our_ids)}
+    theirs = {seed: index for index, seed in enumerate(their_ids)}
+    common = [seed for seed in ours if seed in theirs]
+    our_order = [ours.pop(seed) for seed in common] + list(ours.values())
+    their_order = [theirs.pop(seed) for seed in common] + list(theirs.values())
+    return our_order, their_order, len(common)
 
 
-def _subset_means(values: np.ndarray) -> np.ndarray:
-    if len(values) > EXACT_SEEDS:
-        generator, (sums, sizes) = np.random.default_rng(0), np.zeros((2, SAMPLED_PATTERNS))
-        for value in values:
-            chosen = generator.integers(2, size=SAMPLED_PATTERNS, dtype=bool)
-            sums += chosen * value
-            sizes += chosen
-        return sums[sizes > 0] / sizes[sizes > 0]
-    sums, sizes = np.zeros(2 ** len(values)), np.zeros(2 ** len(values), np.uint8)
-    for index, value in enumerate(values):
-        known = 2**index
-        np.add(sums[:known], value, out=sums[known : 2 * known])
-        np.add(sizes[:known], 1, out=sizes[known : 2 * known])
-    return np.divide(sums[1:], sizes[1:], out=sums[1:])
+def mean_interval(scores: np.ndarray, alpha: float) -> tuple[float, float]:
+    """The t interval of one arm's mean."""
+    if len(scores) < 2:
+        return -math.inf, math.inf
+    width = -stdtrit(len(scores) - 1, alpha / 2) * scores.std(ddof=1) / math.sqrt(len(scores))
+    return float(scores.mean() - width), float(scores.mean() + width)
+
+
+def looks(first_seeds: int) -> Iterator[int]:
+    """The numbers of seeds at which a study is judged: 10, 20, 40, 60, 80, 120, 160, 240…"""
+    yield first_seeds
+    yield 2 * first_seeds
+    for doublings in count():
+        yield 4 * first_seeds * 2**doublings
+        yield 6 * first_seeds * 2**doublings
+
+
+def next_look(seeds: int, first_seeds: int) -> int:
+    return next(look for look in looks(first_seeds) if look > seeds)
+
+
+def share_of_alpha(seeds: int, first_seeds: int) -> float:
+    """1/2 at the first look, then 1/6, 1/12…, which sum to 1 however long the study goes on."""
+    number = next(number for number, look in enumerate(looks(first_seeds), 1) if look >= seeds)
+    return 1 / (number * (number + 1))
+
+
+def unseen_rate(seeds: int, alpha: float) -> float:
+    """How often something may happen, although it did in none of so many seeds."""
+    return 1 - alpha ** (1 / seeds)
+
+
+def seeds_to_see_failures(alpha: float) -> int:
+    """So many seeds miss a failure of one seed in ten with a probability of at most `alpha`."""
+    return math.ceil(math.log(alpha) / math.log(1 - RARE))
+
+
+def smallest_p_value(our_seeds: int, their_seeds: int, pairs: int) -> float:
+    """How often equal arms put every seed on one side. No p-value is given as smaller."""
+    orders = 2**pairs * math.comb(our_seeds + their_seeds - 2 * pairs, our_seeds - pairs)
+    return min(1.0, 2 / orders)
+
+
+def fewest_seeds(comparisons: int, alpha: float) -> int:
+    """With fewer pairs, no verdict is given even if every seed agrees."""
+    return math.ceil(math.log2(2 * max(comparisons, 1) / alpha))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -77,26 +154,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
     return adjusted.clip(max=1).tolist()
-
-
-def fewest_seeds(comparisons: int, alpha: float) -> int:
-    """With fewer, the test cannot reach α even if every seed agrees."""
-    return math.ceil(math.log2(2 * max(comparisons, 1) / alpha))
-
-
-def seeds_to_settle(differences: np.ndarray, comparisons: int, alpha: float) -> int | None:
-    """Roughly how many seeds would find an effect of the observed size, four times in five."""
-    if len(differences) < 2 or abs(differences.mean()) <= 1e-12 * np.abs(differences).max():
-        return None
-    critical = NormalDist().inv_cdf(1 - alpha / (2 * comparisons))
-    noise = differences.std(ddof=1) / differences.mean()
-    needed = ((critical + NormalDist().inv_cdf(POWER)) * noise) ** 2 + critical**2 / 2
-    return max(math.ceil(needed), fewest_seeds(comparisons, alpha), len(differences) + 1)
-
-
-def unseen_rate(seeds: int, alpha: float) -> float:
-    """How often something may happen, although it did in none of so many seeds."""
-    return 1 - alpha ** (1 / seeds)
 
 
 def probability_of_improvement(scores: np.ndarray, baseline: np.ndarray) -> float:

@@ -1,27 +1,21 @@
-"""A study's two questions: is an arm better than the baseline, and is a schedule better than a
+"""The detail behind the pick: is an arm better than the baseline, and is a schedule better than a
 constant? Each kind of claim is wrong in at most α of studies, by Holm's correction."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ppo_anneal.analysis.score_table import Key, ScoreTable
-from ppo_anneal.analysis.statistics import (
-    PairedTest,
-    fewest_seeds,
-    holm,
-    probability_of_improvement,
-    seeds_to_settle,
-)
+from ppo_anneal.analysis.statistics import fewest_seeds, holm, probability_of_improvement
 
 Verdict = Literal[
     "better", "worse", "equivalent", "inconclusive", "identical", "too_few_seeds", "not_comparable"
 ]
 ControlVerdict = Literal["schedule_better", "constant_better", "equivalent", "inconclusive"]
-UNDEFINED = PairedTest(math.nan, -math.inf, math.inf, 1.0)
+OpenBecause = Literal["noise", "unseen_failures", "many_comparisons"]
 
 
 @dataclass(frozen=True)
@@ -31,13 +25,14 @@ class ArmComparison:
     difference: float  # the arm's score minus the baseline's; NaN if that means nothing
     ci_low: float
     ci_high: float
-    p_value: float
+    p_value: float  # of the plain test, which allows for nothing else
     p_adjusted: float
     verdict: Verdict
-    seeds: int
+    seeds: int  # of the one that has fewer
     seeds_needed: int | None
     share_improved: float
     probability_of_improvement: float
+    open_because: OpenBecause | None = None  # why it is inconclusive
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,54 @@ class ControlComparison:
     verdict: ControlVerdict
     seeds: int
     fewest_seeds: int  # with fewer, no outcome could show the leader to be better
-    unbeaten: tuple[str, ...]  # the constants on which more seeds could change the verdict
+
+
+class PairTest(NamedTuple):
+    """An arm against another. Each p-value is doubled, so that it agrees with the interval."""
+
+    difference: float = math.nan
+    ci_low: float = -math.inf
+    ci_high: float = math.inf
+    p_value: float = 1.0
+    p_better: float = 1.0
+    p_worse: float = 1.0
+    p_not_worse: float = 1.0  # against "it is worse by the margin or more"
+    p_not_better: float = 1.0  # against "it is better by the margin or more"
+
+    @property
+    def p_differs(self) -> float:
+        return min(self.p_better, self.p_worse)
+
+    @property
+    def p_equivalent(self) -> float:
+        return max(self.p_not_worse, self.p_not_better)
+
+
+def pair_test(
+    table: ScoreTable, key: Key, other: str, claims: int = 1, as_seen: bool = False
+) -> PairTest:
+    """`as_seen` takes the seeds to have shown everything that can happen."""
+    if not (table.is_defined(key) and table.is_defined((key[0], other))):
+        return PairTest()
+    ahead, behind = table.lead(key, other, claims), table.lead((key[0], other), key[1], claims)
+    if as_seen:
+        ahead, behind = ahead.as_seen(), behind.as_seen()
+    smallest, margin = table.smallest_p_value(key, other), table.margin(key, other)
+    low, high = -math.inf, math.inf
+    if smallest <= table.alpha:
+        low, high = ahead.at_least(table.alpha / 2), -behind.at_least(table.alpha / 2)
+    if not table.higher_is_better:
+        low, high = -high, -low
+    one_sided = [ahead.p_above(0), behind.p_above(0)]
+    if margin:
+        one_sided += [ahead.p_above(-margin), behind.p_above(-margin)]
+    return PairTest(
+        table.sign * ahead.estimate + 0.0,  # adding 0 turns −0 into 0
+        low + 0.0,
+        high + 0.0,
+        max(smallest, ahead.plain_p_value()),
+        *(min(1.0, max(smallest, 2 * p_value)) for p_value in one_sided),
+    )
 
 
 def _distinct(table: ScoreTable, keys: Iterable[Key]) -> dict[Key, Key]:
@@ -62,13 +104,13 @@ def _distinct(table: ScoreTable, keys: Iterable[Key]) -> dict[Key, Key]:
 
 def _family_size(table: ScoreTable, keys: Iterable[Key]) -> int:
     """Into how many shares α is cut for the strictest test."""
-    return max(len(set(_distinct(table, keys).values())) + table.reserved, 1) * table.shares
+    return max(len(set(_distinct(table, keys).values())), 1)
 
 
 def _adjusted(table: ScoreTable, p_values: Mapping[Key, float]) -> dict[Key, float]:
     tests = _distinct(table, p_values)
-    family = {test: table.shares * p_values[key] for key, test in tests.items()}
-    adjusted = dict(zip(family, holm([*family.values(), *[1.0] * table.reserved]), strict=False))
+    family = {test: p_values[key] for key, test in tests.items()}
+    adjusted = dict(zip(family, holm(list(family.values())), strict=True))
     return {key: adjusted[test] for key, test in tests.items()}
 
 
@@ -76,49 +118,79 @@ def compare_arms(table: ScoreTable) -> dict[Key, ArmComparison]:
     """Only distinct tests share α: not a duplicate, nor an arm that cannot be compared."""
     baseline, *others = table.arms
     keys = [(task, arm) for task in table.tasks for arm in others]
-    tests = {
-        key: test
+    tested = [
+        key
         for key in keys
         if key not in table.same_as and key not in table.not_comparable
-        if (test := table.test(key, baseline))
-    }
-    differ = _adjusted(table, {key: test.p_value for key, test in tests.items()})
-    match = _adjusted(table, {key: max(t.p_above, t.p_below) for key, t in tests.items()})
-    shares = _family_size(table, tests)
+        if table.is_defined(key) and table.is_defined((key[0], baseline))
+    ]
+    claims = _family_size(table, tested)
+    tests = {key: pair_test(table, key, baseline, claims) for key in tested}
+    differ = _adjusted(table, {key: test.p_differs for key, test in tests.items()})
+    match = _adjusted(table, {key: test.p_equivalent for key, test in tests.items()})
 
     def comparison(key: Key) -> ArmComparison:
-        key = key if key in table.not_comparable else table.original(key)
-        ours, theirs = (table.sign * scores for scores in table.paired(key, baseline))
-        test, needed, fewest = tests.get(key, UNDEFINED), None, fewest_seeds(shares, table.alpha)
-        verdict: Verdict = "inconclusive"
+        seeds = min(table.seeds(key), table.seeds((key[0], baseline)))
+        undefined = ArmComparison(
+            *PairTest()[:4], 1.0, "inconclusive", seeds, None, math.nan, math.nan
+        )
         if key in table.not_comparable:
-            verdict, ours = "not_comparable", ours * math.nan
-        elif key[1] == baseline:
-            test, verdict = PairedTest(0.0, 0.0, 0.0, 1.0), "identical"
-        elif key not in tests:
-            pass
-        elif differ[key] <= table.alpha:
+            return replace(undefined, verdict="not_comparable")
+        key = table.original(key)
+        if key[1] == baseline:
+            return ArmComparison(0.0, 0.0, 0.0, 1.0, 1.0, "identical", seeds, None, 0.0, 0.5)
+        if key not in tests:
+            return undefined
+        test, needed, open_because = tests[key], None, None
+        verdict: Verdict = "inconclusive"
+        if differ[key] <= table.alpha:
             verdict = "better" if table.sign * test.difference > 0 else "worse"
         elif match[key] <= table.alpha:
             verdict = "equivalent"
-        elif len(ours) < fewest:
-            verdict, needed = "too_few_seeds", fewest
+        elif table.smallest_p_value(key, baseline) > table.alpha / claims:
+            verdict, needed = "too_few_seeds", fewest_seeds(claims, table.alpha)
         else:
-            needed = seeds_to_settle(ours - theirs, shares, table.alpha)
-        defined = np.isfinite(ours - theirs).all()
-        improved = float((ours > theirs).mean()) if defined else math.nan
-        probability = probability_of_improvement(ours, theirs) if defined else math.nan
+            needed = _seeds_to_differ(table, key, test, claims)
+            open_because = _why_open(table, key, test)
+        ours, theirs = (table.sign * scores for scores in table.paired(key, baseline))
         return ArmComparison(
-            *test[:4], differ.get(key, 1.0), verdict, len(ours), needed, improved, probability
+            *test[:4],
+            differ[key],
+            verdict,
+            seeds,
+            needed,
+            float((ours > theirs).mean()) if len(ours) else math.nan,
+            probability_of_improvement(table.gains(key), table.gains((key[0], baseline))),
+            open_because,
         )
 
     found = {key: comparison(key) for key in keys}
-    for arm in others if len(table.tasks) > 1 else ():  # over all tasks, as Agarwal et al. (2021)
-        each = [found[task, arm].probability_of_improvement for task in table.tasks if task]
-        found[None, arm] = replace(
-            found[None, arm], probability_of_improvement=float(np.mean(each))
-        )
+    if table.is_overall(table.tasks[-1]):  # the mean over the tasks, as Agarwal et al. (2021)
+        for arm in others:
+            each = [found[task, arm].probability_of_improvement for task in table.tasks if task]
+            found[None, arm] = replace(
+                found[None, arm], probability_of_improvement=float(np.mean(each))
+            )
     return found
+
+
+def _seeds_to_differ(table: ScoreTable, key: Key, test: PairTest, claims: int) -> int | None:
+    """About how many seeds would show a difference of the size that was seen."""
+    if test.difference == 0:
+        return None
+    leader, trailer = key[1], table.arms[0]
+    if table.sign * test.difference < 0:
+        leader, trailer = trailer, leader
+    return table.seeds_to_show((key[0], leader), trailer, 0.0, 2 * claims)
+
+
+def _why_open(table: ScoreTable, key: Key, test: PairTest) -> OpenBecause:
+    if min(test.p_differs, test.p_equivalent) <= table.alpha:
+        return "many_comparisons"
+    seen = pair_test(table, key, table.arms[0], as_seen=True)
+    if min(seen.p_differs, seen.p_equivalent) <= table.alpha:
+        return "unseen_failures"
+    return "noise"
 
 
 def compare_controls(table: ScoreTable) -> dict[Key, ControlComparison]:
@@ -127,33 +199,31 @@ def compare_controls(table: ScoreTable) -> dict[Key, ControlComparison]:
     "A constant is better" picks among them, and pays for that. "Equivalent" means that no constant
     is better by the margin, and that at least one is not worse by it.
     """
+    schedules = [key for key, names in table.constants.items() if names]
+    tested = [key for key in schedules if not _has_twin(table, key)]
+    claims = _family_size(table, tested)
+    strictest = table.alpha / claims
     tests = {
-        key: {name: table.test(key, name) or UNDEFINED for name in names}
-        for key, names in table.constants.items()
-        if names and not _has_twin(table, key)
+        key: {
+            name: pair_test(table, key, name, claims * len(table.constants[key]))
+            for name in table.constants[key]
+        }
+        for key in tested
     }
-    leads = {
-        key: {name: t.p_value if table.sign * t.difference > 0 else 1.0 for name, t in each.items()}
-        for key, each in tests.items()
-    }
-    wins = {key: max(each.values()) for key, each in leads.items()}
     # For each constant: against "it is no better than the schedule", and "worse by the margin".
     beats: dict[Key, dict[str, float]] = {key: {} for key in tests}
     keeps_up: dict[Key, dict[str, float]] = {key: {} for key in tests}
-    matches = {}
+    wins, losses, matches = {}, {}, {}
     for key, each in tests.items():
-        not_worse = []
         for name, test in each.items():
-            above, below = (test.p_above, test.p_below)[:: table.sign]
-            chances = table.picked_from(key, name)
-            beats[key][name] = chances * (test.p_value if table.sign * test.difference < 0 else 1)
-            keeps_up[key][name] = chances * below
-            not_worse.append(above)
-        matches[key] = max(*not_worse, min(keeps_up[key].values()))
-    losses = {key: min(each.values()) for key, each in beats.items()}
+            beats[key][name] = table.picked_from(key, name) * test.p_worse
+            keeps_up[key][name] = table.picked_from(key, name) * test.p_not_better
+        wins[key] = max(test.p_better for test in each.values())
+        losses[key] = min(beats[key].values())
+        not_worse = max(test.p_not_worse for test in each.values())
+        matches[key] = max(not_worse, min(keeps_up[key].values()))
     differ = _adjusted(table, {key: min(wins[key], losses[key]) for key in tests})
     match = _adjusted(table, matches)
-    strictest = table.alpha / _family_size(table, tests)
 
     def comparison(key: Key) -> ControlComparison:
         key = table.original(key) if _has_twin(table, key) else key
@@ -169,61 +239,13 @@ def compare_controls(table: ScoreTable) -> dict[Key, ControlComparison]:
             shown = [name for name in shown if keeps_up[key][name] <= max(matches[key], strictest)]
         lead = {name: table.sign * tests[key][name].difference for name in shown}
         best = min(shown, key=lambda name: np.nan_to_num(lead[name], nan=np.inf))
-        unbeaten = tuple(name for name, p in leads[key].items() if p > strictest or name == best)
-        seeds = len(table.paired(key, best)[0])
+        seeds = min(table.seeds(key), table.seeds((key[0], best)))
         fewest = fewest_seeds(table.picked_from(key, best) if lead[best] < 0 else 1, strictest)
-        return ControlComparison(best, *tests[key][best][:3], verdict, seeds, fewest, unbeaten)
+        return ControlComparison(best, *tests[key][best][:3], verdict, seeds, fewest)
 
-    return {key: comparison(key) for key, names in table.constants.items() if names}
-
-
-def constants_ahead(table: ScoreTable) -> set[Key]:
-    """The controls that are shown to beat the baseline. They are a family of their own."""
-    tests = {
-        (key[0], name): test
-        for key, names in table.constants.items()
-        if key not in table.not_comparable
-        for name in names
-        if name not in table.arms and name not in table.mixtures
-        if (test := table.test((key[0], name), table.arms[0])) and test.difference
-    }
-    adjusted = _adjusted(table, {key: test.p_value for key, test in tests.items()})
-    return {k for k in tests if adjusted[k] <= table.alpha and table.sign * tests[k].difference > 0}
+    return {key: comparison(key) for key in schedules}
 
 
 def _has_twin(table: ScoreTable, key: Key) -> bool:
     """Whether an earlier arm has the same results, and controls of its own."""
     return key in table.same_as and bool(table.constants.get(table.original(key)))
-
-
-def seeds_wanted(table: ScoreTable, only_for: str | None = None) -> dict[Key, int]:
-    """The arms that an open comparison takes to the next look, and that look's number of seeds.
-
-    With `only_for`, only that arm's comparisons count.
-    """
-    open_pairs = [
-        (key, table.arms[0])
-        for key, comparison in compare_arms(table).items()
-        if comparison.verdict in ("inconclusive", "too_few_seeds")
-        and not math.isnan(comparison.difference)
-    ]
-    open_pairs += [
-        (key, constant)
-        for key, comparison in compare_controls(table).items()
-        if comparison.verdict == "inconclusive"
-        and not math.isnan(comparison.difference)
-        and not _has_twin(table, key)
-        for constant in comparison.unbeaten
-    ]
-    wanted: dict[Key, int] = {}
-    for (task, arm), other in open_pairs:
-        if only_for not in (None, arm) or ((task, arm) in table.same_as and other == table.arms[0]):
-            continue
-        seeds = len(table.paired((task, arm), other)[0])
-        look = next((count for count in table.looks if count > seeds), 0)
-        is_overall = task is None and len(table.tasks) > 1
-        for each in filter(None, table.tasks) if is_overall else [task]:
-            for key in ((each, arm), (each, table.on_task(each, other))):
-                if len(table.scores[key]) < look:
-                    wanted[key] = max(wanted.get(key, 0), look)
-    return wanted

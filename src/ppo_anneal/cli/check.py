@@ -89,18 +89,54 @@ def cost(opened: OpenProject) -> Iterator[str]:
     if unknown:
         line += f", and up to {unknown_count} more depend on the results"
     line += f". The store holds {sum(len(arm.seeds) for arm in distinct) - new_count}."
-    costs = [(trainer.cost(arm.config), count) for arm, count in new + unknown]
-    if costs and all(each.seconds is not None for each, _ in costs):
-        workers = worker_count(project.params.compute, [each for each, _ in costs])
-        seconds = sum((each.seconds or 0) * count for each, count in costs)
-        seconds /= min(workers, new_count + unknown_count)
-        seconds += START_SECONDS * (4 + len(project.studies)) + costs[0][0].setup_seconds
-        line += f" That takes about {_duration(seconds)} on {counted(workers, 'worker')}."
+    if time := _time_for(new + unknown, opened):
+        line += f" That takes about {time}."
     yield line
+    if added := _most_added_seeds(project, arms):
+        line = (
+            f"That is the least. Until each pick is settled, `max_seeds` adds up to"
+            f" {sum(count for _, count in added)} more learners"
+        )
+        if time := _time_for(new + unknown + added, opened):
+            line += f", and then all takes at most about {time}"
+        yield f"{line}."
     if changes:
         yield f"Some {why_new(changes)}."
-    if any(study.options.max_seeds for study in project.studies.values()):
-        yield "Seeds that `max_seeds` adds come on top."
+
+
+def _time_for(learners: Sequence[tuple[Arm, int]], opened: OpenProject) -> str | None:
+    """Such as "3 minutes on 2 workers". None if the trainer cannot say."""
+    project = opened.project
+    costs = [(opened.trainer.cost(arm.config), count) for arm, count in learners]
+    if not costs or any(each.seconds is None for each, _ in costs):
+        return None
+    workers = worker_count(project.params.compute, [each for each, _ in costs])
+    seconds = sum((each.seconds or 0) * count for each, count in costs)
+    seconds /= min(workers, sum(count for _, count in costs))
+    seconds += START_SECONDS * (4 + len(project.studies)) + costs[0][0].setup_seconds
+    return f"{_duration(seconds)} on {counted(workers, 'worker')}"
+
+
+def _most_added_seeds(project: Project, planned: Sequence[Arm]) -> list[tuple[Arm, int]]:
+    """For each distinct arm of a study that races, the learners that it gets if none drops out."""
+    added: dict[str, tuple[Arm, int]] = {}
+    for arm in planned:
+        study = project.studies.get(arm.study or "", project.host)
+        if not study or not study.options.max_seeds:
+            continue
+        count = study.options.max_seeds - len(arm.seeds)
+        if study.options.search and arm.study:  # the best of both sides, and their controls
+            count *= 3 + len(LEVELS)
+        elif study.options.controls and _is_adaptive(arm):
+            count *= 1 + len(LEVELS)
+        key = digest(arm.config.read_by("train"))
+        if key not in added or added[key][1] < count:
+            added[key] = arm, count
+    return list(added.values())
+
+
+def _is_adaptive(arm: Arm) -> bool:
+    return any(schedule.target_kl for schedule in arm.config.schedules().values())
 
 
 def _planned_arms(project: Project) -> tuple[list[Arm], list[tuple[Arm, int]]]:
@@ -109,10 +145,9 @@ def _planned_arms(project: Project) -> tuple[list[Arm], list[tuple[Arm, int]]]:
     for study in project.studies.values():
         options = study.options
         for arm in project.as_judged(study).arms:
-            is_adaptive = any(schedule.target_kl for schedule in arm.config.schedules().values())
             if options.search and arm.study:
                 unknown.append((arm, 2 * options.search.budget + 2 * len(arm.seeds)))
-            elif options.controls and is_adaptive:
+            elif options.controls and _is_adaptive(arm):
                 unknown.append((arm, len(LEVELS) * len(arm.seeds)))
             elif options.controls:
                 arms += controls_of(arm, lambda _: NotImplemented)

@@ -210,8 +210,13 @@ def search(
     budget: Annotated[
         int, Option(help="Learners for the constants, and as many for the schedules.")
     ] = 128,
-    margin: Annotated[float | None, Option(help="The smallest difference that matters.")] = None,
-    max_seeds: Annotated[int | None, Option(help="Add judging seeds up to this many.")] = None,
+    margin: Annotated[
+        str, Option(help="The smallest difference that matters: a number, auto or null.")
+    ] = "auto",
+    max_seeds: Annotated[
+        int | None,
+        Option(help="Add judging seeds up to this many. By default 80, or none with --seeds."),
+    ] = None,
     overrides: Overrides = None,
     preset: Preset = None,
     env: Env = None,
@@ -222,7 +227,8 @@ def search(
     """Find the best constant and the best schedule, and say whether the schedule is needed."""
     from ppo_anneal.cli.search import search
 
-    search(_settings(context), settings, budget, margin, max_seeds, out)
+    seeds_are_given = seeds is not None or any(o.startswith("seeds=") for o in overrides or ())
+    search(_settings(context), settings, budget, margin, max_seeds, seeds_are_given, out)
 
 
 @app.command()

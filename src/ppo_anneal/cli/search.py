@@ -20,18 +20,26 @@ def search(
     settings: dict[str, Any],
     words: Sequence[str],
     budget: int,
-    margin: float | None,
+    margin: str,
     max_seeds: int | None,
+    seeds_are_given: bool,
     out: Path | None,
 ) -> None:
     options = {"ranges": search_ranges(words, settings), "budget": budget}
-    study, folder = {"search": options, "margin": margin, "max_seeds": max_seeds}, OutputFolder(out)
+    study: dict[str, Any] = {"search": options, "margin": None if margin == "null" else margin}
+    folder = OutputFolder(out)
+    if max_seeds is None and not seeds_are_given:  # it races as far as the project's studies do
+        studies = parse(settings)[0].studies.values()
+        max_seeds = max((each.options.max_seeds or 0 for each in studies), default=0) or None
+    if max_seeds is not None:
+        study["max_seeds"] = max_seeds
     report = run_and_print(
         with_only_study(settings, STUDY, study),
         ["ablate", "report"],
         RunOptions(claim_outputs=folder.claim, judges_configured=False),
     )
-    print(f"To train it: {report.recommendation(report.studies[0], None)['command']}")
+    if command := report.recommendation(report.studies[0], None)["command"]:
+        print(f"To train it: {command}")
     print(f"Report: {folder.path / REPORT / 'index.html'}")
 
 

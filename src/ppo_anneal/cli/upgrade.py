@@ -6,6 +6,7 @@ from typing import Any
 
 from ppo_anneal.cli.params_editor import dump_document, load_document
 from ppo_anneal.cli.scaffold import TEMPLATE, stage_scripts
+from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import write_text
 
@@ -40,6 +41,7 @@ def upgrade(root: Path) -> list[str]:
             _update_stage(stages[name].get("do", stages[name]), stage.get("do", stage))
         else:
             stages.insert(position, name, stage)
+    _judge_by_the_final_policy(params)
     _add_keys(params, load_document(TEMPLATE / "params.yaml"))
     (params.get("compute") or {}).pop("compile", None)
 
@@ -102,6 +104,22 @@ def _update_stage(stage: Any, template: Any) -> None:
             ):
                 # At the front, since a comment after a list belongs to its last item.
                 stage.setdefault(field, []).insert(0, item)
+
+
+def _judge_by_the_final_policy(params: Any) -> None:
+    """Earlier releases wrote their default, return_auc, into the file. It becomes the tiebreak.
+
+    The key `tiebreak` marks a project that has been moved, so a later choice of return_auc stays.
+    """
+    ablation = params.get("ablation")
+    if not isinstance(ablation, dict) or "tiebreak" in ablation:
+        return
+    if ablation.get("metric") == "return_auc":
+        ablation["metric"] = FINAL_POLICY
+    comment = "decides among arms that the metric cannot tell apart; null is off"
+    ablation.insert(0, "tiebreak", "return_auc")  # type: ignore[attr-defined]
+    if not ablation.fa.flow_style():  # type: ignore[attr-defined]
+        ablation.yaml_add_eol_comment(comment, "tiebreak", column=0)  # type: ignore[attr-defined]
 
 
 def _add_keys(params: Any, template: Any) -> None:

@@ -1,7 +1,7 @@
 """Turn plain data into a `Project`, and collect every mistake on the way."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ppo_anneal.config.dotted import merge
@@ -12,6 +12,7 @@ from ppo_anneal.config.project import (
     ADAPTIVE,
     CONFIGURED,
     SEARCH_BASELINE,
+    USUAL_MAX_SEEDS,
     Arm,
     Params,
     Project,
@@ -100,8 +101,21 @@ def _parse_study(
             found = config.contradictions()
             problems += [f"{where}: {text}" for text in found if text not in problems]
             arms.append(Arm(name, arm, config, params.seeds, task))
+    options = options.model_copy(update={"max_seeds": _max_seeds(options, params, arms)})
     metric = options.metric or params.ablation.metric
-    return Study(name, tuple(arms), options, metric, params.ablation.alpha)
+    tiebreak = options.tiebreak or params.ablation.tiebreak
+    return Study(name, tuple(arms), options, metric, params.ablation.alpha, tiebreak)
+
+
+def _max_seeds(options: StudySection, params: Params, arms: Sequence[Arm]) -> int | None:
+    """How many seeds an arm can come to have, or None if the study can add none."""
+    most = options.max_seeds or 0
+    if "max_seeds" not in options.model_fields_set and "seeds" not in params.model_fields_set:
+        most = USUAL_MAX_SEEDS
+    count, seed = len(params.seeds), max(params.seeds) + 1
+    while count < most and all(arm.config.can_train(seed) for arm in arms):
+        count, seed = count + 1, seed + 1
+    return count if count > len(params.seeds) else None
 
 
 def _preset_config(name: str, top: RunConfig) -> RunConfig:
@@ -127,9 +141,11 @@ def _option_problems(
             )
     elif not options.arms:
         found.append(f"{key}.arms is empty: it needs at least a baseline, as in constant: {{}}")
-    if options.max_seeds and options.max_seeds < len(params.seeds):
+    # The usual limit, which the shipped file spells out, gives way to more seeds.
+    most = options.max_seeds
+    if most and most != USUAL_MAX_SEEDS and most < len(params.seeds):
         found.append(
-            f"{key}.max_seeds = {options.max_seeds} is below the {len(params.seeds)} seeds that"
+            f"{key}.max_seeds = {most} is below the {len(params.seeds)} seeds that"
             " the study starts with: raise it, or set it to null"
         )
     if isinstance(options.margin, dict):

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue
@@ -228,6 +229,10 @@ class PPOConfig(RunConfig):
     def row_steps(self) -> range:
         size = self.steps_per_update
         return range(size, size * (self.updates + 1), size)
+
+    def can_train(self, seed: int) -> bool:
+        start = self.pretrain.checkpoint_in_use
+        return not start or not Path(start).is_dir() or Path(start, f"seed_{seed}.pt").exists()
 
     def extends(self) -> Self | None:
         if not self.ppo.extra_steps:

@@ -25,6 +25,8 @@ CONFIGURED = "configured"
 SEARCH_BASELINE, BEST_CONSTANT, BEST_SCHEDULE = "constant", "best_constant", "best_schedule"
 ADAPTIVE = "policy_lr_target_kl"  # a search over this tunes the adaptive rate, not a decay
 MAX_SEEDS = 10_000
+USUAL_MAX_SEEDS = 80  # of a study that says nothing, if `seeds` is not given either
+FINAL_POLICY = "evaluation_return"
 
 
 def _expand_seeds(seeds: Any) -> Any:
@@ -75,10 +77,19 @@ def _score_name(name: str) -> str:
 
 
 def _margin(margin: Any) -> Any:
-    check: Any = number_in(0, above=True, nullable=True).func
     if isinstance(margin, dict):
-        return {task: check(value) for task, value in margin.items()}
-    return check(margin)
+        return {task: _one_margin(value) for task, value in margin.items()}
+    return _one_margin(margin)
+
+
+def _one_margin(margin: Any) -> Any:
+    if isinstance(margin, str) and margin.lower() == "auto":
+        return "auto"
+    check: Any = number_in(0, above=True, nullable=True).func
+    try:
+        return check(margin)
+    except ValueError as error:
+        raise ValueError(f"{error}, or auto") from None
 
 
 def _range_names(ranges: Any) -> Any:
@@ -92,6 +103,7 @@ def _range_names(ranges: Any) -> Any:
 Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
 Alpha = Annotated[float, number_in(0.001, 0.5)]
 ScoreName = Annotated[str, AfterValidator(_score_name)]
+Margin = float | Literal["auto"] | None
 Ranges = Annotated[dict[str, tuple[Finite, Finite]], BeforeValidator(_range_names)]
 
 
@@ -121,15 +133,17 @@ class StudySection(Section):
     base: Overrides = {}
     arms: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
     controls: bool = False
-    margin: Annotated[float | dict[str, float | None] | None, BeforeValidator(_margin)] = None
+    margin: Annotated[Margin | dict[str, Margin], BeforeValidator(_margin)] = "auto"
     max_seeds: Annotated[int | None, count_or_null(1, MAX_SEEDS)] = None
     metric: ScoreName | None = None
+    tiebreak: ScoreName | None = None
     tasks: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
     search: Search | None = None
 
 
 class Ablation(Section):
-    metric: ScoreName = "return_auc"
+    metric: ScoreName = FINAL_POLICY
+    tiebreak: ScoreName | None = "return_auc"
     alpha: Alpha = 0.05
     studies: Annotated[dict[str, StudySection], BeforeValidator(_entries)] = {}
 
@@ -190,14 +204,16 @@ class Study:
     options: StudySection
     metric: str
     alpha: float
+    tiebreak: str | None = None
 
     @property
     def tasks(self) -> list[str | None]:
         return list(dict.fromkeys(arm.task for arm in self.arms))
 
-    def margin(self, task: str | None) -> float | None:
+    def margin(self, task: str | None) -> Margin:
+        """As it was declared. `StudyResult.margin` has what `auto` becomes."""
         margin = self.options.margin
-        return margin.get(task or "") if isinstance(margin, dict) else margin
+        return margin.get(task or "", "auto") if isinstance(margin, dict) else margin
 
 
 @dataclass(frozen=True)

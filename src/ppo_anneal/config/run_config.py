@@ -38,6 +38,10 @@ class RunConfig(Section):
         """The `step` of each row of training telemetry, if that is known beforehand."""
         return None
 
+    def can_train(self, seed: int) -> bool:
+        """False for a seed that a study cannot add, since it has nothing to start from."""
+        return True
+
     def extends(self) -> Self | None:
         """The settings of a shorter run from which this one goes on, if there is one."""
         return None

@@ -63,6 +63,7 @@ def _rules(study: Study) -> dict[str, Any]:
     rules = options.model_dump(mode="json", exclude={"base", "arms", "tasks"})
     return rules | {
         "metric": study.metric,
+        "tiebreak": study.tiebreak,
         "alpha": study.alpha,
         "code": code_digest(*ANALYSIS_CODE),
     }

@@ -48,7 +48,11 @@ def check_project(project: Project, trainer: Trainer, problems: list[str]) -> li
 def _metric_problems(
     arm: Arm, study: Study | None, project: Project, trainer: Trainer
 ) -> Iterator[str]:
-    metric = study.metric if study else project.params.ablation.metric
-    if problem := trainer.diagnostics.metric_problem(metric, arm.config, trainer.facts(arm.config)):
-        key = f"ablation.studies.{study.name}" if study and study.options.metric else "ablation"
-        yield f"{key}.metric = {metric!r}: {problem}"
+    for name in ("metric", "tiebreak"):
+        score = getattr(study or project.params.ablation, name)
+        key = "ablation"
+        if study and getattr(study.options, name):
+            key = f"ablation.studies.{study.name}"
+        facts = trainer.facts(arm.config)
+        if score and (problem := trainer.diagnostics.metric_problem(score, arm.config, facts)):
+            yield f"{key}.{name} = {score!r}: {problem}"

@@ -162,7 +162,9 @@ def _run_report(job: Job, project: Project, root: Path, options: RunOptions) -> 
         )
     for study in project.studies.values():
         members, candidates = read_study(root, project, study), read_candidates(root, study)
-        results.append(analyse(project.as_judged(study), members, job.trainer, candidates))
+        result = analyse(project.as_judged(study), members, job.trainer, candidates)
+        seconds = job.learner_seconds(study.arms[0], project.params.compute)
+        results.append(replace(result, learner_seconds=seconds))
     report = Report(results, ablation.alpha, configured.config, options.command)
     write_report(report, root)
     return report

@@ -7,7 +7,8 @@ import numpy as np
 from ppo_anneal.analysis.diagnostics import divergence_in_words
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, last_share, mean, reached_return, starting_return
-from ppo_anneal.analysis.scores import final_return
+from ppo_anneal.analysis.scores import final_return, has_outgrown_its_curve
+from ppo_anneal.ppo.scores import episodes_without
 
 FEWEST_UPDATES = 5  # with fewer, a curve says too little
 UNIT_SCALE = (0.01, 30.0)  # of the largest observed feature
@@ -36,8 +37,14 @@ def no_episodes(arm: ArmResult) -> Iterator[str]:
         )
     elif (np.isnan(arm.returns[:, 0]) & ~arm.diverged).any():
         yield (
-            "Some seeds finished no episode in training, so their returns are undefined:"
-            " raise ppo.total_steps, or set a time limit with env.kwargs.max_episode_steps."
+            "Some seeds finished no episode in training, in at least one copy of the environment,"
+            " so their returns are undefined: raise ppo.total_steps, lower env.num_envs, or set a"
+            " time limit with env.kwargs.max_episode_steps."
+        )
+    elif has_outgrown_its_curve(arm):
+        yield (
+            "Its episodes have grown too long to end in the last tenth of training, so its curve"
+            " understates it and it has no final_return: judge by evaluation_return."
         )
 
 
@@ -197,7 +204,16 @@ def value_coef_idle(arm: ArmResult) -> Iterator[str]:
 def metric_never_seen(arm: ArmResult) -> Iterator[str]:
     for key in arm.config.env.metrics:
         if np.isnan(arm.per_seed("evaluate", f"info/{key}")).all():
-            yield f"No step's info had the key {key!r}: correct it in env.metrics."
+            yield (
+                f"No held-out episode has a value for info[{key!r}]: it is NaN in some step of"
+                " each, or no step's info had the key. Give a number in every step, or correct the"
+                " key in env.metrics."
+            )
+        elif lacking := episodes_without(arm, f"info/{key}").sum():
+            yield (
+                f"info[{key!r}] is NaN or missing in {lacking} held-out episodes, so info/{key} is"
+                " the mean of the others, and cannot judge this arm: give a number in each."
+            )
 
 
 def environment_remarks(arm: ArmResult) -> Iterator[str]:

@@ -80,7 +80,7 @@ class PPODiagnostics(Diagnostics):
             scores |= PERIODIC_SCORES
         for key in dict.fromkeys(key for arm in arms for key in arm.config.env.metrics):
             name = metric if metric == f"-info/{key}" else f"info/{key}"
-            scores[name] = info_score(name)
+            scores[name] = info_score(name, decides=name == metric)
         return scores
 
     def metric_problem(

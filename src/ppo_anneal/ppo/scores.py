@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppo_anneal.analysis.results import LATE_SHARE, ArmResult, last_share, mean
+from ppo_anneal.analysis.results import LATE_SHARE, ArmResult, last_share, mean, without_gaps
 from ppo_anneal.analysis.scores import Score, evaluated
 
 
@@ -16,11 +16,29 @@ def late_spread(column: str) -> Callable[[ArmResult], np.ndarray]:
     return spread
 
 
-def info_score(metric: str) -> Score:
-    """`info/<key>` is a score too, and `-info/<key>` says that less of it is better."""
+def evaluation_curves(arm: ArmResult) -> np.ndarray:
+    """Each evaluation stands for the steps since the one before it."""
+    return without_gaps(arm.curves("evaluate/return")[:, ::-1])[:, ::-1]
+
+
+def episodes_without(arm: ArmResult, column: str) -> np.ndarray:
+    """By seed, the held-out episodes in which it was NaN or never given."""
+    return np.array([np.isnan(each.table("evaluate")[column]).sum() for each in arm.ordered])
+
+
+def info_score(metric: str, decides: bool) -> Score:
+    """`info/<key>` is a score too, and `-info/<key>` says that less of it is better.
+
+    One that `decides` is undefined for a seed with an episode that lacks it.
+    """
     column = metric.removeprefix("-")
     meaning = f"the mean of {column} over the held-out episodes"
-    return Score(meaning, column == metric, evaluated(column), needs_evaluation=True)
+
+    def by_seed(arm: ArmResult) -> np.ndarray:
+        means = arm.per_seed("evaluate", column)
+        return np.where(episodes_without(arm, column), np.nan, means) if decides else means
+
+    return Score(meaning, column == metric, by_seed, needs_evaluation=True)
 
 
 SPREAD = "the standard deviation of {} over the last third of the updates"
@@ -41,8 +59,10 @@ PERIODIC_SCORES = {
     "evaluation_auc": Score(
         "the mean of the evaluations during training",
         True,
-        lambda arm: mean(arm.curves("evaluate/return"), 1),
-        True,
+        evaluation_curves,
+        is_return=True,
+        needs_evaluation=True,
+        is_area=True,
     ),
     "best_evaluation_return": Score(
         "the mean held-out return of the best checkpoint",

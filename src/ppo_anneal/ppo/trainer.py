@@ -135,6 +135,7 @@ class PPOTrainer:
         traits, heads = self.environment(config).traits, self.interface(config).heads.all
         return {
             "continuous_actions": sum(head.size for head in heads if head.continuous),
+            "copies": config.env.num_envs,
             "reward_threshold": traits.reward_threshold,
             "remarks": traits.remarks,
         }

@@ -23,6 +23,8 @@ ablation:
   studies:
     memory:
       controls: true
+      margin: auto
+      max_seeds: 80
       arms:
         constant: {}
         lr_decay: {schedule: {policy_lr_final: 0.0, value_lr_final: 1.0e-3}}

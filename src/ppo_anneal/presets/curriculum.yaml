@@ -10,6 +10,8 @@ ablation:
   studies:
     collapse:
       controls: true
+      margin: auto
+      max_seeds: 80
       arms:
         constant: {}
         lr_decay: {schedule: {policy_lr_decay: 0.9}}

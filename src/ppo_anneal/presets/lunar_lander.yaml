@@ -17,6 +17,8 @@ ablation:
   studies:
     schedules:
       controls: true
+      margin: auto
+      max_seeds: 80
       arms:
         constant: {}
         lr_decay: {schedule: {policy_lr_final: 0.0, value_lr_final: 0.0}}

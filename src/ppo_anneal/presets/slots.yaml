@@ -18,6 +18,8 @@ ablation:
   studies:
     credit:
       controls: true
+      margin: auto
+      max_seeds: 80
       arms:
         causal: {}
         all_heads: {ppo: {causal_credit: false}}

@@ -19,6 +19,8 @@ ablation:
   studies:
     schedules:
       controls: true
+      margin: auto
+      max_seeds: 80
       arms:
         constant: {}
         entropy_decay: {schedule: {entropy_coef_final: 0.005}}

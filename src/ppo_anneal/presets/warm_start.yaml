@@ -16,6 +16,8 @@ ablation:
   studies:
     warm_start:
       controls: true
+      margin: auto
+      max_seeds: 80
       arms:
         none: {pretrain: {method: value, dataset: null, episodes: 0}}
         value: {pretrain: {method: value}}

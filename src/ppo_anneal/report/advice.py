@@ -81,7 +81,7 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
             sentences.explain_control(report, study, key) if control else sentences.WITHOUT_CONTROLS
         )
     if comparison.verdict == "inconclusive":
-        parts.append(sentences.more_seeds(study, comparison.seeds, comparison.seeds_needed))
+        parts.append(sentences.more_seeds(study, None))
     if comparison.verdict in ("inconclusive", "equivalent"):
         parts.append(sentences.assumption(study, comparison.seeds))
     parts.append(f"{run} was compared with {study.name}/{baseline.name}.")
@@ -90,6 +90,9 @@ def your_run(report: Report, study: StudyResult, arm: ArmResult) -> str:
 
 def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
     name, baseline = study.recommended(task), study.arms[0]
+    if name is None:
+        whys = dict.fromkeys(study.decision(task).left_out.values())
+        return f"There is nothing to pick: in each arm, {' or '.join(whys)}."
     called = _baseline_in_words(study, task)
     verdicts = [
         each for (on, arm), each in study.comparisons.items() if on == task and arm != CONFIGURED
@@ -98,13 +101,8 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
         parts = [f"Keep {called}. No arm is shown to be better."]
         if few := [each.seeds_needed for each in verdicts if each.verdict == "too_few_seeds"]:
             parts = [f"Keep {called} for now. A verdict takes at least {few[0]} seeds."]
-        elif left := [
-            each for each in verdicts if each.verdict == "inconclusive" and each.seeds_needed
-        ]:
-            parts.append(f"{len(left)} of {len(verdicts)} comparisons are still open.")
-            parts.append(
-                sentences.more_seeds(study, left[0].seeds).replace("settle it", "settle them")
-            )
+        elif not study.decision(task).settled:
+            parts.append(sentences.more_seeds(study, task))
     else:
         key, chosen, caveats = (task, name), name, _exceptions(study, name)
         if not sentences.is_overall(study, task):
@@ -126,6 +124,8 @@ def recommendation(report: Report, study: StudyResult, task: str | None) -> str:
             *_why_this_form(report, study, task, name),
             *_beside_yours(report, study, task, name),
         ]
+        if not study.decision(task).settled:
+            parts.append(sentences.more_seeds(study, task))
     if study.study.options.search and name != BEST_SCHEDULE:
         parts.append(sentences.explain_control(report, study, (task, BEST_SCHEDULE)))
     if sentences.is_overall(study, task):
@@ -157,7 +157,9 @@ def _other_choices(study: StudyResult, name: str) -> list[str]:
     """The tasks whose own answer is another arm than the answer over all of them."""
     choices = {task: study.recommended(task) for task in study.study.tasks}
     others = [
-        f"{arm} on {task}" for task, arm in choices.items() if arm not in (name, study.arms[0])
+        f"{arm} on {task}"
+        for task, arm in choices.items()
+        if arm not in (None, name, study.arms[0])
     ]
     return [f"That is over all tasks: task by task, use {listed(others)}."] if others else []
 
@@ -202,7 +204,7 @@ def _beside_yours(report: Report, study: StudyResult, task: str | None, name: st
         study.table.scores[task, name].mean(),
         host.all_scores[study.metric][None, CONFIGURED].mean(),
     )
-    if same_task and study.table.sign * (ours - theirs) <= (study.study.margin(task) or 0):
+    if same_task and study.table.sign * (ours - theirs) <= (study.margin(task) or 0):
         return [
             f"That holds on this study's base only: your own run already scores {number(theirs)}."
         ]

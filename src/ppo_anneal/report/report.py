@@ -42,10 +42,18 @@ class Report:
 
     def recommendation(self, study: StudyResult, task: str | None) -> Row:
         """Over all tasks, the settings and command are those for the first."""
-        name = study.recommended(task)
-        result = study.results[task or study.study.tasks[0], name]
-        settings = self.settings_for(result)
-        return {"arm": name, "settings": settings, "command": self.command(result.arm, settings)}
+        decision = study.decision(task)
+        row: Row = {"arm": decision.pick, "settings": {}, "command": None}
+        if decision.pick is not None:
+            result = study.results[task or study.study.tasks[0], decision.pick]
+            settings = self.settings_for(result)
+            row |= {"settings": settings, "command": self.command(result.arm, settings)}
+        return row | {
+            "regret_bound": _plain(decision.regret_bound),
+            "margin": decision.margin,
+            "settled": decision.settled,
+            "metric": study.metric,
+        }
 
     def constant_settings(self, study: StudyResult, task: str | None, arm: str) -> dict[str, Any]:
         """The levels at which that scheduled arm's best constant holds its schedules."""

@@ -48,20 +48,15 @@ def versus(study: StudyResult, key: Key, other: str) -> str:
     )
 
 
-def more_seeds(study: StudyResult, seeds: int, needed: int | None = None) -> str:
+def more_seeds(study: StudyResult, task: str | None) -> str:
     """Seeds added by hand would be tested twice, so this points to `max_seeds`."""
-    limit, margin = study.study.options.max_seeds, study.study.options.margin
-    target = min(max(needed or 0, 4 * seeds), 200)
-    advice = (
-        f"raise the study's `max_seeds` from {limit}"
-        if limit
-        else f"give the study `max_seeds: {target}`"
-    )
+    decision = study.decision(task)
+    if decision.seeds_to_settle is None:
+        return ""
+    advice = f"give the study `max_seeds: {decision.seeds_to_settle}`"
     if study.study.options.search:
         advice += " (`--max-seeds` in `ppo-anneal search`)"
-    return f"To settle it, {advice}" + (
-        "." if margin else ", and a `margin` that says what is too small to matter."
-    )
+    return f"To settle it, {advice}: about {decision.learners_to_settle} more learners."
 
 
 def assumption(study: StudyResult, seeds: int) -> str:

@@ -190,7 +190,7 @@ def uncontrolled(study: StudyResult, task: str | None) -> list[str]:
 
 def setting(report: Report, study: StudyResult, task: str | None) -> str:
     """What every arm of a study shares."""
-    baseline, margin = study.baseline(task), study.study.margin(task)
+    baseline, margin = study.baseline(task), study.margin(task)
     most = max(len(each.seeds) for each in study.on(task))
     seeds = f"{study.first_seeds} to {most}" if most > study.first_seeds else most
     base = base_settings(report, study, task)

@@ -1,5 +1,6 @@
 """Turn arms into results. Every way into the product comes through here."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from functools import partial
 
 from ppo_anneal.analysis.results import ArmResult, LearnerResult
 from ppo_anneal.analysis.table import Table
-from ppo_anneal.config.project import Arm
+from ppo_anneal.config.project import Arm, Compute
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.reader import read_arm, read_blobs, stored_arm
 from ppo_anneal.outputs.writer import StageWriter
@@ -16,6 +17,7 @@ from ppo_anneal.runner.input_history import InputHistory
 from ppo_anneal.runner.keys import chain_of, fingerprint
 from ppo_anneal.runner.learners import Learner, LearnerQueue
 from ppo_anneal.runner.listener import Listener
+from ppo_anneal.runner.machine import worker_count
 from ppo_anneal.runner.progress import ProgressDisplay
 from ppo_anneal.runner.store import Store
 from ppo_anneal.runner.workers.dispatch import dispatch
@@ -37,6 +39,15 @@ class Job:
         self.trainer, self.store, self.history, self.progress = trainer, store, history, progress
         self._workers, self.say = workers, say
         self._unrepeatable: set[str] = set()
+        self._seconds, self._learners_trained = 0.0, 0
+
+    def learner_seconds(self, arm: Arm, compute: Compute) -> float | None:
+        """About how long one more learner keeps the user waiting: by the trainer's estimate, or
+        else as this job has seen it. None if neither is known."""
+        cost = self.trainer.cost(arm.config)
+        if cost.seconds is not None:
+            return cost.seconds / worker_count(compute, [cost])
+        return self._seconds / self._learners_trained if self._learners_trained else None
 
     def fingerprint(self, arm: Arm) -> str:
         return fingerprint(self.trainer, self.history, arm)
@@ -71,7 +82,10 @@ class Job:
             learners, self.trainer, self.store, self.history, on_rows, on_phase, self.say
         )
         if (first_batch := queue.next_batch()) or not queue.is_empty():
-            dispatch(self._workers(), queue, first_batch)
+            workers, began = self._workers(), time.monotonic()
+            dispatch(workers, queue, first_batch)
+            self._seconds += time.monotonic() - began
+            self._learners_trained += sum("train" in learner.trained for learner in learners)
         self._unrepeatable |= queue.unrepeatable
         return [LearnerResult(each.seed, tables[each], each.late_reads) for each in learners]
 

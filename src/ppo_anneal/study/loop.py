@@ -1,11 +1,10 @@
-"""Carry out a study: its search, its arms, their controls, and seeds until it is decided.
+"""Carry out a study: its search, its arms, their controls, and seeds until it is settled.
 
 It goes on from whatever results it is given, so a later stage can add the configured run.
 """
 
 from dataclasses import replace
 
-from ppo_anneal.analysis.verdicts import seeds_wanted
 from ppo_anneal.config.project import BEST_SCHEDULE, CONFIGURED, Arm
 from ppo_anneal.study.controls import controls_of
 from ppo_anneal.study.search import run_search
@@ -59,8 +58,8 @@ def _challenge_best_schedules(arms: StudyArms) -> bool:
 
 
 def _add_seeds(arms: StudyArms) -> bool:
-    """One round, for the comparisons that are still open. False if there was none."""
+    """One round, for the arms that could still change the pick. False if there was none."""
     if not arms.study.options.max_seeds:
         return False
-    wanted = seeds_wanted(arms.analyse().table)
+    wanted = arms.analyse().seeds_wanted()
     return arms.train(arms.with_seeds(key, count) for key, count in wanted.items())

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.scores import Score, score_arms
-from ppo_anneal.analysis.study_result import declared_score
+from ppo_anneal.analysis.study_result import declared_score, metric_for
 from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, MAX_SEEDS, Arm, Search, Study
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.study.study_arms import Runner
@@ -44,9 +44,8 @@ def run_search(runner: Runner, study: Study, search: Search) -> tuple[list[Arm],
             for candidate, seed in each
         ]
         results = runner.try_out(arms, phases)
-        score = declared_score(
-            runner.trainer.diagnostics.scores(results, study.metric), study.metric
-        )
+        metric = metric_for(results, study.metric)
+        score = declared_score(runner.trainer.diagnostics.scores(results, metric), metric)
         if not score.needs_evaluation:
             phases = PHASES[:2]
         sign = 1 if score.higher_is_better else -1

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ppo_anneal.analysis.score_table import looks_for
 from ppo_anneal.analysis.statistics import fewest_seeds
 from ppo_anneal.config.project import Arm, Study
 from ppo_anneal.study.controls import LEVELS
@@ -18,18 +17,17 @@ def seed_needs(study: Study) -> Iterator[tuple[bool, str]]:
     against_constants = len(LEVELS) * options.controls * sum(bool(c.scheduled()) for c in configs)
     if options.search:  # the best constant and the user's, and perhaps the best schedule's controls
         against_constants = 2 + len(LEVELS) * options.controls
-    looks = looks_for(len(arms[0].seeds), options.max_seeds, study.alpha)
+    most = options.max_seeds or len(arms[0].seeds)
+    seeds = f"up to {most}" if options.max_seeds else most
     for aim, count in (
         ("for a verdict", rows * against_baseline),
         ("to show that a constant beats a schedule", rows * against_constants),
     ):
-        needed = fewest_seeds(count * len(looks), study.alpha)
+        needed = fewest_seeds(count, study.alpha)
         if count:
-            seeds = f"up to {looks[-1]}" if options.max_seeds else looks[-1]
             yield (
-                looks[-1] >= needed,
-                f"{seeds} seeds are"
-                f" {'enough' if looks[-1] >= needed else 'too few'} {aim}: {count}"
+                most >= needed,
+                f"{seeds} seeds are {'enough' if most >= needed else 'too few'} {aim}: {count}"
                 f" comparisons at α = {study.alpha} need at least {needed}.",
             )
 
