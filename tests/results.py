@@ -6,7 +6,6 @@ from learners import config_of
 from ppo_anneal.analysis.results import ArmResult, LearnerResult
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.analysis.table import Table
-from ppo_anneal.config.overrides import train_command
 from ppo_anneal.config.project import Arm, Study, StudySection
 from ppo_anneal.ppo.diagnostics import PPODiagnostics
 from ppo_anneal.report.report import Report
@@ -35,6 +34,8 @@ def arm(
     threshold=None,
     continuous=0,
     task=None,
+    evaluation=100.0,
+    reference=None,
 ):
     """Seed s earns 10 × update + s + shift, and later seeds repeat the first ten.
 
@@ -55,10 +56,13 @@ def arm(
         rows = [{key: grid[own, at].item() for key, grid in grids.items()} for at in range(UPDATES)]
         if own in diverged:
             rows = [*rows[:8], rows[8] | {"diverged": "a cause"}]
+        episode = {"return": float(np.resize(evaluation, seeds)[own])}
+        if reference is not None:
+            episode["reference_return"] = float(np.resize(reference, seeds)[own])
         tables = {
             "pretrain": Table.of([{"step": pretraining_steps}]),
             "train": Table.of(rows),
-            "evaluate": Table.of([{"return": 100.0}] * 100),
+            "evaluate": Table.of([episode] * 100),
         }
         learners.append(LearnerResult(own, tables))
     config = config_of({"ppo.total_steps": 32 * UPDATES}, settings or {})
@@ -73,14 +77,16 @@ def sure(*arguments, **options):
     return arm(*arguments, seeds=60, **options)
 
 
-def study(*arms, metric="return_auc", **options):
+def study(*arms, metric="return_auc", tiebreak=None, **options):
     """An arm named `a@b` is a control of `a`."""
     declared = tuple(each.arm for each in arms if not each.arm.control_of)
     return StudyResult(
-        Study("s", declared, StudySection(**options), metric, 0.05), arms, PPODiagnostics()
+        Study("s", declared, StudySection(**options), metric, 0.05, tiebreak),
+        arms,
+        PPODiagnostics(),
     )
 
 
 def report_of(*studies):
     yours = arm().config
-    return Report(studies, 0.05, yours, lambda each, _: train_command(each))
+    return Report(studies, 0.05, yours)

@@ -24,7 +24,7 @@ from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.layout import REPORT, ArmFolders
 from ppo_anneal.pipeline.output_folder import OutputFolder
 from ppo_anneal.pipeline.run import RunOptions, run
-from ppo_anneal.report import advice
+from ppo_anneal.report import terminal
 from ppo_anneal.report.report import Report
 from ppo_anneal.trainers.run import Run
 
@@ -182,7 +182,7 @@ def _study(
         for key, each in result.results.items()
     }
     return Comparison(
-        answer=advice.in_full(report, result),
+        answer=terminal.answer(report),
         verdicts=pd.DataFrame(summary["comparisons"]),
         scores=pd.DataFrame(report.score_rows()),
         warnings=_frame(summary["warnings"], ["study", "arm", "message"]),
@@ -228,7 +228,7 @@ def _with_trainer(
 def _run(
     data: dict[str, Any], objects: dict[str, Any], stages: Sequence[str], out: Folder
 ) -> Iterator[tuple[Report, Path]]:
-    def command(arm: Arm, changes: Settings) -> str:
+    def command(arm: Arm) -> str:
         if arm.config.title not in objects:
             return train_command(arm)
         settings = {"seeds": list(arm.seeds), **settings_to_reach(arm.config, type(arm.config)())}

@@ -7,8 +7,7 @@ import pytest
 from results import arm, report_of, study, sure
 
 from ppo_anneal.analysis.scores import SCORES
-from ppo_anneal.report import advice as answers
-from ppo_anneal.report import pages
+from ppo_anneal.report import pages, terminal
 
 NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
 DECAY = {"schedule.value_coef_final": 0.01, "network.shared": True}
@@ -177,14 +176,15 @@ def constants(mean, last):
 
 
 def answer(result):
-    return " ".join(answers.answer(report_of(result)))
+    return terminal.answer(report_of(result))
 
 
 def test_a_configured_run_that_equals_an_arm_has_that_arms_controls():
     twins = [sure(name, 40, DECAY) for name in ("d", "configured")]
     result = study(sure(), *twins, *constants(5, 90), controls=True)
     assert result.controls[None, "configured"] == result.controls[None, "d"]
-    assert answer(result).startswith("Use a constant ppo.value_coef = 0.01 rather than a schedule")
+    assert answer(result).startswith("Ship d@last.")
+    assert "Hold one value throughout, rather than a schedule" in answer(result)
 
 
 def test_the_constant_that_is_named_is_one_that_is_shown_to_beat_the_schedule():
@@ -231,8 +231,8 @@ def test_the_overall_advice_names_a_task_on_which_it_fails():
 def test_the_overall_advice_names_a_task_that_has_a_winner_of_its_own():
     arms = *on_task("x", constant=0, b=5), *on_task("y", constant=0, b=-40)
     said = answer(study(*arms, tasks=dict.fromkeys("xy")))
-    assert "Keep constant" in said
-    assert "task by task, use b on x." in said
+    assert said.startswith("Ship constant.")
+    assert re.findall(r"^  ([xy]) +(\w+)", said, re.M) == [("x", "b"), ("y", "constant")]
 
 
 def test_an_arm_that_cannot_be_compared_moves_no_other_verdict():
@@ -258,7 +258,7 @@ def test_an_arm_that_diverged_is_never_equivalent_and_the_answer_says_so():
 
 def test_the_answer_gives_exact_settings_and_says_what_the_score_compares():
     text = answer(study(arm(), arm("b", 9, {"ppo.gamma": 0.9997, "env.kwargs.wind": 0})))
-    assert "Use b (env.kwargs.wind = 0, ppo.gamma = 0.9997)" in text
+    assert "It has env.kwargs.wind = 0, gamma = 0.9997." in text
     assert "a gain may only mean an easier one" in text
 
 
@@ -269,7 +269,7 @@ def test_a_schedule_gives_way_to_a_constant_that_beats_it_in_every_one_of_too_fe
     result = study(*arms, controls=True)
     assert (comparison(result, "d").verdict, result.recommended(None)) == ("better", "d@mean")
     assert result.controls[None, "d"].verdict == "inconclusive"
-    assert "would take 7 seeds or more" in answers.in_full(report_of(result), result)
+    assert "would take 7 seeds or more" in pages.markdown(report_of(result))
 
 
 def scheduled_on(task, schedule, mean, last):
@@ -292,7 +292,7 @@ def test_over_all_tasks_a_schedule_meets_each_tasks_own_best_constant(
     assert [row["verdict"] for row in rows] == [verdict] * 3
     assert rows[2]["difference"] == pytest.approx(difference)
     assert rows[2]["constant"] == {"x": {"ppo.value_coef": 0.255}, "y": {"ppo.value_coef": 0.01}}
-    assert "each task's best constant" in answer(result)
+    assert "each task's best single value" in pages.markdown(report_of(result))
     assert "@best" not in pages.html(report_of(result))
 
 
@@ -310,7 +310,8 @@ def test_a_search_that_finds_nothing_better_says_to_keep_the_users_schedule():
     found = sure("best_constant", 0, {"ppo.policy_lr": 1e-5})
     decay = sure("best_schedule", NOISE / 9, {"schedule.policy_lr_final": 1e-5})
     said = answer(study(yours, found, decay, margin=5, search={"ranges": {"policy_lr": (1e-5, 1)}}))
-    assert "Keep your own settings (constant, with policy_lr 0.0003→0)" in said
+    assert said.startswith("Ship your settings.")
+    assert "It has policy_lr 0.0003→0." in said
     assert "The search's schedule is not needed" in said
 
 
@@ -319,10 +320,10 @@ def test_the_advice_turns_off_a_schedule_that_the_arm_was_judged_without():
     report = replace(
         report_of(result), yours=arm(settings={"schedule.policy_lr_decay": 0.9}).config
     )
-    assert "Use b (ppo.gamma = 0.9, schedule.policy_lr_decay = 0)" in answers.answer(report)[0]
+    assert "ppo:\n  gamma: 0.9\nschedule:\n  policy_lr_decay: 0.0\n" in terminal.answer(report)
 
 
 def test_markdown_headings_name_the_task():
     arms = *on_task("x", constant=0, b=5), *on_task("y", constant=0, b=5)
     text = pages.markdown(report_of(study(*arms, tasks=dict.fromkeys("xy"))))
-    assert re.findall("^## s.*", text, re.M) == ["## s on x", "## s on y", "## s, over all tasks"]
+    assert re.findall("^## s.*", text, re.M) == ["## s over all tasks", "## s on x", "## s on y"]

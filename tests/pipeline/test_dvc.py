@@ -64,7 +64,7 @@ def test_repro_then_the_headline_experiment(tmp_path):
     commit(project)
     output = sh(project, "dvc", "repro")
     assert stages_run(output) == ["inputs", *EVERY_STAGE]
-    assert "too_few_seeds" in output
+    assert "so few seeds give no bound" in output
     assert len(output.splitlines()) < 70
     assert "WARNING" not in output
     files = outputs(project)

@@ -1,15 +1,19 @@
 """`-S`, against DVC's own reading of it."""
 
+import shlex
+
 import pytest
 from dvc.utils.hydra import apply_overrides as dvc_apply
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from projects import ROOT
 
-from ppo_anneal.config.overrides import apply_overrides, settings_to_reach, write_overrides
+from ppo_anneal.config.external import ExternalConfig
+from ppo_anneal.config.overrides import apply_overrides, train_command
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import parse
 from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.project import Arm
 from ppo_anneal.errors import InputError
 
 SHIPPED = read_params(ROOT / "params.yaml")
@@ -71,19 +75,29 @@ def test_a_malformed_override_is_refused(override, message):
 
 
 TEXT = st.text("a1 ,'\"\\:[{=.$-é", max_size=8)
+NAMES = st.sampled_from(["a", "coût", "total cost", "1", "null", "a.b", "x=y", "`", 'q"'])
+VALUES = TEXT | st.floats(-1e20, 1e20) | st.lists(TEXT) | st.dictionaries(NAMES, TEXT, min_size=1)
 
 
-@settings(max_examples=20)
-@given(
-    st.dictionaries(st.sampled_from("abc"), TEXT | st.floats(-1e20, 1e20) | st.lists(TEXT)),
-    st.floats(1e-9, 1),
-)
-def test_a_recommended_command_reaches_its_settings_here_and_in_dvc(tmp_path_factory, kwargs, rate):
-    wanted = {"env.kwargs": kwargs, "ppo.policy_lr": rate, "schedule.gamma_points": [[0.5, rate]]}
+def pasted(config):
+    """The settings that the command for these trains, from no file at all."""
+    words = shlex.split(train_command(Arm(None, "a", config, (0, 1))))
+    assert words[:3] == ["ppo-anneal", "train", "--defaults"]
+    project, problems = parse(apply_overrides({}, words[4::2], print))
+    assert not problems
+    return project.configured.config
+
+
+@given(st.dictionaries(NAMES, VALUES), NAMES, st.floats(1e-9, 1))
+def test_a_recommended_command_reaches_its_settings_whatever_their_names(kwargs, metric, rate):
+    env = {"kwargs": kwargs, "metrics": {metric: "sum"}, "files": ["my prices.csv"]}
+    env["wrappers"] = [{"name": "a:B", "kwargs": kwargs}]
+    wanted = {"env": env, "ppo.policy_lr": rate, "schedule.gamma_points": [[0.5, rate]]}
     config = PPOConfig().with_settings(wanted)
-    if "${" in str(kwargs):  # both would take it for a reference
-        return
-    changes = settings_to_reach(config, PPOConfig())
-    ours = apply_overrides({}, write_overrides(changes, None)[1::2], print)
-    theirs = as_dvc_reads(write_overrides(changes, SHIPPED)[1::2], tmp_path_factory.mktemp("p"))
-    assert parse(ours)[0].configured.config == parse(theirs)[0].configured.config == config
+    assert pasted(config) == config
+
+
+@given(st.dictionaries(NAMES, VALUES | st.integers(0, 9)))
+def test_so_does_one_for_a_trainer_of_ones_own(hyperparams):
+    config = ExternalConfig(trainer={"function": "a:b"}, hyperparams=hyperparams)
+    assert pasted(config) == config

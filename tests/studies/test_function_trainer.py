@@ -215,11 +215,7 @@ def test_it_runs_in_the_dvc_stages_and_logs_to_mlflow(cli, here, database):
     )
     assert [step for step, _ in curve(client, seed, "train/x")][:3] == [1, 4, 9]
 
-    cli(
-        summary["recommendations"][0]["command"]
-        .replace("dvc exp run", "train --out b")
-        .replace("++", "")
-    )
+    cli(summary["recommendations"][0]["command"].removeprefix("ppo-anneal") + " --out b")
     assert "seed_0/model.txt" in "".join(outputs("b"))
 
 

@@ -129,7 +129,8 @@ def warnings_of(study: StudyResult) -> list[Warning]:
         if arm.arm.control_of:
             continue
         messages = study.diagnostics.diagnose(arm)
-        for check in CAVEATS:
-            messages += check(study, arm)
+        if not arm.diverged.all():  # or that is all there is to say
+            for check in CAVEATS:
+                messages += check(study, arm)
         warnings += [Warning(arm.arm.task, arm.name, message) for message in messages]
     return warnings

@@ -71,6 +71,10 @@ class Diagnostics:
         """What the schedule of that setting did late in training, as a clause."""
         return None
 
+    def code_to_paste(self, arm: ArmResult) -> str | None:
+        """Python that gives a script of the user's own this arm's settings."""
+        return None
+
     def more_curves(self, arm: ArmResult) -> list[Curve]:
         """To draw beside its return and its schedules."""
         columns = [name for name in arm.column_names("train") if "/" in name]

@@ -80,7 +80,8 @@ def main(
 ) -> None:
     """Find out which PPO schedule to ship, or that a constant does as well.
 
-    Exit codes: 0 for success, 1 if work failed, 2 for bad input, 130 if interrupted.
+    Exit codes: 0 for success, 1 if work failed, 2 for bad input, 3 if `compare --fail-if-worse`
+    finds the configured run worse, 130 if interrupted.
     """
     collect_garbage_rarely()
     context.with_resource(plain_errors())
@@ -194,11 +195,16 @@ def compare(
     total_steps: TotalSteps = None,
     seeds: Seeds = None,
     out: Out = None,
+    fail_if_worse: Annotated[
+        bool,
+        Option("--fail-if-worse", help="Exit with 3 if the configured run is worse, for CI."),
+    ] = False,
 ) -> None:
     """Run every study of params.yaml and write the report, without DVC."""
     from ppo_anneal.cli.compare import compare
 
-    compare(_settings(context), out)
+    if compare(_settings(context), out, fail_if_worse):
+        raise typer.Exit(3)
 
 
 @app.command()

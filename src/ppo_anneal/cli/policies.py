@@ -56,7 +56,7 @@ def loaded_policy(path: Path, env: Any, config: PPOConfig) -> Any:
         f"env.{key}": checkpoint["settings"]["env"][key] for key in ("id", "kwargs", "wrappers")
     }
     arguments = shlex.join(
-        write_overrides({key: value for key, value in trained_in.items() if value}, None)
+        write_overrides({key: value for key, value in trained_in.items() if value})
     )
     hint = f" It says that it was trained with {arguments}"
     try:

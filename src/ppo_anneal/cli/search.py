@@ -33,13 +33,11 @@ def search(
         max_seeds = max((each.options.max_seeds or 0 for each in studies), default=0) or None
     if max_seeds is not None:
         study["max_seeds"] = max_seeds
-    report = run_and_print(
+    run_and_print(
         with_only_study(settings, STUDY, study),
         ["ablate", "report"],
         RunOptions(claim_outputs=folder.claim, judges_configured=False),
     )
-    if command := report.recommendation(report.studies[0], None)["command"]:
-        print(f"To train it: {command}")
     print(f"Report: {folder.path / REPORT / 'index.html'}")
 
 

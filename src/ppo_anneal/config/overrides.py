@@ -1,17 +1,21 @@
 """`-S key=value`, in the Hydra grammar that `dvc exp run -S` uses: reading it and writing it."""
 
 import copy
+import json
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ppo_anneal.config.dotted import FREE_MAPPINGS, flatten, has_key, merge
+from ppo_anneal.config.dotted import FREE_MAPPINGS, flatten, merge
 from ppo_anneal.config.params_file import MAX_DEPTH
 from ppo_anneal.config.params_models import PPOParams
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.errors import InputError, without_credentials
+
+PLAIN_KEY = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)  # any Hydra can read
+RESERVED = ("null", "true", "false", "inf", "nan")
 
 
 def apply_overrides(
@@ -20,6 +24,9 @@ def apply_overrides(
     """A copy of `data` with the overrides in it. Unlike in DVC, a new key needs no `+`."""
     result, interpolated = copy.deepcopy(dict(data)), []
     for text in overrides:
+        if from_json := _parse_json(text):
+            _assign(result, *from_json)
+            continue
         key, value = _parse(text)
         if value == {} and key.rpartition(".")[2] in FREE_MAPPINGS and _holds(result, key):
             say(
@@ -32,6 +39,18 @@ def apply_overrides(
     for key in interpolated:  # last, so that they see every other override
         _interpolate(result, key)
     return result
+
+
+def _parse_json(text: str) -> tuple[str, Any] | None:
+    """Hydra's grammar has no quoted keys, and so no way to say `{"coût": "sum"}`. JSON does."""
+    key, _, value = text.partition("=")
+    if not re.fullmatch(r"\w+(\.\w+){0,2}", key) or not re.search(r'{\s*"', value):
+        return None
+    try:
+        parsed = json.loads(value)
+    except (ValueError, RecursionError):
+        return None
+    return key, parsed
 
 
 def _parse(text: str) -> tuple[str, Any]:
@@ -112,30 +131,42 @@ def settings_to_reach(config: RunConfig, *starts: RunConfig) -> dict[str, Any]:
     }
 
 
-def write_overrides(settings: Mapping[str, Any], file: Mapping[str, Any] | None) -> list[str]:
-    """The `-S` arguments for dotted settings. For DVC, `file` is what params.yaml holds."""
+def write_overrides(settings: Mapping[str, Any], onto_defaults: bool = False) -> list[str]:
+    """The `-S` arguments of our own commands for dotted settings."""
     arguments = []
     for key, value in settings.items():
-        is_mapping = isinstance(value, Mapping)
-        name, values = key, [value]
-        if file is not None and (is_mapping or not has_key(file, key)):
-            name = f"++{key}"
-        if is_mapping:  # mappings are merged, so one is emptied before it is set
-            values = [None, value] if value else [None]
-        for each in values:
-            arguments += ["-S", f"{name}={_literal(each)}"]
+        if not PLAIN_KEY.fullmatch(key):  # a name of the user's, under `hyperparams`
+            key, name = key.split(".", 1)
+            arguments += ["-S", f"{key}={json.dumps({name: value}, ensure_ascii=False)}"]
+            continue
+        if isinstance(value, Mapping) and not onto_defaults:  # mappings are merged, so empty it
+            arguments += ["-S", f"{key}=null"]
+        text = _literal(value) if _has_plain_keys(value) else json.dumps(value, ensure_ascii=False)
+        arguments += ["-S", f"{key}={text}"]
     return arguments
 
 
+def _has_plain_keys(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        names = map(str, value)
+        are_plain = all(PLAIN_KEY.fullmatch(n) and n.lower() not in RESERVED for n in names)
+        return are_plain and _has_plain_keys(list(value.values()))
+    return not isinstance(value, list | tuple) or all(map(_has_plain_keys, value))
+
+
 def train_command(arm: Arm, *options: str) -> str:
-    """The command that trains this arm, whatever params.yaml holds."""
+    """The command that trains this arm, whatever params.yaml holds and whatever ran before."""
     counted = arm.seeds == tuple(range(len(arm.seeds)))
     settings = {
         "seeds": len(arm.seeds) if counted else arm.seeds,
         **settings_to_reach(arm.config, type(arm.config)()),
     }
+    defaults = type(arm.config)().dotted()
+    for key in arm.config.no_effect:  # they change no result, but say which learners may be reused
+        if (value := arm.config.dotted()[key]) != defaults[key]:
+            settings[key] = value
     return shlex.join(
-        ["ppo-anneal", "train", "--defaults", *options, *write_overrides(settings, None)]
+        ["ppo-anneal", "train", "--defaults", *options, *write_overrides(settings, True)]
     )
 
 
@@ -146,8 +177,7 @@ def _literal(value: Any) -> str:
         return "[" + ",".join(map(_literal, value)) + "]"
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
-    reserved = value.lower() in ("null", "true", "false", "inf", "nan")
-    if re.fullmatch(r"[A-Za-z][\w./-]*", value, re.ASCII) and not reserved:
+    if re.fullmatch(r"[A-Za-z][\w./-]*", value, re.ASCII) and value.lower() not in RESERVED:
         return value
     # Backslashes are doubled only before a quote, the closing one included.
     escaped = re.sub(r'(\\+)(?="|$)', r"\1\1", value).replace('"', '\\"')

@@ -1,17 +1,15 @@
-"""What is different under DVC: more rules for the settings, and the command to recommend."""
+"""What is different under DVC: more rules for the settings."""
 
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ppo_anneal.config.dotted import has_key
-from ppo_anneal.config.overrides import write_overrides
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.ppo import PPOConfig
-from ppo_anneal.config.project import Arm, Project
+from ppo_anneal.config.project import Project
 from ppo_anneal.errors import FROM_FIRST_RELEASE, InputError
 from ppo_anneal.outputs.layout import OUTPUTS
 from ppo_anneal.pipeline.run import RunOptions
@@ -26,12 +24,7 @@ def require_current_pipeline() -> None:
 
 
 def dvc_options(data: Mapping[str, Any]) -> RunOptions:
-    def command(arm: Arm, changes: Mapping[str, Any]) -> str:
-        # Any other change would rerun every study, so then it stops at the configured run.
-        target = ["evaluate"] if any(not key.startswith("schedule.") for key in changes) else []
-        return shlex.join(["dvc", "exp", "run", *write_overrides(changes, data), *target])
-
-    return RunOptions(more_problems=lambda project: dvc_problems(data, project), command=command)
+    return RunOptions(more_problems=lambda project: dvc_problems(data, project))
 
 
 def _listed_keys() -> list[str]:

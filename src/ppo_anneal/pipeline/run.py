@@ -40,8 +40,7 @@ class RunOptions:
     more_problems: Callable[[Project], list[str]] = lambda project: []
     # The folder for the outputs. It is asked once the settings have passed their checks.
     claim_outputs: Callable[[Project, Job], Path] = lambda project, job: Path()
-    # What trains an arm, given its dotted changes to the user's settings.
-    command: Callable[[Arm, Mapping[str, Any]], str] = lambda arm, changes: train_command(arm)
+    command: Callable[[Arm], str] = train_command  # what trains an arm, for the user to paste
     python_objects: Mapping[str, Any] | None = None  # see `open_project`
     judges_configured: bool = True  # whether the configured run joins a study
     tracks: bool = True
@@ -95,7 +94,7 @@ def run_and_print(
 ) -> "Report":
     """For stages that end in the report."""
     report = run(settings, stages, options)
-    from ppo_anneal.report.files import print_report
+    from ppo_anneal.report.terminal import print_report
 
     assert report
     print_report(report)

@@ -60,7 +60,8 @@ def controls() -> None:
 def report() -> None:
     data = _begin()
     made = run(data, ["report"], dvc_options(data))
-    from ppo_anneal.report.files import print_report, write_verdict
+    from ppo_anneal.report.files import write_verdict
+    from ppo_anneal.report.terminal import print_report
 
     assert made
     write_verdict(made, Path())

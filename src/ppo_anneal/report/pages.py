@@ -4,21 +4,44 @@ import re
 from typing import Any
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
-from ppo_anneal.report import advice, charts, phrases, sentences, tables
+from ppo_anneal.analysis.formatting import number
+from ppo_anneal.report import (
+    curves,
+    first_screen,
+    names,
+    phrases,
+    search_charts,
+    svg,
+    tables,
+    verdicts,
+)
+from ppo_anneal.report.paste import Snippet
 from ppo_anneal.report.report import Report
+
+# What the templates may call.
+MODULES = {
+    "curves": curves,
+    "first_screen": first_screen,
+    "names": names,
+    "phrases": phrases,
+    "search_charts": search_charts,
+    "svg": svg,
+    "tables": tables,
+    "verdicts": verdicts,
+}
 
 
 def html(report: Report) -> str:
-    return _render("index.html.jinja", report, _html_prose, autoescape=True)
+    return _render("index.html.jinja", report, autoescape=True)
 
 
 def markdown(report: Report) -> str:
-    return _render("report.md.jinja", report, _markdown_prose, finalize=_escape_markdown)
+    return _render("report.md.jinja", report, finalize=_escape_markdown)
 
 
-def _render(template: str, report: Report, prose: Any, **escaping: Any) -> str:
+def _render(template: str, report: Report, **escaping: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ppo_anneal.report"),
         undefined=jinja2.StrictUndefined,
@@ -27,36 +50,16 @@ def _render(template: str, report: Report, prose: Any, **escaping: Any) -> str:
         keep_trailing_newline=True,
         **escaping,
     )
-    environment.filters |= {"prose": prose, "fenced": _fenced}
+    environment.filters |= {"fenced": _fenced, "number": number}
+    environment.globals |= MODULES | {"report": report}
     scores = {name: score for study in report.studies for name, score in study.score_kinds.items()}
-    return environment.get_template(template).render(
-        report=report,
-        glossary={name: score for name, score in scores.items() if name != "diverged"},
-        advice=advice,
-        charts=charts,
-        tables=tables,
-        sentences=sentences,
-        phrases=phrases,
-    )
+    scores.pop("diverged", None)
+    return environment.get_template(template).render(glossary=scores)
 
 
-CODE = re.compile(r"`([\w .:-]+)`")  # in our sentences, such as `controls: true`
-
-
-def _html_prose(text: str) -> Markup:
-    return Markup(CODE.sub(r"<code>\1</code>", str(escape(text))))
-
-
-def _markdown_prose(text: str) -> Markup:
-    parts = CODE.split(" ".join(text.split()))
-    return Markup(
-        "".join(f"`{part}`" if index % 2 else _escaped(part) for index, part in enumerate(parts))
-    )
-
-
-def _fenced(command: str) -> Markup:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", command)), default=0))
-    return Markup(f"{fence}sh\n{command}\n{fence}")
+def _fenced(snippet: Snippet) -> Markup:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", snippet.text)), default=0))
+    return Markup(f"{fence}{snippet.language}\n{snippet.text}\n{fence}")
 
 
 def _escape_markdown(value: Any) -> str:

@@ -1,15 +1,15 @@
 """Every study's results together, and the rows that `summary.json` and `scores.csv` hold."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from ppo_anneal.analysis.caveats import Warning, warnings_of
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.study_result import StudyResult
-from ppo_anneal.config.overrides import settings_to_reach
+from ppo_anneal.config.overrides import settings_to_reach, train_command
 from ppo_anneal.config.project import CONFIGURED, Arm
 from ppo_anneal.config.run_config import RunConfig
 
@@ -20,8 +20,10 @@ Row = dict[str, Any]
 class Report:
     studies: Sequence[StudyResult]
     alpha: float
-    yours: RunConfig  # the settings that a recommendation is a change to
-    command: Callable[[Arm, Mapping[str, Any]], str]  # trains that arm, given its dotted changes
+    # The settings that a recommendation is a change to. None for runs that were made elsewhere.
+    yours: RunConfig | None = None
+    command: Callable[[Arm], str] = train_command  # what trains that arm
+    remarks: Sequence[str] = ()  # for the first screen, on how the runs were read
 
     @property
     def configured(self) -> tuple[StudyResult, ArmResult] | None:
@@ -37,17 +39,25 @@ class Report:
         return [(study, warning) for study in self.studies for warning in warnings_of(study)]
 
     def settings_for(self, arm: ArmResult) -> dict[str, Any]:
-        """What requests the user's settings into this arm's, whatever their schedules are now."""
+        """What turns the user's settings into this arm's, whatever their schedules are now."""
+        if self.yours is None:
+            return {}
         return settings_to_reach(arm.config, self.yours, self.yours.without_schedules())
+
+    def command_for(self, study: StudyResult, arm: ArmResult) -> str:
+        """It trains the seeds that the study began with, however many the race added."""
+        return self.command(replace(arm.arm, seeds=study.study.arms[0].seeds))
 
     def recommendation(self, study: StudyResult, task: str | None) -> Row:
         """Over all tasks, the settings and command are those for the first."""
         decision = study.decision(task)
         row: Row = {"arm": decision.pick, "settings": {}, "command": None}
-        if decision.pick is not None:
+        if decision.pick is not None and self.yours is not None:
             result = study.results[task or study.study.tasks[0], decision.pick]
-            settings = self.settings_for(result)
-            row |= {"settings": settings, "command": self.command(result.arm, settings)}
+            row["settings"] = self.settings_for(result)
+            row["command"] = self.command_for(study, result)
+            if code := study.diagnostics.code_to_paste(result):
+                row["code"] = code
         return row | {
             "regret_bound": _plain(decision.regret_bound),
             "margin": decision.margin,

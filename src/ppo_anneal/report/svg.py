@@ -3,12 +3,13 @@
 A chart is about as wide as a phone, so its text is never scaled down far.
 """
 
+import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 WIDTH, HEIGHT = 320, 190
 LEFT, RIGHT, TOP, BOTTOM = 48, 306, 8, 152  # the edges of the plot
@@ -21,6 +22,7 @@ class Series(NamedTuple):
     y: np.ndarray
     error: np.ndarray | None = None  # half the height of a band around the line
     dots: np.ndarray | None = None  # if given, each point is a dot of this opacity
+    name: str = ""  # what the page calls the line when the pointer is near it
 
 
 class Chart(NamedTuple):
@@ -44,6 +46,10 @@ class Axis:
         share = (self._scaled(np.asarray(values, float)) - self.low) / (self.high - self.low)
         return self.start + share * (self.end - self.start)
 
+    def percent(self, value: float) -> float:
+        """Its place on an axis of 100 units, and at the end of that if it lies beyond."""
+        return round(float(np.clip(self.place(np.array(value)), 0, 100)), 1)
+
     def ticks(self) -> list[float]:
         """Two to five round values."""
         if self.log and self.high - self.low > 2:
@@ -64,7 +70,13 @@ class Axis:
         ]
 
 
-def _tick_label(value: float) -> str:
+def score_axis(values: Iterable[float], higher_is_better: bool) -> Axis:
+    """In percent of a row's width, with the better end on the right."""
+    left, right = (0, 100) if higher_is_better else (100, 0)
+    return Axis(np.array(list(values), float), left, right, log=False)
+
+
+def tick_label(value: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
         if abs(value) >= size:
             return f"{value / (1e3 if suffix == 'k' else size):.4g}{suffix}".replace("-", "−")
@@ -90,10 +102,14 @@ def chart(
     x = Axis(np.concatenate([each.x for each in series]).astype(float), LEFT, RIGHT, log[0])
     y = Axis(np.concatenate([*(each.y for each in series), *bands, y_range]), BOTTOM, TOP, log[1])
     parts = [*_grid(x, y), *(part for each in series for part in _marks(each, x, y))]
+    # With these, the page's script reads values off the lines.
+    axes = json.dumps([[axis.start, axis.end, axis.low, axis.high] for axis in (x, y)])
     svg = Markup(
-        '<svg viewBox="0 0 {} {}" role="img" aria-label="{}">{}'
+        '<svg viewBox="0 0 {} {}" role="img" aria-label="{}" data-axes="{}">{}'
         '<text x="{}" y="{}" text-anchor="middle">{}</text></svg>'
-    ).format(WIDTH, HEIGHT, title, Markup("".join(parts)), (LEFT + RIGHT) // 2, HEIGHT - 5, x_label)
+    ).format(
+        WIDTH, HEIGHT, title, axes, Markup("".join(parts)), (LEFT + RIGHT) // 2, HEIGHT - 5, x_label
+    )
     return Chart(title, svg, [(each.label, each.style) for each in series if each.label])
 
 
@@ -101,11 +117,11 @@ def _grid(x: Axis, y: Axis) -> Iterator[str]:
     for value in y.ticks():
         at = y.place(np.array(value))
         yield f'<path class="grid" d="M{LEFT} {at:.1f}H{RIGHT}"/>'
-        yield f'<text x="{LEFT - 4}" y="{at + 4:.1f}" text-anchor="end">{_tick_label(value)}</text>'
+        yield f'<text x="{LEFT - 4}" y="{at + 4:.1f}" text-anchor="end">{tick_label(value)}</text>'
     for value in x.ticks():
         at = x.place(np.array(value))
         yield f'<path class="grid" d="M{at:.1f} {TOP}V{BOTTOM}"/>'
-        label = _tick_label(value)
+        label = tick_label(value)
         yield f'<text x="{at:.1f}" y="{BOTTOM + 15}" text-anchor="middle">{label}</text>'
 
 
@@ -115,7 +131,7 @@ def _marks(series: Series, x: Axis, y: Axis) -> Iterator[str]:
 
     def points(xs: np.ndarray, ys: np.ndarray) -> str:
         return " ".join(
-            f"{a:.1f},{b:.1f}" for a, b in zip(xs.tolist(), y.place(ys).tolist(), strict=True)
+            f"{a:.2f},{b:.2f}" for a, b in zip(xs.tolist(), y.place(ys).tolist(), strict=True)
         )
 
     if series.dots is not None or len(values) == 1:
@@ -128,4 +144,5 @@ def _marks(series: Series, x: Axis, y: Axis) -> Iterator[str]:
         error = series.error[known]
         outline = points(np.r_[across, across[::-1]], np.r_[values + error, (values - error)[::-1]])
         yield f'<polygon class="{series.style}" points="{outline}"/>'
-    yield f'<polyline class="{series.style}" points="{points(across, values)}"/>'
+    name = f' data-name="{escape(series.name)}"' if series.name else ""
+    yield f'<polyline class="{series.style}"{name} points="{points(across, values)}"/>'

@@ -1,149 +1,100 @@
-"""The report's rows and tables, as plain text."""
+"""The report's tables, as plain text."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import mean
-from ppo_anneal.analysis.score_table import Key
-from ppo_anneal.analysis.scores import SCORES, reached_threshold
+from ppo_anneal.analysis.scores import reached_threshold
 from ppo_anneal.analysis.statistics import interquartile_mean
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.config.project import CONFIGURED
-from ppo_anneal.report import sentences
-from ppo_anneal.report.phrases import assignments, confidence, interval, listed
+from ppo_anneal.report import verdicts
+from ppo_anneal.report.names import label
+from ppo_anneal.report.notices import has_curves
+from ppo_anneal.report.phrases import assignments, confidence, gap, is_overall, listed, sentences
+from ppo_anneal.report.ranking import RankedArm, Ranking
 from ppo_anneal.report.report import Report
 
 Table = list[list[str]]  # the header, then the rows
 
 
-class ShownArm(NamedTuple):
-    """An arm, together with any that have exactly its results."""
-
-    name: str
-    label: str
-    is_yours: bool
-
-
-def shown_arms(study: StudyResult, task: str | None) -> Iterator[ShownArm]:
-    table = study.table
-    originals = {
-        arm: arm if (task, arm) in table.not_comparable else table.original((task, arm))[1]
-        for arm in study.arms
-    }
-    for arm in dict.fromkeys(originals.values()):
-        names = [name for name, original in originals.items() if original == arm]
-        label = " = ".join(name for name in names if name != CONFIGURED) or CONFIGURED
-        yield ShownArm(arm, label, CONFIGURED in names)
-
-
-def marked(arm: ShownArm) -> str:
-    return f"{arm.label} (your run)" if arm.is_yours else arm.label
-
-
-def verdict_table(study: StudyResult, task: str | None) -> Table:
-    has_controls, overall = (
-        any(on == task for on, _ in study.controls),
-        sentences.is_overall(study, task),
-    )
-    header = [
-        "arm",
-        "verdict",
-        "difference",
-        f"{confidence(study.study.alpha)} interval",
-        "adjusted p",
-        "seeds",
-    ]
-    header[2:2] = ["probability of improvement" if overall else study.metric]
-    if has_controls:
-        header.append("against a constant")
-    rows = [header]
-    for arm in shown_arms(study, task):
-        key, scores = (task, arm.name), study.table.scores[task, arm.name]
-        cells = ["baseline", "" if overall else number(scores.mean()), "", "", "", str(len(scores))]
-        if each := study.comparisons.get(key):
-            score = number(
-                each.probability_of_improvement if overall else scores[: each.seeds].mean()
-            )
-            cells = [
-                each.verdict,
-                score,
-                number(each.difference, "+"),
-                interval(each),
-                f"{each.p_adjusted:.2g}",
-                str(each.seeds),
-            ]
-        if has_controls:
-            cells.append(study.controls[key].verdict if key in study.controls else "")
-        rows.append([marked(arm), *cells])
-    return rows
-
-
-def exploratory_table(study: StudyResult, task: str | None) -> Table:
-    scores, rows = study.all_scores, []
-    extra = [name for name in scores if name not in (*SCORES, *study.diagnostics.stability_scores)]
-    for arm in shown_arms(study, task):
-        key = (task, arm.name)
-        result, final, comparison = (
-            study.results[key],
-            scores["final_return"][key],
-            study.comparisons.get(key),
-        )
-        row = {
-            "arm": marked(arm),
-            "final_return": number(final.mean()),
-            "its interquartile mean": number(interquartile_mean(final)),
-            "its worst seed": number(final.min()),
-            **{name: number(mean(scores[name][key])) for name in ("evaluation_return", *extra)},
-            f"seeds with a better {study.metric} than {study.arms[0]}": (
-                f"{comparison.share_improved * comparison.seeds:.0f} of {comparison.seeds}"
-                if comparison
-                and comparison.verdict != "not_comparable"
-                and comparison.share_improved >= 0
-                else ""
-            ),
-        }
-        if (threshold := study.baseline(task).reward_threshold) is not None:
-            row["steps_to_threshold"] = number(scores["steps_to_threshold"][key].mean())
-            reached = reached_threshold(result).any(1).sum()
-            row[f"seeds that reached {number(threshold)}"] = f"{reached} of {len(final)}"
-        rows.append(row | {"seeds that diverged": str(result.diverged.sum())})
+def _table(rows: Sequence[dict[str, str]]) -> Table:
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
-def stability_table(study: StudyResult, task: str | None) -> Table:
-    return [
-        ["arm", *study.diagnostics.stability_scores],
-        *(
-            [
-                marked(arm),
-                *(
-                    number(study.all_scores[name][task, arm.name].mean())
-                    for name in study.diagnostics.stability_scores
-                ),
-            ]
-            for arm in shown_arms(study, task)
-        ),
-    ]
+def ranking_table(ranking: Ranking, shown: Sequence[RankedArm]) -> Table:
+    study, rows = ranking.study, []
+    for each in shown:
+        marks = [mark for mark in each.marks if mark not in ("pick", each.label)]
+        scores = [seed.score for seed in each.seeds]
+        row = {
+            "arm": f"{each.label} ({', '.join(marks)})" if marks else each.label,
+            "mean": ranking.text(each.mean),
+            "worst seed": ranking.text(min(scores, key=lambda score: study.table.sign * score)),
+            "seeds": str(len(scores)),
+        }
+        if ranking.shows_tiebreak and not is_overall(study, ranking.task):
+            row[str(study.tiebreak)] = number(each.tiebreak)
+        rows.append(row | {"standing": each.status, "settings": each.settings})
+    return _table(rows)
 
 
-def base_settings(report: Report, study: StudyResult, task: str | None) -> str:
-    """What the baseline changes in the user's settings."""
-    plain = report.yours.without_schedules()
-    changes = study.baseline(task).config.changes_from(plain)
-    return assignments(changes, 9)
+def verdict_table(study: StudyResult, task: str | None) -> Table:
+    rows = []
+    for effect in verdicts.against_baseline(study, task):
+        key = (task, effect.arm)
+        each = study.comparisons[key]
+        row = {
+            "arm": label(study, effect.arm),
+            f"against {label(study, study.arms[0])}": effect.word,
+            "difference": gap(study, task, each.difference, "+"),
+            f"{confidence(study.study.alpha)} interval": verdicts.interval(study, task, each),
+            "adjusted p": f"{each.p_adjusted:.2g}",
+            "seeds": str(each.seeds),
+            "probability of improvement": number(each.probability_of_improvement),
+        }
+        if any(on == task for on, _ in study.controls):
+            control = study.controls.get(key)
+            row["against one value"] = verdicts.in_words(control.verdict) if control else ""
+        rows.append(row)
+    return _table(rows) if rows else []
 
 
-def settings_table(study: StudyResult, task: str | None) -> Table:
-    baseline = study.baseline(task)
-    return [
-        ["arm", f"what it changes in {baseline.name}"],
-        *(
-            [each.name, assignments(each.config.changes_from(baseline.config), 9) or "nothing"]
-            for each in study.on(task)[1:]
-        ),
-    ]
+def other_scores_table(study: StudyResult, task: str | None) -> Table:
+    """The mean of every score that is defined, for each arm and control with results of its own."""
+    scores = {
+        name: by_arm
+        for name, by_arm in study.all_scores.items()
+        if name != "diverged" and number(mean(by_arm[task, study.arms[0]])) != "–"
+    }
+    rows = []
+    for result in study.on(task):
+        key = (task, result.name)
+        if key in study.table.same_as:
+            continue
+        row = {"arm": label(study, result.name)}
+        for name, by_arm in scores.items():
+            row[name] = number(mean(by_arm[key]))
+            if name == "final_return":
+                row["its interquartile mean"] = number(interquartile_mean(by_arm[key]))
+                row["its worst seed"] = number(by_arm[key].min())
+        if (threshold := study.baseline(task).reward_threshold) is not None:
+            reached = reached_threshold(result).any(1).sum()
+            row[f"seeds that reached {number(threshold)}"] = f"{reached} of {len(result.seeds)}"
+        rows.append(row | {"seeds that diverged": str(result.diverged.sum())})
+    return _table(rows)
+
+
+def settings_table(report: Report, study: StudyResult, task: str | None) -> Table:
+    baseline, *others = study.on(task)
+    if report.yours is None or not others:
+        return []
+    rows = [["arm", f"what it changes in {label(study, baseline.name)}"]]
+    for each in others:
+        changes = each.config.changes_from(baseline.config)
+        rows.append([label(study, each.name), assignments(changes, 9) or "nothing"])
+    return rows
 
 
 def grouped_warnings(report: Report) -> list[tuple[str, str]]:
@@ -151,52 +102,35 @@ def grouped_warnings(report: Report) -> list[tuple[str, str]]:
     groups: dict[str, list[tuple[str, str]]] = {}
     for study, (task, arm, message) in report.warnings:
         twin = study.table.original((task, arm))[1]
-        twin = twin if (study, (task, twin, message)) in report.warnings else arm
-        name = "/".join(filter(None, (study.name if len(report.studies) > 1 else None, task, twin)))
+        if (study, (task, twin, message)) in report.warnings:
+            arm = twin
+        name = label(study, arm) if arm != CONFIGURED else arm
+        if task:
+            name = f"{task}/{name}"
+        if len(report.studies) > 1 and study.name != CONFIGURED:
+            name = f"{study.name}/{name}"
         groups.setdefault(re.sub(r"[-−+]?\d[\d,.e+-]*", "", message), []).append((name, message))
     found = []
     for (first, message), *others in groups.values():
         names = list(dict.fromkeys([first, *(name for name, _ in others)]))
-        if all(text == message for _, text in others):
+        if len(names) == 1 or all(text == message for _, text in others):
             found.append((listed(names), message))
         else:
-            found.append(
-                (first, message + (f" The same goes for {listed(names[1:])}." if names[1:] else ""))
-            )
+            found.append((first, f"{message} The same goes for {listed(names[1:])}."))
     return found
 
 
-def on_task(found: Mapping[Key, Any], task: str | None) -> list[Any]:
-    return [each for (on, _), each in found.items() if on == task]
-
-
-def drawn_arms(study: StudyResult, task: str | None) -> list[ShownArm]:
-    """A plain baseline is in every other arm's charts, and needs none of its own."""
-    baseline, *others = shown_arms(study, task)
-    return others if others and not study.baseline(task).config.scheduled() else [baseline, *others]
-
-
-def uncontrolled(study: StudyResult, task: str | None) -> list[str]:
-    """The scheduled arms that were not compared with a constant."""
-    if study.study.options.search or sentences.is_overall(study, task) or not study.comparisons:
-        return []
-    return [
-        arm.label
-        for arm in shown_arms(study, task)
-        if study.results[task, arm.name].config.scheduled()
-        and (task, arm.name) not in study.controls
-    ]
-
-
-def setting(report: Report, study: StudyResult, task: str | None) -> str:
+def setup(report: Report, study: StudyResult, task: str | None) -> str:
     """What every arm of a study shares."""
-    baseline, margin = study.baseline(task), study.margin(task)
-    most = max(len(each.seeds) for each in study.on(task))
-    seeds = f"{study.first_seeds} to {most}" if most > study.first_seeds else most
-    base = base_settings(report, study, task)
-    return (
-        f"{baseline.config.title}, {seeds} paired seeds, {number(baseline.steps[-1])} steps each."
-        f" Declared score: {study.metric} ({'higher' if study.table.higher_is_better else 'lower'}"
-        f" is better){f', with a margin of {number(margin)}' if margin else ''}."
-        + (f" The baseline sets {base}, as does each arm unless it changes that." if base else "")
-    )
+    baseline, parts = study.baseline(task), []
+    if has_curves(baseline):
+        steps = f"{number(baseline.steps[-1])} {study.diagnostics.step_name}"
+        run = "A run" if report.yours is None else f"A run of {baseline.config.title}"
+        parts.append(f"{run} has {steps}.")
+    if margin := study.margin(task):
+        parts.append(f"The margin is {number(margin)}: a smaller gap is taken not to matter.")
+    if report.yours is not None:
+        base = baseline.config.changes_from(report.yours.without_schedules())
+        if base:
+            parts.append(f"The baseline sets {assignments(base, 9)}, and the arms build on that.")
+    return sentences(*parts)

@@ -1,0 +1,274 @@
+"""What the report says, on made-up results."""
+
+import re
+from dataclasses import replace
+from html import unescape
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from results import UPDATES, arm, report_of, study, sure
+from ruamel.yaml import YAML
+
+from ppo_anneal.analysis.results import LearnerResult
+from ppo_anneal.config.dotted import merge
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.outputs.files import write_csv
+from ppo_anneal.report import pages, terminal, verdicts
+from ppo_anneal.report.first_screen import answers
+from ppo_anneal.report.phrases import upper_bound
+from ppo_anneal.report.report import Report
+
+NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
+SPREAD = NOISE.ravel()
+CLIP = {
+    "settings": {"schedule.value_clip_final": 0.2},
+    "columns": {
+        "schedule/value_clip": np.geomspace(10, 0.2, UPDATES),
+        "train/value_clip_fraction": 0.92,
+    },
+}
+GAMMA = {"ppo.gamma": 0.5}
+FINAL = {"metric": "evaluation_return", "tiebreak": "return_auc"}
+
+
+def text_of(page):
+    bare = re.sub(r"<style>.*</style>|<script>.*</script>|<[^>]+>", " ", page, flags=re.S)
+    return " ".join(unescape(bare).split())
+
+
+def said(*studies):
+    return terminal.answer(report_of(*studies))
+
+
+def everywhere(report):
+    """The terminal's text, the page's and that of the rendered Markdown."""
+    rendered = MarkdownIt("commonmark").enable("table").render(pages.markdown(report))
+    return terminal.answer(report), text_of(pages.html(report)), text_of(rendered)
+
+
+def test_every_form_opens_with_the_pick_its_bound_the_ranking_and_what_to_paste():
+    result = study(sure(), sure("good", 5, GAMMA), sure("close", 4.9 + NOISE / 9), margin=1)
+    bound = upper_bound(result, None, result.decision(None).regret_bound)
+    opening = f"Ship good. It is at most {bound} behind the best of the 3 that were tried (95%)."
+    for text in everywhere(report_of(result)):
+        first = " ".join(text.split())
+        assert opening in first[:200]
+        assert re.search("good.* 54.5 .*close.* 54.4 .*constant.* 49.5 .*gamma: 0.5", first)
+        assert re.search("ppo-anneal train --defaults .*-S ppo.gamma=0.5", first)
+
+
+@given(st.floats(1e-9, 1e8))
+def test_a_bound_is_never_rounded_down(bound):
+    shown = float(upper_bound(study(arm()), None, bound).replace(",", "").replace("−", "-"))
+    assert bound * (1 - 1e-11) <= shown <= bound * 1.01
+
+
+def test_the_users_own_question_gets_a_plain_answer():
+    text = said(study(sure(), sure("good", 5, GAMMA), sure("configured", -18, **CLIP)))
+    assert text.startswith("Ship good.")
+    assert (
+        "Don't tighten the value clip. Your run (value_clip 10→0.2) is worse than constant:"
+        " return_auc 31.5 against 49.5, lower in all 60 seeds"
+    ) in text
+    assert "held back 92% of the critic's predictions" in text
+
+
+@pytest.mark.parametrize(
+    ("shift", "advice", "speed"),
+    [(-18, "Don't tighten", "learns more slowly"), (18, "It helps to tighten", "learns faster")],
+)
+def test_so_it_does_where_every_policy_ends_at_the_ceiling(shift, advice, speed):
+    text = said(study(sure(), sure("configured", shift, **CLIP), **FINAL))
+    assert re.search(f"\n{advice} the value clip. .* is as good as constant.* it {speed}", text)
+
+
+def test_learning_faster_does_not_excuse_a_policy_that_looks_worse():
+    yours = arm("configured", 18, evaluation=[100] * 8 + [0] * 2, **CLIP)
+    assert "\nThere is no case yet to tighten" in said(study(arm(), yours, **FINAL))
+
+
+def test_an_open_study_says_how_many_seeds_settle_it():
+    result = replace(study(arm(), arm("b", 2 + NOISE, **CLIP)), learner_seconds=60)
+    decision, text = result.decision(None), said(result)
+    assert re.match(r"Ship \w+, for now.", text)
+    assert f'set "max_seeds: {decision.seeds_to_settle}" in the study.' in text
+    assert re.search(rf"about {decision.learners_to_settle} more learners and \d+ minutes", text)
+
+
+def test_an_open_search_names_the_flag_that_adds_seeds():
+    arms = arm(), arm("best_constant", 2 + NOISE), arm("best_schedule", -NOISE, **CLIP)
+    assert "--max-seeds" in said(study(*arms, search={"ranges": {"value_clip": [0.1, 10]}}))
+    assert "--max-seeds" not in said(study(*arms))
+
+
+def test_a_gain_without_controls_says_what_it_does_not_show():
+    text = said(study(sure(), sure("configured", 3, **CLIP), margin=5))
+    assert "It helps to tighten the value clip" in text
+    assert "The gap is small" in text
+    assert "One value throughout may do as well" in text
+
+
+def test_a_control_that_wins_is_shipped_and_named_by_its_settings():
+    control = sure("configured@last", 30, {"ppo.value_clip": 0.2})
+    report = report_of(study(sure(), sure("configured", 9, **CLIP), control, controls=True))
+    assert terminal.answer(report).startswith("Ship configured@last.")
+    page = pages.html(report)
+    assert "</svg>configured@last (value_clip held at 0.2)</span>" in page  # in a legend
+    assert "one value wins" in page
+    for text in everywhere(report):
+        assert not re.search("constant_better|schedule_better|too_few_seeds|a constant", text)
+
+
+def test_it_says_when_the_final_policy_disagrees_with_a_declared_score():
+    def text(metric, evaluation):
+        fast = sure("fast", 30, GAMMA, evaluation=evaluation + SPREAD)
+        return said(study(sure(evaluation=100 - SPREAD), fast, metric=metric))
+
+    assert text("return_auc", 70).startswith("Ship fast.")
+    assert (
+        "The final policy disagrees: constant ends better (evaluation_return 99.8 against 70.2)"
+    ) in text("return_auc", 70)
+    assert "disagrees" not in text("return_auc", 130) + text("evaluation_return", 70)
+
+
+@pytest.mark.parametrize(
+    ("reference", "notice"),
+    [(130, "beats it: 130 against 100"), (101, "may beat it"), (70, None), (None, None)],
+)
+def test_it_says_when_the_users_own_rule_does_better(reference, notice):
+    scores = {"evaluation": 100 + SPREAD, "reference": reference}
+    report = report_of(study(arm(**scores), arm("b", 1, GAMMA, **scores), **FINAL))
+    found = [each for each in answers(report)[0].notices if "Your own rule" in each]
+    assert [notice in each for each in found] == ([True] if notice else [])
+    assert ("The dashed line is your own rule" in pages.html(report)) == bool(reference)
+
+
+def test_it_says_when_training_longer_would_gain_more_than_any_arm():
+    """The return rises by 10 an update, so by 20 between the last two quarters of 10 updates."""
+    text = said(study(arm(), arm("b", 5, GAMMA)))
+    assert (
+        "rose by 20 in the last quarter of the run, and no two arms differ by more than 5" in text
+    )
+    assert "still improving" not in said(study(arm(), arm("b", 25, GAMMA)))
+    level = {"train/episode_return": np.minimum(10 * np.arange(UPDATES), 40) + NOISE}
+    assert "still improving" not in said(study(arm(columns=level), arm("b", -1, GAMMA)))
+    assert "still improving" not in said(study(arm(), arm("b", 5, GAMMA), **FINAL))  # all at 100
+
+
+def test_a_bar_on_one_side_of_zero_is_never_inconclusive_without_a_reason():
+    open_bars = 0
+    for shift in np.arange(0.2, 1.4, 0.05):
+        others = [sure(name, NOISE * (1 + len(name))) for name in ("x", "yy", "zzz")]
+        controls = [
+            sure(f"d@{level}", by * NOISE / 9, {"ppo.value_clip": by})
+            for level, by in (("mean", 1), ("last", 2))
+        ]
+        scheduled = sure("d", -shift + NOISE, **CLIP)
+        result = study(sure(), scheduled, *others, *controls, margin=None)
+        effects = verdicts.against_baseline(result, None) + verdicts.against_controls(result, None)
+        for effect in effects:
+            if effect.word == "inconclusive" and effect.comparison.ci_high < 0:
+                open_bars += 1
+                assert "could look so by luck" in effect.explanation
+    assert open_bars > 2
+
+
+def test_fifty_arms_stay_short_and_the_page_has_them_all():
+    arms = [arm(f"arm{n}", 3 * n, {"ppo.epochs": n}, diverged=[0]) for n in range(1, 50)]
+    report = report_of(study(arm(), *arms))
+    text = terminal.answer(report)
+    assert len(text.splitlines()) < 30
+    assert len(text) < 2200
+    assert "constant (baseline)" in text
+    assert "and 40 more" in text
+    assert pages.html(report).count("data-arm=") == 50
+
+
+def test_where_everything_diverged_it_says_so_once_and_picks_nothing(capsys):
+    failed = {"diverged": range(10)}
+    report = report_of(
+        study(arm(**failed), arm("b", 0, GAMMA, **failed), arm("configured", **failed))
+    )
+    for text in everywhere(report):
+        assert text.count("every seed diverged") == 1
+        assert "There is nothing to ship" in text
+        assert not re.search("identical|Ship|ppo-anneal train|max_seeds", text)
+
+
+def test_the_users_run_is_marked_a_duplicate_is_one_row_and_a_warning_comes_once():
+    result = study(
+        arm(), arm("clip", -9, **CLIP), arm("tight", -5, **CLIP), arm("configured", -9, **CLIP)
+    )
+    rows = answers(report_of(result))[0].ranking.rows
+    assert [(row.arm, row.marks) for row in rows] == [
+        ("constant", ["pick", "baseline"]),
+        ("tight", []),
+        ("clip", ["your run"]),
+    ]
+    assert text_of(pages.html(report_of(result))).count("nearly always binds") == 1
+
+
+def test_the_yaml_turns_the_users_settings_into_the_picks():
+    base = {"network.hidden": [8, 8], "env.kwargs": {"a.b": "off", "Zürich": {"x": "1e3"}}}
+    best = arm("b", 50, base | {"ppo.policy_lr": 1e-5, "schedule.gamma_points": [[0.5, 0.9]]})
+    yours = arm(settings={"schedule.value_clip_final": 0.2}).config
+    report = replace(report_of(study(arm(settings=base), best)), yours=yours)
+    pasted = answers(report)[0].snippets[0].text
+    for version in ((1, 1), (1, 2)):
+        reader = YAML(typ="safe", pure=True)
+        reader.version = version
+        assert PPOConfig.model_validate(merge(yours.plain(), reader.load(pasted))) == best.config
+    assert "The baseline sets env.kwargs" in pages.html(report)
+
+
+def test_runs_made_elsewhere_have_nothing_to_paste_and_may_have_no_curves():
+    def scores_only(result):
+        learners = tuple(
+            LearnerResult(each.seed, {"evaluate": each.table("evaluate")})
+            for each in result.learners
+        )
+        return replace(result, learners=learners)
+
+    arms = arm(evaluation=100 + SPREAD), arm("b", seeds=7, evaluation=102 - SPREAD)
+    result = study(*map(scores_only, arms), metric="evaluation_return")
+    report = Report([result], 0.05, remarks=["One run crashed."])
+    for text in everywhere(report):
+        assert "runs of each of the leading arms would settle it" in text
+        assert "One run crashed." in text
+        assert not re.search("params.yaml|max_seeds|To train it", text)
+    assert "<figure" not in pages.html(report)
+    assert report.summary()["recommendations"][0]["command"] is None
+
+
+def test_the_page_is_self_contained_and_the_same_every_time():
+    report = report_of(study(arm(), arm("configured", NOISE, **CLIP)))
+    page = pages.html(report)
+    assert page == pages.html(report)
+    links = set(re.findall(r'(?:src|href)="([^"]*)', page)) - {"data:,"}
+    assert links <= {f"#{name}" for name in re.findall(r' id="([^"]*)', page)}
+    assert {"value_clip, as applied", "share of values clipped"} < set(
+        re.findall("<figcaption>(.*?)<", page)
+    )
+    assert not re.search(r"\b(nan|inf|None)\b", page)
+
+
+def test_users_text_stays_text(tmp_path):
+    name, value = '=<script>$a|*b*$"', "<img src=x>``` `a` [b](c)"
+    report = report_of(study(arm(), arm(name, 50, {"env.kwargs": {"total cost": value}})))
+    page = pages.html(report)
+    assert page.count("<script>") == 1
+    assert "<img src=x" not in page
+    for text in everywhere(report):
+        assert f"Ship {name}" in text
+        assert f'It has env.kwargs.total cost = "{value}".' in text
+    write_csv(tmp_path / "scores.csv", report.score_rows())
+    assert "s,\"'=<script>" in (tmp_path / "scores.csv").read_text()
+
+
+def test_a_run_with_no_study_and_one_seed_still_gets_a_page():
+    for text in everywhere(report_of(study(arm("configured", seeds=1)))):
+        assert "Your run (no schedule) scored 100 in evaluation_return." in text
+        assert "Ship" not in text
