@@ -12,9 +12,9 @@ env:
   vector: false  # true: use its own vector_entry_point
   max_instances: null  # how many may exist at once, over all workers
   timeout: null  # seconds that one reset or step may take
-  scale_actions: auto  # true: -1 and 1 stand for a Box's bounds; auto: only if they are far off
-  normalize_observations: false  # by running mean and deviation, per seed
-  normalize_rewards: false  # by the running deviation of the discounted return
+  scale_actions: auto  # -1 and 1 stand for a Box's finite bounds; false is off
+  normalize_observations: auto  # by running mean and deviation; auto: if a feature is off scale
+  normalize_rewards: auto  # the size of a usual reward, or true for a running scale
   curriculum: {}  # attribute: {start: ..., final: ...} ramps it over the run
 
 network:
@@ -51,9 +51,9 @@ ppo:
   clip_range: 0.2  # how far the probability ratio may leave 1
   policy_lr: 3.0e-4  # learning rate of the policy, and of a shared trunk
   value_lr: 1.0e-3  # learning rate of the critic
-  entropy_coef: 0.05  # weight of the entropy bonus
+  entropy_coef: auto  # weight of the entropy bonus; auto is 0.05, or 0.01 with Box actions
   value_coef: 0.5  # weight of the value loss; matters on a shared trunk
-  value_clip: 10.0  # in units of return; null is off
+  value_clip: auto  # in units of return; auto is ten usual rewards, 10 on CartPole; null is off
   normalize_values: true  # fit the critic to normalised targets
   max_grad_norm: 0.5  # gradient clip; null is off
   target_kl: null  # stop an update's policy steps past 1.5 times this KL
@@ -95,7 +95,7 @@ schedule:
 
 evaluate:
   episodes: 20  # per seed, on held-out environment seeds
-  deterministic: true  # greedy actions; false samples them
+  deterministic: auto  # greedy actions, unless sampling is clearly better
   max_episode_steps: 100000  # ends an episode that never would
 
 ablation:
@@ -113,9 +113,9 @@ ablation:
         lr_decay:  # both learning rates fall
           schedule: {policy_lr_final: 1.0e-5, value_lr_final: 1.0e-4}  # in straight lines
         entropy_decay:  # the entropy bonus falls
-          schedule: {entropy_coef_final: 0.005}  # to a tenth
+          schedule: {entropy_coef_final: {times: 0.1}}  # to a tenth
         value_clip:  # the value clip tightens
-          schedule: {value_clip_final: 0.2}  # geometrically, from 10
+          schedule: {value_clip_final: {times: 0.02}}  # geometrically: on CartPole from 10 to 0.2
         no_pretraining:  # PPO starts from an untrained critic
           pretrain: {episodes: 0}  # off
     shared_trunk:  # one trunk, on which the critic's gradient outweighs the policy's
@@ -134,7 +134,7 @@ ablation:
           ppo: {value_coef: 0.01}  # the start
           schedule: {value_coef_final: 0.5}  # the end
         value_clip:  # the value clip tightens
-          schedule: {value_clip_final: 0.2}  # geometrically, from 10
+          schedule: {value_clip_final: {times: 0.02}}  # geometrically: on CartPole from 10 to 0.2
         separate_networks:  # the policy and the critic share nothing
           network: {shared: false}  # two networks
 

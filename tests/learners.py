@@ -40,7 +40,7 @@ def config_of(*settings, base=SMALL):
         data = merge(data, nest(more))
     project, problems = parse(data)
     refuse(problems)
-    return project.configured.config
+    return project.configured.config.at_unit_scale()
 
 
 @functools.cache
@@ -89,7 +89,7 @@ def advance(trainer, updates=None):
 
 def iterate(trainer):
     """One update's rollout, batch and measurements."""
-    turn = UpdateRequest(trainer.learner, trainer.backend, trainer.begin_update(), trainer.update)
+    turn = UpdateRequest(trainer.collector, trainer.backend, trainer.begin_update(), trainer.update)
     trainer.update += 1
     return trainer.backend.iteration([turn], critic_only=False)[0]
 

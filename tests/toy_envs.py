@@ -236,7 +236,25 @@ class Pictures(gymnasium.Env):
         return self.shown, float(action == self.side), True, False, {}
 
 
+class AliasedCorridor(gymnasium.Env):
+    """Its last three cells look alike, and in the middle one left and right are swapped."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.steps = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        forward = (action == 1) != (self.place == 2)
+        self.place, self.steps = max(0, self.place + (1 if forward else -1)), self.steps + 1
+        return np.float32([self.place > 0]), -1.0, self.place == 4, self.steps == 200, {}
+
+
 for _env in (
+    AliasedCorridor,
     ObservedMask,
     Pictures,
     GlobalRandom,

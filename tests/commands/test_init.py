@@ -3,8 +3,7 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
-from learners import column, evaluate, train
+import pytest
 from projects import ROOT, sh
 
 from ppo_anneal.config.params_file import read_params
@@ -17,34 +16,51 @@ def made_in(folder):
     return project.configured.config, project.studies["schedules"]
 
 
-def test_a_task_in_raw_units_is_learned_with_no_edit(cli, monkeypatch):
+def test_it_names_the_environment_and_leaves_the_rest_to_auto(cli, monkeypatch):
     shutil.copy(ROOT / "tests/warehouse.py", "my_store.py")
     output = cli("init project --env my_store:Warehouse-v0")
-    assert "env.normalize_observations: true  (its features are" in output
+    assert "env.normalize_observations: true  (observation[" in output
     assert not sh("project", "git", "status", "--porcelain")
     config, study = made_in("project")
-    assert (config.env.scale_actions, config.ppo.entropy_coef) == (True, 0)
-    assert config.ppo.value_clip > 1000
-    assert [arm.name for arm in study.arms] == ["constant", "lr_decay", "value_clip"]
-    assert study.options.controls and study.options.margin > 100
+    assert (config.env.id, len(config.unresolved())) == ("user_envs.my_store:Warehouse-v0", 5)
+    assert study.options.controls
     monkeypatch.chdir("project")
-    assert "are enough" in cli("check")
-    checkpoint = train(config, parent=train(config, phase="pretrain")[1])[1]
-    assert np.mean(column(evaluate(config, checkpoint), "return")) > 85_000
+    assert "ppo.value_clip: 100000.0  (ten usual rewards)" in cli("check")
 
 
-def test_at_the_defaults_the_diagnosis_says_what_is_wrong(cli):
-    output = cli("train --env warehouse:Warehouse-v0 --seeds 2 --total-steps 12288")
-    assert "Observations are far from unit scale" in output
-    assert "The value clip nearly always binds" in output
+@pytest.mark.parametrize("start", ["", "--env Pendulum-v1", "--preset taxi"])
+def test_every_override_is_written(cli, start):
+    cli(f"init {start} -S ablation.metric=final_return -S compute.workers=1 -S ppo.epochs=3")
+    params = read_params(Path("params.yaml"))
+    written = params["ablation"]["metric"], params["compute"]["workers"], params["ppo"]["epochs"]
+    assert written == ("final_return", 1, 3)
+    assert "# passes over each rollout" in Path("params.yaml").read_text()
 
 
-def test_a_task_on_unit_scale_keeps_its_observations(cli):
-    cli("init --env CartPole-v1")
-    config, study = made_in(".")
-    assert not config.env.normalize_observations
-    assert "entropy_decay" in [arm.name for arm in study.arms]
-    assert study.options.margin == 9
+def test_a_bad_override_makes_no_project(cli):
+    assert "ppo.epochs = 0" in cli("init project -S ppo.epochs=0", code=2)
+    assert not Path("project").exists()
+
+
+def test_a_picture_gets_convolutions(cli):
+    cli("init --env toy_envs:Pictures-v0 -S env.kwargs.shape=[40,40,3] -S ppo.epochs=2")
+    config, _ = made_in(".")
+    assert (config.network.encoder.name, config.ppo.epochs) == ("cnn", 2)
+
+
+def test_a_file_with_a_table_beside_it_serves_init_and_train(here):
+    Path("sims").mkdir()
+    Path("sims/battery.py").write_text(
+        "import gymnasium, pathlib, toy_envs\n"
+        "price = float((pathlib.Path(__file__).parent / 'price.csv').read_text())\n"
+        "gymnasium.register('Battery-v0', lambda: toy_envs.Counter(reward=price))"
+    )
+    Path("sims/price.csv").write_text("1000")
+    env, tests = ["--env", "sims/battery.py:Battery-v0"], {"PYTHONPATH": str(ROOT / "tests")}
+    sh(here, "ppo-anneal", "init", "project", *env, **tests)
+    assert "about 1000 in size" in sh(here / "project", "ppo-anneal", "check", **tests)
+    short = ["--seeds", "1", "--total-steps", "1"]
+    assert "return 3,000" in sh(here, "ppo-anneal", "train", *env, *short, **tests)
 
 
 def test_an_environment_that_fails_makes_no_project(cli):
@@ -64,5 +80,5 @@ def test_files_that_name_each_other_and_their_data_come_along(here):
     Path("price.csv").write_text("7")
     tests = {"PYTHONPATH": str(ROOT / "tests")}
     arguments = ["--env", "stall:Stall-v0", "-S", "env.kwargs.path=price.csv"]
-    assert "returns 21" in sh(here, "ppo-anneal", "init", "project", *arguments, **tests)
+    assert "about 10 in size" in sh(here, "ppo-anneal", "init", "project", *arguments, **tests)
     assert "valid" in sh(here / "project", "ppo-anneal", "check", **tests)

@@ -92,7 +92,7 @@ def test_one_update_is_the_same(env_id, shared, backend, monkeypatch):
     np.testing.assert_allclose(batch.advantages, buffer.advantages.ravel(), rtol=1e-4, atol=1e-4)
 
     # Our rows go step by step, and its rows environment by environment.
-    steps, copies = np.divmod(shuffle(trainer.learner, 0).permutations, COPIES)
+    steps, copies = np.divmod(shuffle(trainer.collector, 0).permutations, COPIES)
     epochs = iter(copies * STEPS + steps)
     monkeypatch.setattr(np.random, "permutation", lambda _: next(epochs))
     model.train()

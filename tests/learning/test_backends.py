@@ -159,7 +159,7 @@ def test_learners_batched_as_on_a_gpu_get_their_own_updates(option):
 
 def first_batch(trainer):
     hp = trainer.begin_update()
-    return iterate(trainer).batch, shuffle(trainer.learner, 0), hp
+    return iterate(trainer).batch, shuffle(trainer.collector, 0), hp
 
 
 @pytest.mark.parametrize("option", ["masks", "shared lstm"])
@@ -206,6 +206,8 @@ def test_shapes_are_checked_before_a_kernel_sees_them(damage, message):
 def test_a_rollout_of_another_network_is_refused():
     trainer, other = start(config_of()), start(config_of({"env.id": "Acrobot-v1"}))
     with pytest.raises(ValueError, match="observations"):
-        trainer.backend.act(other.learner.rollout, 0, trainer.envs, other.learner.lstm_state, True)
+        trainer.backend.act(
+            other.collector.rollout, 0, trainer.envs, other.collector.lstm_state, True
+        )
     with pytest.raises(ValueError, match="outside a rollout"):
-        other.backend.act(other.learner.rollout, 16, other.envs, other.learner.lstm_state, True)
+        other.backend.act(other.collector.rollout, 16, other.envs, other.collector.lstm_state, True)

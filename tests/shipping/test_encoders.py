@@ -44,7 +44,7 @@ def test_the_cnn_learns_where_the_bright_patch_is(shape, in_dict):
     )
     trainer = start(config)
     advance(trainer)
-    rollout = trainer.learner.rollout
+    rollout = trainer.collector.rollout
     assert (rollout.pixels.dtype, rollout.pixels.shape[2]) == (np.uint8, np.prod(shape))
     assert rollout.observations.shape[2] == 3 * in_dict
     assert set(column(evaluate(config, checkpoint_of(trainer)), "return")) == {1}

@@ -1,5 +1,6 @@
 """From a command's flags to its settings."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.overrides import apply_overrides
 from ppo_anneal.config.params_file import preset_path, read_params
 from ppo_anneal.pipeline.exits import warn
+from ppo_anneal.runner.workers.user_envs import FOLDER as USER_ENVS
 
 
 def settings_from(
@@ -30,3 +32,15 @@ def settings_from(
         data = merge(data, nest({"env.id": flags.pop("env.id")}))
     assignments = [f"{key}={value}" for key, value in flags.items()]
     return apply_overrides(data, [*assignments, *(overrides or ())], warn)
+
+
+def importable_id(env_id: str) -> str:
+    """`folder/battery.py:Battery-v0` becomes `battery:Battery-v0`, and that module importable."""
+    module, _, name = env_id.rpartition(":")
+    if not module.endswith(".py") and "/" not in module:
+        return env_id
+    file = Path(module.removesuffix(".py")).absolute()
+    if file.parent == USER_ENVS.absolute():
+        return f"user_envs.{file.name}:{name}"
+    sys.path.append(str(file.parent))
+    return f"{file.name}:{name}"

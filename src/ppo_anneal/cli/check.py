@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ppo_anneal.analysis.formatting import counted
+from ppo_anneal.cli.auto_values import auto_values
 from ppo_anneal.config.overrides import apply_overrides
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.project import Arm, Project, Study
@@ -34,7 +35,7 @@ def check(params: Path, overrides: Sequence[str]) -> list[str]:
         with checked(data, options, warn) as opened:
             for arm in opened.project.arms:
                 opened.trainer.load_data(arm.config)  # a stage reads only what it trains on
-            return [*overview(opened.project), *cost(opened)]
+            return [*overview(opened.project), "", *auto_values(data, opened), *cost(opened)]
 
 
 def overview(project: Project) -> Iterator[str]:

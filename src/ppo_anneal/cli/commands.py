@@ -62,7 +62,10 @@ TotalSteps = Annotated[str | None, _flag("total_steps")]
 Seeds = Annotated[str | None, Option(help="A count, or a list such as 3,4,5.")]
 Out = Annotated[Path | None, Option(help="Folder for the results. Default: one under runs/.")]
 Checkpoint = Annotated[Path, Argument(help="A checkpoint, or a folder whose best seed to take.")]
-Sample = Annotated[bool, Option("--sample", help="Sample actions rather than take the best.")]
+Sample = Annotated[
+    bool | None,
+    Option("--sample/--greedy", help="How to act. Default: as evaluate.deterministic says."),
+]
 
 
 def _version(asked: bool) -> None:
@@ -90,10 +93,12 @@ def main(
 def _settings(
     context: Context, base: dict[str, Any] | None = None, root: Path = Path()
 ) -> dict[str, Any]:
-    from ppo_anneal.cli.arguments import settings_from
+    from ppo_anneal.cli.arguments import importable_id, settings_from
 
     given = context.params
     flags = {key: given[name] for name, key in FLAGS.items() if given.get(name) is not None}
+    if "env.id" in flags:
+        flags["env.id"] = importable_id(flags["env.id"])
     return settings_from(root / PARAMS, given.get("overrides"), flags, given.get("preset"), base)
 
 
@@ -102,7 +107,7 @@ def init(
     folder: Annotated[Path, Argument(help="Where to make the project.")] = Path(),
     preset: Preset = None,
     env: Annotated[
-        str | None, Option(help="Look at this environment, and write settings for it.")
+        str | None, Option(help="An environment's id, or file.py:Id, which is copied in.")
     ] = None,
     overrides: Overrides = None,
 ) -> None:
@@ -244,7 +249,7 @@ def record(
     checkpoint: Annotated[Path | None, Argument(help="Leave it out for a random policy.")] = None,
     episodes: Annotated[int, Option(min=1, max=10**6)] = 20,
     random_episodes: Annotated[int, Option(min=0, max=10**6, help="Random episodes to add.")] = 0,
-    sample: Sample = False,
+    sample: Sample = None,
     seed: Annotated[int, Option(min=0)] = 0,
     env: Env = None,
     overrides: Overrides = None,
@@ -268,7 +273,7 @@ def play(
     checkpoint: Checkpoint,
     out: Annotated[Path | None, Option(help="A GIF to write, in place of a window.")] = None,
     episodes: Annotated[int, Option(min=1, max=10**6)] = 3,
-    sample: Sample = False,
+    sample: Sample = None,
     seed: Annotated[int, Option(min=0)] = 0,
     env: Env = None,
     overrides: Overrides = None,
@@ -288,12 +293,14 @@ def export(
     masks: Annotated[
         bool | None, Option(help="Whether it takes an action_mask. Default: if training had one.")
     ] = None,
+    sample: Sample = None,
+    env: Env = None,
     overrides: Overrides = None,
 ) -> None:
     """Write a policy as ONNX, with normalisation, action scaling, masks and LSTM state inside."""
     from ppo_anneal.cli.export import export
 
-    export(_settings(context), checkpoint, out, masks, print)
+    export(_settings(context), checkpoint, out, masks, sample, print)
 
 
 @app.command()

@@ -1,16 +1,35 @@
 """`ppo-anneal init`: a project with the shipped settings, a preset's, or an environment's."""
 
 import json
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from ppo_anneal.cli.params_editor import with_preset, with_settings
+from ppo_anneal.cli.arguments import importable_id
+from ppo_anneal.cli.params_editor import (
+    dump_document,
+    load_document,
+    parse_document,
+    update_document,
+    with_preset,
+)
 from ppo_anneal.cli.scaffold import TEMPLATE, USER_ENVS, init_project, require_room
 from ppo_anneal.config.dotted import merge, nest
-from ppo_anneal.errors import InputError
+from ppo_anneal.config.overrides import apply_overrides
+from ppo_anneal.config.parsing import valid_project
+from ppo_anneal.config.project import StudySection
+from ppo_anneal.errors import InputError, refuse
 from ppo_anneal.runner.digests import files_in
 from ppo_anneal.runner.input_names import path_of
+
+LARGE_PICTURE = 36  # pixels a side
+FOR_PICTURES = {
+    "network.encoder": "cnn",
+    "network.shared": True,
+    "ppo.epochs": 4,
+    "ppo.minibatch_size": 256,
+}
+FOR_ONE_INSTANCE = {"env.max_instances": 1, "env.num_envs": 1}
 
 
 def init(
@@ -22,56 +41,81 @@ def init(
 ) -> None:
     if preset and env_id:
         raise InputError("--preset and --env each choose the settings: give one")
-    if overrides and not env_id:
-        raise InputError("-S goes with --env here. Otherwise, edit params.yaml afterwards")
     require_room(folder)
-    files = _files_for(env_id, overrides, folder, say) if env_id else {}
+    files: dict[str, bytes] = {}
+    document = load_document(TEMPLATE / "params.yaml")
     if preset:
-        files["params.yaml"] = with_preset(TEMPLATE / "params.yaml", preset).encode()
+        document = parse_document(with_preset(TEMPLATE / "params.yaml", preset))
+    if env_id:
+        del document["ablation"]["studies"]["shared_trunk"]  # it shows a finding on CartPole
+        files = _fit_to(env_id, document, overrides, folder, say)
+    else:
+        update_document(document, apply_overrides(_plain(document), overrides, say))
+    if preset or env_id or overrides:
+        valid_project(_plain(document))
+        files["params.yaml"] = dump_document(document).encode()
     init_project(folder, files, say)
 
 
-def _files_for(
-    env_id: str, overrides: list[str], folder: Path, say: Callable[[str], None]
-) -> dict[str, bytes]:
-    from ppo_anneal.cli import suggestions
-    from ppo_anneal.config.overrides import apply_overrides
+def _plain(document: Any) -> dict[str, Any]:
+    return json.loads(json.dumps(document))
 
-    module, _, name = env_id.rpartition(":")
-    module = module.removesuffix(".py")
-    place = Path(module).parent.absolute()
-    if place == USER_ENVS.absolute():
-        env_id = f"user_envs.{Path(module).name}:{name}"
-    elif module:
-        env_id = f"{Path(module).name}:{name}"
-        sys.path.append(str(place))
-    given = apply_overrides({"env": {"id": env_id}}, overrides, say)
-    environment, trace, reads = suggestions.look_at(given)
-    env_id, files = _copies(env_id, place, reads, getattr(environment.source, "entry_point", None))
-    given["env"]["id"] = env_id
+
+def _fit_to(
+    env_id: str, document: Any, overrides: list[str], folder: Path, say: Callable[[str], None]
+) -> dict[str, bytes]:
+    """Try the environment, and name it in the document. It returns the files that it needs."""
+    from ppo_anneal.cli.auto_values import auto_values
+    from ppo_anneal.pipeline.open_project import open_project
+
+    place = Path(env_id.rpartition(":")[0]).parent.absolute()
+    env_id = importable_id(env_id)
+    shipped = merge(_plain(document), {"env": {"id": env_id}})
+    shipped["ablation"]["studies"]["schedules"]["margin"] = StudySection().margin
+    given = apply_overrides(shipped, overrides, say)
+    with open_project(given, say) as opened:
+        refuse(opened.problems)
+        trainer: Any = opened.trainer
+        config = opened.project.configured.config
+        environment, reads = trainer.environment(config), trainer.inputs(config).context.reads
+        for line in auto_values(given, opened):
+            say(line)
+        needed = _needed_by(environment.traits, trainer.interface(config), say)
+    entry_point = getattr(environment.source, "entry_point", None)
+    env_id, files = _copies(env_id, place, list(reads), entry_point, given["env"])
     for name in [name for name in files if (folder / name).exists()]:
         if (folder / name).read_bytes() != files.pop(name):
             raise InputError(f"{folder} already has {name}, and init overwrites nothing")
-    choices, margin = suggestions.suggest(environment, trace)
-    say(f"After {len(trace.done):,} random steps of {env_id}:")
-    for key, value, why in (*choices, margin):
-        say(f"  {key}: {json.dumps(value)}  ({why})")
     if files:
         say(f"The environment's files are copied to {', '.join(files)}: edit them there.")
     for remark in environment.traits.remarks:
         say(f"warning: {env_id}: {remark}")
-    settings = merge(nest({key: value for key, value, _ in choices}), given)
-    text = with_settings(TEMPLATE / "params.yaml", suggestions.with_study(settings, margin.value))
-    return files | {"params.yaml": text.encode()}
+    settings = apply_overrides(merge(shipped, nest(needed)), overrides, lambda note: None)
+    update_document(document, merge(settings, {"env": {"id": env_id}}))
+    return files
+
+
+def _needed_by(traits: Any, interface: Any, say: Callable[[str], None]) -> dict[str, Any]:
+    """Settings that decide what a run costs. `auto` leaves those to the user."""
+    needed: dict[str, Any] = {}
+    pictures = [part.space.shape for part in interface.observations.parts if part.is_picture]
+    if any(sorted(shape)[-2] >= LARGE_PICTURE for shape in pictures):
+        say(f"It shows a picture, so params.yaml has {json.dumps(FOR_PICTURES)}.")
+        needed |= FOR_PICTURES
+    if traits.second_instance:
+        say(f"Only one can exist at a time, so params.yaml has {json.dumps(FOR_ONE_INSTANCE)}.")
+        needed |= FOR_ONE_INSTANCE
+    return needed
 
 
 def _copies(
-    env_id: str, place: Path, reads: list[str], entry_point: object
+    env_id: str, place: Path, reads: list[str], entry_point: object, env: Mapping[str, Any]
 ) -> tuple[str, dict[str, bytes]]:
     """The id to use in the project, and the files near here that the environment has read.
 
     A module that stands alone goes into src/user_envs. Modules that name each other, or themselves,
-    keep their names under src. Data keeps its place.
+    keep their names under src. Data that they find through `__file__` stays beside them, and
+    other data keeps its place in the working folder.
     """
     here, top, paths = Path.cwd(), env_id.partition(":")[0], list[Path]()
     for name in reads:
@@ -86,16 +130,17 @@ def _copies(
         and path.is_relative_to(place)
         and not path.is_relative_to(here / "src")
     ]
-    files = {
-        path.relative_to(here).as_posix(): path.read_bytes()
-        for path in paths
-        if path not in modules and path.is_relative_to(here)
-    }
     names_itself = isinstance(entry_point, str) and entry_point.startswith(f"{top}:")
+    new_place = Path("src")
     if modules == [place / f"{top}.py"] and not (names_itself and top in modules[0].read_text()):
-        return f"user_envs.{env_id}", files | {
-            f"{USER_ENVS.as_posix()}/{top}.py": modules[0].read_bytes()
-        }
-    return env_id, files | {
-        f"src/{path.relative_to(place).as_posix()}": path.read_bytes() for path in modules
-    }
+        env_id, new_place = f"user_envs.{env_id}", USER_ENVS
+    looks_beside_itself = any(b"__file__" in path.read_bytes() for path in modules)
+    files = {}
+    for path in paths:
+        in_settings = path.name in json.dumps(env, ensure_ascii=False)
+        is_beside = looks_beside_itself and path.is_relative_to(place) and not in_settings
+        if path in modules or is_beside:
+            files[(new_place / path.relative_to(place)).as_posix()] = path.read_bytes()
+        elif path.is_relative_to(here):
+            files[path.relative_to(here).as_posix()] = path.read_bytes()
+    return env_id, files

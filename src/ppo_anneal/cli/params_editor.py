@@ -51,6 +51,17 @@ def with_settings(params: Path, settings: Mapping[str, Any]) -> str:
     return dump_document(document)
 
 
+def update_document(document: Any, settings: Mapping[str, Any]) -> None:
+    """Make it hold exactly these settings. What does not change keeps its comments."""
+    for key in [key for key in document if key not in settings]:
+        del document[key]
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and isinstance(document.get(key), dict):
+            update_document(document[key], value)
+        elif key not in document or document[key] != value:
+            document[key] = value
+
+
 def with_preset(params: Path, name: str) -> str:
     return with_settings(params, load_document(preset_path(name)))
 

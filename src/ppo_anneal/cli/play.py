@@ -28,12 +28,12 @@ def play(
     path: Path,
     out: Path | None,
     episodes: int,
-    sample: bool,
+    sample: bool | None,
     seed: int,
     say: Callable[[str], None],
 ) -> None:
     """It writes a GIF to `out`, or else opens a window if there is a display."""
-    path = pick_checkpoint(path, say)
+    path = pick_checkpoint(path, data, sample, say)
     trained_in = read_checkpoint(path)["settings"]["env"]
     if not has_key(data, "env.id") and ":" not in trained_in["id"] and trained_in["id"] != FACTORY:
         data = merge(
@@ -68,10 +68,10 @@ def play(
                 picture: Any = playground.env.render()
                 frames.append(Image.fromarray(picture).quantize(64, Image.Quantize.FASTOCTREE))
 
-        policy, resets = loaded_policy(path, playground.env.env, config), 0
+        policy, resets = loaded_policy(path, playground.env.env, config, sample), 0
         while len(returns) < episodes:  # a game may take several of the learner's episodes
             played = playground.play(
-                policy, episode_seed(key, resets), sample, config.evaluate.max_episode_steps, draw
+                policy, episode_seed(key, resets), config.evaluate.max_episode_steps, draw
             )
             resets += 1
             if not (played.terminated or played.truncated):

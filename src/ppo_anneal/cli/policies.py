@@ -8,20 +8,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ppo_anneal.analysis.formatting import short
+from ppo_anneal.analysis.formatting import counted, short
 from ppo_anneal.config.overrides import write_overrides
 from ppo_anneal.config.parsing import parse
 from ppo_anneal.config.ppo import FACTORY, PPOConfig
 from ppo_anneal.envs.interface import Interface
-from ppo_anneal.envs.make_env import find_spec
-from ppo_anneal.envs.probe import naming_failures
-from ppo_anneal.errors import InputError, refuse
+from ppo_anneal.envs.make_env import Environment, find_spec
+from ppo_anneal.envs.probe import naming_failures, probe_environment
+from ppo_anneal.errors import InputError, ProbeFailed, refuse
 from ppo_anneal.outputs.files import read_csv
 from ppo_anneal.outputs.summaries import EvaluationMetrics
 from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.pipeline.open_project import import_user_envs
 from ppo_anneal.policy.episodes import Playground, open_playground
 from ppo_anneal.ppo.checkpoint import read_checkpoint
+from ppo_anneal.ppo.phases.action_choice import acts_greedily
 from ppo_anneal.ppo.probed_inputs import encoder_class
 
 
@@ -47,7 +48,12 @@ def opened_playground(
         yield config, playground
 
 
-def loaded_policy(path: Path, env: Any, config: PPOConfig) -> Any:
+def deterministic_setting(config: PPOConfig, sample: bool | None) -> bool | str:
+    """`--sample` and `--greedy` override `evaluate.deterministic`."""
+    return config.evaluate.deterministic if sample is None else not sample
+
+
+def loaded_policy(path: Path, env: Any, config: PPOConfig, sample: bool | None) -> Any:
     """As `load_policy`, with the settings that would put a mismatch right."""
     from ppo_anneal.policy.policy import Policy, missing_wrappers
 
@@ -72,23 +78,60 @@ def loaded_policy(path: Path, env: Any, config: PPOConfig) -> Any:
     ):
         warn(f"warning: {path} was trained with another {' and '.join(others)}.{hint}")
     policy = Policy(checkpoint, encoder_class(config))
+    policy.deterministic = acts_greedily(checkpoint, deterministic_setting(config, sample))
     policy._interface.adopt_space(env)
     return policy
 
 
-def pick_checkpoint(path: Path, say: Callable[[str], None]) -> Path:
-    """From a folder, the seed with the highest evaluation return."""
+def pick_checkpoint(
+    path: Path, data: dict[str, Any], sample: bool | None, say: Callable[[str], None]
+) -> Path:
+    """From a folder, the seed that does best when all play the same episodes."""
+    from ppo_anneal.policy.selection import select_best
+
     if not path.is_dir():
         return path
     candidates = (path, path / "ppo", path / "models/ppo")
     folder = next((each for each in candidates if any(each.glob("seed_*.pt"))), None)
     if folder is None:
         raise InputError(f"{path} holds no checkpoints: give a run's folder, or a seed_<n>.pt")
+    files = sorted(folder.glob("seed_*.pt"), key=lambda file: (len(file.name), file.name))
+    if len(files) == 1:
+        return files[0]
+    config, checkpoints = checked_config(data), {file: read_checkpoint(file) for file in files}
+    env = PPOConfig.model_validate(checkpoints[files[0]]["settings"]).env
+    try:
+        if (":" in env.id or env.wrappers) and (env.id, env.wrappers) != (
+            config.env.id,
+            config.env.wrappers,
+        ):
+            raise ProbeFailed("the settings do not name its env.id and env.wrappers")
+        with naming_failures(env):
+            source = find_spec(env.id)
+        env = env.model_copy(update={"train_wrappers": ()})
+        environment = Environment(env, source, probe_environment(env, source))
+    except ProbeFailed as error:
+        warn(f"note: the seeds cannot play the same episodes, since {error}")
+        return _best_evaluated(folder, say)
+    settings = config.evaluate.model_copy(
+        update={"deterministic": deterministic_setting(config, sample)}
+    )
+    best = select_best(checkpoints, environment, settings, encoder_class(config))
+    sentence = (
+        f"Taking seed {checkpoints[best.file]['seed']}, the best of {len(files)} on the same"
+        f" {best.episodes} episodes, with a return of {short(best.mean_return)}."
+    )
+    if best.rivals:
+        sentence += f" {counted(best.rivals, 'other seed')} may be as good."
+    say(sentence)
+    return best.file
+
+
+def _best_evaluated(folder: Path, say: Callable[[str], None]) -> Path:
+    """By each seed's own evaluation episodes."""
     found = re.fullmatch(r"(.*)/models((?:/.+)?)/ppo(/best)?", folder.resolve().as_posix())
     table = Path(f"{found[1]}/data{found[2]}/evaluate/episodes.csv") if found else None
     if not found or not table or not table.exists():
-        if len(files := list(folder.glob("seed_*.pt"))) == 1:
-            return files[0]
         raise InputError(
             f"there is no evaluation of {folder} to pick a seed by: name a seed_<n>.pt"
         )

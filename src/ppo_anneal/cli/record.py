@@ -27,7 +27,7 @@ def record(
     checkpoint: Path | None,
     episodes: int,
     random_episodes: int,
-    sample: bool,
+    sample: bool | None,
     seed: int,
 ) -> list[float]:
     """Returns each episode's return. The folder appears only once it is complete."""
@@ -42,7 +42,7 @@ def record(
         )
         _require_storable(env)
         random = RandomPolicy(interface, seed)
-        player = loaded_policy(checkpoint, env, config) if checkpoint else random
+        player = loaded_policy(checkpoint, env, config, sample) if checkpoint else random
         warnings.simplefilter("ignore")  # Minari remarks on any spec that it cannot serialise
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".recording-") as scratch:
@@ -61,9 +61,7 @@ def record(
             returns = []
             for number, policy in enumerate([player] * episodes + [random] * random_episodes):
                 reset_seed = episode_seed(key, number)
-                played = playground.play(
-                    policy, reset_seed, sample, config.evaluate.max_episode_steps
-                )
+                played = playground.play(policy, reset_seed, config.evaluate.max_episode_steps)
                 buffer = minari.data_collector.EpisodeBuffer(
                     seed=reset_seed, **_fields(played, interface)
                 )

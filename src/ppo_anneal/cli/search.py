@@ -8,6 +8,8 @@ from ppo_anneal.config.parsing import parse, with_only_study
 from ppo_anneal.config.project import ADAPTIVE
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outputs.layout import REPORT
+from ppo_anneal.pipeline.exits import warn
+from ppo_anneal.pipeline.open_project import open_project
 from ppo_anneal.pipeline.output_folder import OutputFolder
 from ppo_anneal.pipeline.run import RunOptions, run_and_print
 
@@ -60,7 +62,8 @@ def search_ranges(words: Sequence[str], settings: Mapping[str, Any]) -> dict[str
         elif usual[name]:
             ranges[name] = usual[name]
         else:
-            start = config.schedules()[name].start or 0
+            with open_project(settings, warn) as opened:  # its start may be `auto`
+                start = opened.project.configured.config.schedules()[name].start or 0
             ranges[name] = [start * end for end in RELATIVE_RANGE] if start > 0 else []
         if len(ranges[name]) != 2:
             raise InputError(f"{word}: give a range as {name}=low:high")

@@ -19,7 +19,11 @@ from ppo_anneal.config.project import (
     Study,
     StudySection,
 )
-from ppo_anneal.config.relative_values import resolve_relative, split_relative_ends
+from ppo_anneal.config.relative_values import (
+    resolve_relative,
+    split_relative_ends,
+    without_relative,
+)
 from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.validation import kwargs_problems, require_bounded, validate
 from ppo_anneal.errors import InputError, did_you_mean, refuse
@@ -28,22 +32,22 @@ from ppo_anneal.errors import InputError, did_you_mean, refuse
 STUDY_NAME = (r"[^\W\d_][\w-]{0,63}", "letters, digits, _ and -, starting with a letter")
 ARM_NAME = (r"[^\W_][\w.-]{0,63}(?<!\.)", "letters, digits, _, - and ., starting with no sign")
 
-Resolver = Callable[[Any], RunConfig]
+Resolver = Callable[[Any, Any], RunConfig]  # as `Trainer.resolve`
 
 
 def parse(
-    data: Mapping[str, Any], resolve: Resolver = lambda config: config
+    data: Mapping[str, Any], resolve: Resolver = lambda config, task: config
 ) -> tuple[Project, list[str]]:
     """The project and its problems. Defaults stand in for bad values, so that checks can go on.
 
-    `resolve` fills in what the trainer chooses for a task. It is asked before arms are applied.
+    `resolve` fills in what the trainer chooses for a task. Without it, `auto` stays.
     """
     require_bounded(data)
     kind, data, unused = split_by_trainer(data)
     params, problems = validate(PARAMS_OF[kind], data)
     problems += kwargs_problems(data)
     config = _run_config(kind, params)
-    configured = Arm(None, CONFIGURED, resolve(config), params.seeds)
+    configured = Arm(None, CONFIGURED, resolve(config, config), params.seeds)
     problems += configured.config.contradictions()
     problems += _name_problems("ablation.studies", params.ablation.studies, *STUDY_NAME)
     studies = {
@@ -70,8 +74,19 @@ def _parse_study(
     key, options = f"ablation.studies.{name}", params.ablation.studies[name]
     problems += _option_problems(key, options, params, problems)
 
-    def layered(below: RunConfig, overrides: Mapping[str, Any], where: str) -> RunConfig:
-        absolute = resolve_relative(overrides, below, f"{key}.{where}", problems)
+    def layered(
+        below: RunConfig,
+        overrides: Mapping[str, Any],
+        where: str,
+        outcome: RunConfig,
+        on_task: RunConfig,
+    ) -> RunConfig:
+        """`outcome` is about what the last layer will give, and `on_task` what lies below arms."""
+        multiplied = below
+        if without_relative(overrides) != overrides:  # then what is `auto` needs its value now
+            chosen = resolve(outcome, on_task).dotted()
+            multiplied = below.with_settings({name: chosen[name] for name in below.unresolved()})
+        absolute = resolve_relative(overrides, multiplied, f"{key}.{where}", problems)
         config, found = validate(type(below), merge(below.plain(), absolute), f"{key}.{where}.")
         problems.extend(found)
         return config
@@ -88,15 +103,25 @@ def _parse_study(
         # A schedule's end that is relative to its start waits for the last word on that start.
         base_overrides, ends = split_relative_ends(options.base, {})
         task_overrides, ends = split_relative_ends(task_overrides, ends)
-        base = layered(start.without_schedules(), base_overrides, "base")
+        on_task = _roughly_layered(start, merge(base_overrides, task_overrides))
+        base = layered(start.without_schedules(), base_overrides, "base", on_task, on_task)
         if task:
-            base = layered(base, task_overrides, f"tasks.{task}")
-        base, declared = resolve(base), options.arms
+            base = layered(base, task_overrides, f"tasks.{task}", on_task, on_task)
+        declared = options.arms
         if options.search:
             declared = {SEARCH_BASELINE: {}}
-            problems += _range_problems(f"{key}.search.ranges", options.search.ranges, base)
+            problems += _range_problems(
+                f"{key}.search.ranges", options.search.ranges, resolve(base, base)
+            )
         for arm, overrides in declared.items():
-            config = layered(base, merge({"schedule": ends}, overrides), f"arms.{arm}")
+            config = layered(
+                base,
+                merge({"schedule": ends}, overrides),
+                f"arms.{arm}",
+                _roughly_layered(base, overrides),
+                base,
+            )
+            config = resolve(config, base)
             where = f"{key}.arms.{arm}, on {task}" if task else f"{key}.arms.{arm}"
             found = config.contradictions()
             problems += [f"{where}: {text}" for text in found if text not in problems]
@@ -116,6 +141,11 @@ def _max_seeds(options: StudySection, params: Params, arms: Sequence[Arm]) -> in
     while count < most and all(arm.config.can_train(seed) for arm in arms):
         count, seed = count + 1, seed + 1
     return count if count > len(params.seeds) else None
+
+
+def _roughly_layered(below: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:
+    """Without the overrides that are relative or invalid."""
+    return validate(type(below), merge(below.plain(), without_relative(overrides)))[0]
 
 
 def _preset_config(name: str, top: RunConfig) -> RunConfig:

@@ -3,12 +3,13 @@
 import json
 import math
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError
 
-from ppo_anneal.config.run_config import PHASES, Phase, RunConfig
+from ppo_anneal.config.run_config import AUTO, PHASES, Phase, RunConfig
 from ppo_anneal.config.schedules import Ramp, Schedulable, progress, schedule_section
 from ppo_anneal.config.value_types import (
     AnyCase,
@@ -57,6 +58,14 @@ READS: dict[Phase, tuple[str, ...]] = {
     "train": ("env", "network", "pretrain", "ppo", "schedule"),
     "evaluate": ("env", "network", "evaluate"),
 }
+# What those that are `auto` become on a task in unit scale with discrete actions, such as CartPole.
+UNIT_SCALE_VALUES: dict[str, Any] = {
+    "env.normalize_observations": False,
+    "env.normalize_rewards": False,
+    "env.scale_actions": True,
+    "ppo.value_clip": 10.0,
+    "ppo.entropy_coef": 0.05,
+}
 FACTORY = "Factory-v0"  # the id that stands for a Python factory
 Width = Annotated[int, count(1, 65_536)]
 
@@ -76,13 +85,25 @@ def _bare_name(named: Any) -> Any:
     return {"name": "cnn" if named.lower() == "cnn" else named}
 
 
-def _auto_or_bool(value: Any) -> Any:
-    word = str(value).lower()
-    if word not in ("auto", "true", "false"):
-        raise ValueError("must be auto, true or false")
-    return word if word == "auto" else word == "true"
+def _auto_or(kind: Any, allowed: str) -> Any:
+    """A setting of this kind, which may also be `auto`."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str) and value.strip().lower() == AUTO:
+            return AUTO
+        try:
+            return _adapter(kind).validate_python(value)
+        except ValidationError:
+            raise ValueError(f"must be {allowed}") from None
+
+    return BeforeValidator(check)
 
 
+_adapter = cache(TypeAdapter)
+_RewardScaling = Annotated[
+    bool | Annotated[float, number_in(1e-12, 1e12)], Field(union_mode="left_to_right")
+]
+AutoFlag = Annotated[Any, _auto_or(bool, "auto, true or false")]
 Wrappers = Annotated[tuple[Annotated[Named, BeforeValidator(_bare_name)], ...], OneOrMany]
 
 
@@ -90,17 +111,28 @@ class Env(Section):
     id: str = "CartPole-v1"
     kwargs: dict[str, JsonValue] = {}
     num_envs: Annotated[int, count(1, 4096)] = 8
-    normalize_observations: bool = False
-    normalize_rewards: bool = False
+    normalize_observations: AutoFlag = AUTO
+    normalize_rewards: Annotated[
+        Any, _auto_or(_RewardScaling, "auto, true, false, or the size of a usual reward")
+    ] = AUTO
     wrappers: Wrappers = ()
     curriculum: dict[str, Ramp] = {}
-    scale_actions: Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_bool)] = "auto"
+    scale_actions: AutoFlag = AUTO
     train_wrappers: Wrappers = ()
     metrics: dict[str, Annotated[Literal["sum", "mean", "last"], AnyCase]] = {}
     vector: bool = False
     max_instances: Annotated[int | None, count_or_null(1, 10**6)] = None
     timeout: PositiveOrNull = None
     files: Annotated[tuple[str, ...], OneOrMany] = ()
+
+    @property
+    def reward_unit(self) -> float:
+        """The reward that the critic and the advantages count as 1. Nothing logged is scaled."""
+        return self.normalize_rewards if isinstance(self.normalize_rewards, float) else 1.0
+
+    @property
+    def scales_rewards_as_it_goes(self) -> bool:
+        return self.normalize_rewards is True
 
     def attributes_at(self, progress: float) -> dict[str, float]:
         return {name: ramp.at(progress) for name, ramp in self.curriculum.items()}
@@ -162,9 +194,9 @@ class PPO(Section):
     clip_range: Positive = 0.2
     policy_lr: NonNegative = 3e-4
     value_lr: NonNegative = 1e-3
-    entropy_coef: NonNegative = 0.05
+    entropy_coef: Annotated[Any, _auto_or(NonNegative, "a number of at least 0, or auto")] = AUTO
     value_coef: NonNegative = 0.5
-    value_clip: PositiveOrNull = 10.0
+    value_clip: Annotated[Any, _auto_or(PositiveOrNull, "a number above 0, or null or auto")] = AUTO
     normalize_values: bool = True
     max_grad_norm: PositiveOrNull = 0.5
     target_kl: PositiveOrNull = None
@@ -180,7 +212,7 @@ class PPO(Section):
 
 class Evaluate(Section):
     episodes: Annotated[int, count(1, 100_000)] = 20
-    deterministic: bool = True
+    deterministic: AutoFlag = AUTO  # each checkpoint says what that means for it
     max_episode_steps: Annotated[int, count(1, 10**9)] = 100_000
 
 
@@ -222,6 +254,14 @@ class PPOConfig(RunConfig):
 
     def schedulable(self) -> Mapping[str, Schedulable]:
         return SCHEDULABLE
+
+    def unresolved(self) -> list[str]:
+        settings = self.dotted()
+        return [key for key in UNIT_SCALE_VALUES if settings[key] == AUTO]
+
+    def at_unit_scale(self) -> Self:
+        """Resolved without a look at the environment."""
+        return self.with_settings({key: UNIT_SCALE_VALUES[key] for key in self.unresolved()})
 
     def progress_points(self) -> list[float]:
         return [progress(update, self.scheduled_updates) for update in range(self.updates)]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ppo_anneal.config.dotted import FREE_MAPPINGS
-from ppo_anneal.config.run_config import RunConfig
+from ppo_anneal.config.run_config import AUTO, RunConfig
 
 END = re.compile(r"_(final|floor|ceiling)$")  # these are multiples of the schedule's start
 
@@ -33,6 +33,14 @@ def split_relative_ends(
     return {**overrides, "schedule": rest}, standing | ends
 
 
+def without_relative(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    rest = dict(overrides)
+    for section, given in overrides.items():
+        if isinstance(given, Mapping):
+            rest[section] = {name: value for name, value in given.items() if not is_relative(value)}
+    return rest
+
+
 def resolve_relative(
     overrides: Mapping[str, Any], config: RunConfig, where: str, problems: list[str]
 ) -> dict[str, Any]:
@@ -50,6 +58,8 @@ def resolve_relative(
                 start = before
                 if section == "schedule" and END.search(name):
                     start = starts[END.sub("", name)]
+                if start == AUTO and _is_number(value["times"]):  # until the trainer resolves it
+                    continue
                 if not all(map(_is_number, (start, value["times"]))):
                     problems.append(
                         f"{where}.{section}.{name} = {value}: needs a number, and a number to"

@@ -1,5 +1,6 @@
 """The settings of one arm, as the study engine sees them, whichever trainer they are for."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
@@ -8,6 +9,7 @@ from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults
 from ppo_anneal.config.value_types import Section
 
 Phase = Literal["pretrain", "train", "evaluate"]
+AUTO = "auto"  # a setting that the trainer chooses for each task
 PHASES: tuple[Phase, ...] = ("pretrain", "train", "evaluate")
 
 
@@ -54,6 +56,10 @@ class RunConfig(Section):
         """What else follows the run's progress, by its name in the telemetry. Each has `at`."""
         return {}
 
+    def unresolved(self) -> list[str]:
+        """The dotted keys that are still `auto`. `Trainer.resolve` gives them values."""
+        return []
+
     def start_key(self, name: str) -> str:
         """Such as `ppo.policy_lr`."""
         return f"{self.start_section}.{name}"
@@ -61,6 +67,7 @@ class RunConfig(Section):
     def schedules(self) -> dict[str, Schedule]:
         """One for each schedulable setting. Without a schedule, it stays at its start."""
         starts, keys = dict(getattr(self, self.start_section)), dict(self.schedule)  # type: ignore[attr-defined]
+        starts |= {name: math.nan for name, start in starts.items() if start == AUTO}
         return {
             name: Schedule(
                 starts[name], **{form: keys[f"{name}_{form}"] for form in form_defaults(setting)}

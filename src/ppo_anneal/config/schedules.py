@@ -133,12 +133,13 @@ class Schedule:
             return [
                 f"{key(form)} needs a number in {section}.{name}, not null" for form in self.forms
             ]
-        start = f"{section}.{name} = {self.start}"
+        start = f"{section}.{name} = {'auto' if math.isnan(self.start) else self.start}"
         ends = [form for form in self.forms if form != "warmup"]
         found = []
         if len(ends) > 1:
             found.append(f"{' and '.join(map(key, ends))} exclude each other: keep one")
-        if self.shape == "geometric" and self.final is not None and self.start * self.final <= 0:
+        reaches_zero = self.final is not None and (not self.final or self.start * self.final <= 0)
+        if self.shape == "geometric" and reaches_zero:
             found.append(
                 f"{key('shape')} cannot start or end at 0 ({start}, {key('final')}):"
                 " use linear or cosine, or ends that are both above 0"

@@ -90,16 +90,6 @@ class ActionCodec:
         self.offset[self.scaled] = (self.high[self.scaled] + self.low[self.scaled]) / 2
         self.scale[self.scaled] = (self.high[self.scaled] - self.low[self.scaled]) / 2
 
-    def columns_to_scale(self, setting: bool | str, log_std_init: float) -> list[int]:
-        """`auto` takes only those that a unit Gaussian around 0 could not explore."""
-        if setting != "auto":
-            return self.bounded.tolist() if setting else []
-        low, high = self.low[self.bounded], self.high[self.bounded]
-        centre, half_width = (high + low) / 2, (high - low) / 2
-        narrow = half_width < 0.1 - 1e-8  # 0.1 in single precision counts as 0.1
-        unreachable = (abs(centre) > 2) | narrow | (half_width > 10)
-        return self.bounded[unreachable].tolist() if log_std_init == 0 else []
-
     def share_at_bounds(self, rows: np.ndarray) -> float:
         """Of the values in bounded Box dimensions, those that decoding clips."""
         columns = self.bounded

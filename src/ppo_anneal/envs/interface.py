@@ -124,9 +124,7 @@ class Interface:
             self.observations = ObservationCodec(spaces_of(env)[0])
 
     def scaled_for(self, config: PPOConfig) -> "Interface":
-        scaled = self.actions.columns_to_scale(
-            config.env.scale_actions, config.network.log_std_init
-        )
+        scaled = self.actions.bounded.tolist() if config.env.scale_actions else []
         return Interface(self.description | {"scaled_actions": scaled})
 
     def read_mask(self, observation: Any, given: Any, out: np.ndarray) -> None:

@@ -39,6 +39,7 @@ class Trace(NamedTuple):
     rewards: np.ndarray  # as they are scored
     done: np.ndarray
     scored: np.ndarray  # where an episode ended for the score too, which a lost life may not
+    learned_rewards: np.ndarray  # as they are above train_wrappers
     used_global_random: bool
     reported_episodes: bool
     step_seconds: float
@@ -116,6 +117,7 @@ def play_randomly(
     """
     interface, generator = Interface(environment.traits.description), stream(0, "trial")
     observations, rewards, done, scored, durations = [], [], list[bool](), list[bool](), []
+    learned = list[float]()
     with closing(make_vec_env(environment, interface, 1, global_seed, training)) as envs:
         before, started, earned = global_state(), time.monotonic(), 0.0
 
@@ -135,13 +137,19 @@ def play_randomly(
             durations.append((time.perf_counter() - began) / envs.num_envs)
             ended = [episode.total_reward for episode in envs.finished if episode.env == 0]
             envs.finished.clear()
+            learned.append(envs.rewards[0])
             scored.append(bool(ended))
             rewards.append(sum(ended) + envs.unfinished(0).total_reward - earned)
             earned = envs.unfinished(0).total_reward
             done.append(envs.terminated[0] | envs.truncated[0])
         traits = global_state() != before, envs.reports_episodes, min(durations)
     return Trace(
-        np.array(observations), np.array(rewards), np.array(done), np.array(scored), *traits
+        np.array(observations),
+        np.array(rewards),
+        np.array(done),
+        np.array(scored),
+        np.array(learned),
+        *traits,
     )
 
 
@@ -165,7 +173,8 @@ def _look(config: Env, source: Source) -> Traits:
         spec = source if isinstance(source, EnvSpec) else getattr(env.unwrapped, "spec", None)
         threshold = getattr(spec, "reward_threshold", None)
     finally:
-        remarks += filter(None, [close_env(env)])
+        if failure := close_env(env):
+            remarks.append(failure)
     return Traits(
         interface.description,
         reward_threshold=None if threshold is None else float(threshold),

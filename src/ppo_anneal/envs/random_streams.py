@@ -19,7 +19,8 @@ def environment_keys(seed: int, purpose: str, num_envs: int, position: int = 0) 
     """One key per environment. Only evaluation's are odd, which keeps its episodes held out."""
     generator = stream(seed, f"{purpose} environments", position)
     keys = generator.integers(2**63, size=num_envs, dtype=np.uint64).tolist()
-    return [2 * key + (purpose == "evaluate") for key in keys]
+    parity = 1 if purpose == "evaluate" else 0
+    return [2 * key + parity for key in keys]
 
 
 def episode_seed(key: int, episode: int) -> int:

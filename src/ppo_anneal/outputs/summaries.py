@@ -90,9 +90,8 @@ class EvaluationMetrics:
             ]
             if not means:
                 continue
-            metrics["capped_share" if name == "capped" else f"{name}_mean"] = statistics.fmean(
-                means
-            )
+            kind = "share" if name in ("capped", "sampled") else "mean"
+            metrics[f"{name}_{kind}"] = statistics.fmean(means)
             if name == "return":
                 metrics["return_std"] = statistics.stdev(means) if len(means) > 1 else 0.0
                 metrics["return_worst_seed"] = min(means)

@@ -30,7 +30,7 @@ class RandomPolicy:
     def reset(self, seed: int | None = None) -> None:
         """It remembers nothing."""
 
-    def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
         codec, legal = self._interface.actions, np.ones(self._interface.heads.mask_shape, bool)
         self._interface.read_mask(observation, action_mask, legal)
         return codec.decode(random_action(codec, legal, self._generator)[None])[0]
@@ -63,13 +63,12 @@ class Playground:
         self,
         policy: Any,
         seed: int,
-        sample: bool,
         limit: int,
         each_step: Callable[[], object] = int,
     ) -> Played:
         played = Played([], [])
         try:
-            self._play(played, policy, seed, sample, limit, each_step)
+            self._play(played, policy, seed, limit, each_step)
         except Exception as error:
             raise RunError(
                 f"the environment {self.config.id} failed in episode {self._episodes}, at step"
@@ -83,7 +82,6 @@ class Playground:
         played: Played,
         policy: Any,
         seed: int,
-        sample: bool,
         limit: int,
         each_step: Callable[[], object],
     ) -> None:
@@ -102,7 +100,7 @@ class Playground:
             each_step()
             if over:
                 return
-            action = policy.act(observation, not sample, mask)
+            action = policy.act(observation, action_mask=mask)
             played.actions.append(copy.deepcopy(action))
             observation, reward, played.terminated, played.truncated, info = self.env.step(action)
             played.rewards.append(reward)

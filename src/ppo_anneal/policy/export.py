@@ -20,13 +20,14 @@ from ppo_anneal.ppo.torch.backend import TorchBackend
 from ppo_anneal.ppo.torch.distributions import sample_actions
 
 
-class GreedyPolicy(nn.Module):
-    """`Policy.act` with `deterministic`, on tensors. Where that uses doubles, so does this."""
+class GraphPolicy(nn.Module):
+    """`Policy.act` on tensors. Where that uses doubles, so does this."""
 
-    def __init__(self, backend: TorchBackend) -> None:
+    def __init__(self, backend: TorchBackend, deterministic: bool) -> None:
         super().__init__()
         agent, codec = backend.agent, backend.agent.interface.actions
         self.network, self.agent = backend.network, agent
+        self.deterministic = deterministic
         starts = np.concatenate(
             [
                 np.broadcast_to(
@@ -57,6 +58,7 @@ class GreedyPolicy(nn.Module):
             "low": codec.low,
             "high": codec.high,
             "whole": whole,
+            "is_logit": places < len(choices),
         }
         constants["mask_columns"], constants["forbids"] = _observed_mask(agent.interface)
         for name, array in constants.items():
@@ -81,7 +83,12 @@ class GreedyPolicy(nn.Module):
         if agent.interface.observes_mask:
             forbidden = (observation[:, held.mask_columns] == 0).float() @ held.forbids
             legal = legal & (forbidden == 0).reshape(legal.shape)
-        flat, _, _ = sample_actions(agent.heads, outputs[0], legal, torch.zeros_like(outputs[0]))
+        noise = torch.zeros_like(outputs[0])
+        if not self.deterministic:
+            uniform = torch.rand_like(noise).clamp(1e-7, 1 - 1e-7)
+            gumbel = -(-uniform.log()).log()
+            noise = gumbel.where(held.is_logit, torch.randn_like(noise))
+        flat, _, _ = sample_actions(agent.heads, outputs[0], legal, noise)
 
         action = flat.double() * held.scale + held.offset
         action = action.round().where(held.whole, action).maximum(held.low).minimum(held.high)
@@ -119,11 +126,13 @@ def _observed_mask(interface: Interface) -> tuple[np.ndarray, np.ndarray]:
     return np.array(columns, np.int64), forbids
 
 
-def to_onnx(checkpoint: Checkpoint, encoder: Any, masks: bool | None) -> tuple[bytes, list[str]]:
+def to_onnx(
+    checkpoint: Checkpoint, encoder: Any, masks: bool | None, deterministic: bool
+) -> tuple[bytes, list[str]]:
     """The file, and its inputs' names. By default it takes a mask if the environment gave any."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
         raise InputError(f"export needs ONNX: {install_hint('onnx')}")
-    policy = GreedyPolicy(backend_of(checkpoint, encoder)).eval()
+    policy = GraphPolicy(backend_of(checkpoint, encoder), deterministic).eval()
     interface, state_size = policy.agent.interface, policy.agent.architecture.state_size
     operations, choices = interface.heads.mask_shape[0], len(interface.mask_reader.logits)
     if masks is None:
@@ -155,4 +164,5 @@ def to_onnx(checkpoint: Checkpoint, encoder: Any, masks: bool | None) -> tuple[b
     for node in model.graph.node:  # they quote the paths of our source
         del node.metadata_props[:]
     model.metadata_props.add(key="interface", value=json.dumps(interface.description))
+    model.metadata_props.add(key="deterministic", value=json.dumps(deterministic))
     return model.SerializeToString(), list(inputs)

@@ -17,6 +17,7 @@ from ppo_anneal.envs.vec_env import EnvFault
 from ppo_anneal.errors import InputError
 from ppo_anneal.ppo.agent import Agent
 from ppo_anneal.ppo.checkpoint import Checkpoint, read_checkpoint
+from ppo_anneal.ppo.phases.action_choice import acts_greedily
 from ppo_anneal.ppo.rollout import draw_sampling_noise
 from ppo_anneal.ppo.torch.backend import TorchBackend
 
@@ -44,12 +45,17 @@ def backend_of(checkpoint: Checkpoint, encoder: Any) -> TorchBackend:
 
 
 class Policy:
-    """Made by `load_policy`. Its normalisers are frozen."""
+    """Made by `load_policy`. Its normalisers are frozen.
+
+    `deterministic` says whether it acts greedily unless told otherwise. It does, unless sampling
+    was clearly better when its training ended.
+    """
 
     def __init__(self, checkpoint: Checkpoint, encoder: Any = None) -> None:
         self._backend = backend_of(checkpoint, encoder)
         self._agent = self._backend.agent
         self._interface = self._agent.interface
+        self.deterministic = acts_greedily(checkpoint)
         self.reset(checkpoint["seed"])
 
     def reset(self, seed: int | None = None) -> None:
@@ -59,7 +65,9 @@ class Policy:
         if seed is not None:
             self._generator = stream(seed, "policy")
 
-    def act(self, observation: Any, deterministic: bool = True, action_mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, deterministic: bool | None = None, action_mask: Any = None
+    ) -> Any:
         """The action for one observation, ready for `env.step`."""
         actions, self._state = self._act([observation], [action_mask], self._state, deterministic)
         return actions[0]
@@ -67,7 +75,7 @@ class Policy:
     def act_batch(
         self,
         observations: Any,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         action_masks: Any = None,
         episode_starts: Any = None,
     ) -> Any:
@@ -117,7 +125,7 @@ class Policy:
         observations: Sequence[Any],
         masks: Sequence[Any],
         state: np.ndarray | None,
-        greedy: bool,
+        deterministic: bool | None,
     ) -> tuple[list[Any], np.ndarray]:
         interface, count = self._interface, len(observations)
         try:
@@ -132,6 +140,7 @@ class Policy:
         for observation, mask, out in zip(observations, masks, legal, strict=True):
             interface.read_mask(observation, mask, out)
         noise = np.zeros((count, interface.heads.outputs), np.float32)
+        greedy = self.deterministic if deterministic is None else deterministic
         if not greedy:
             draw_sampling_noise(interface.heads, self._generator, noise)
         if state is None:

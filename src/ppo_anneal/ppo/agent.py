@@ -33,8 +33,9 @@ class Agent:
         self.config, self.interface, self.heads = config, interface, interface.heads
         # An encoder's pictures stay bytes, and are not normalised.
         self.is_pixel = np.zeros(features or interface.features, bool)
-        for part in interface.observations.parts if encoder else ():
-            self.is_pixel[part.columns] = part.is_picture
+        if encoder:
+            for part in interface.observations.parts:
+                self.is_pixel[part.columns] = part.is_picture
         self.pixels = int(self.is_pixel.sum())
         self.features = len(self.is_pixel) - self.pixels
         self.architecture = Architecture(config.network, self.features, self.heads, encoder)
@@ -47,7 +48,9 @@ class Agent:
         self.observation_rms = RunningMeanStd(self.features)
         self.reward_rms = RunningMeanStd()  # of the discounted sum of past rewards
         # Constant returns would otherwise put the critic millions of deviations from its targets.
-        self.value_rms = RunningMeanStd(min_relative_std=0.01)
+        unit = config.env.reward_unit
+        self.value_rms = RunningMeanStd(min_relative_std=0.01, min_variance=1e-8 * unit**2)
+        self.value_rms.variance[:] = unit**2  # until it has seen returns, the critic's 1 is a unit
 
     def network_inputs(
         self, observations: np.ndarray, learn: bool = False
@@ -63,7 +66,7 @@ class Agent:
         return normalized.astype(np.float32), pixels
 
     def scale_rewards(self, rewards: np.ndarray) -> np.ndarray:
-        if not self.config.env.normalize_rewards:
+        if not self.config.env.scales_rewards_as_it_goes:
             return rewards
         return (rewards / self.reward_rms.scalar()[1]).clip(-CLIP, CLIP)
 

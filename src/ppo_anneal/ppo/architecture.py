@@ -48,8 +48,9 @@ class Architecture:
         members: dict[str, list[Parameter]] = {group: [] for group in GROUPS}
         widths = {}
         for trunk, hidden in network.trunks.items():
-            for name, shape in encoder.parameters.items() if encoder else ():
-                members[trunk].append(Parameter(f"{trunk}.encoder.{name}", shape))
+            if encoder:
+                for name, shape in encoder.parameters.items():
+                    members[trunk].append(Parameter(f"{trunk}.encoder.{name}", shape))
             width = self.inputs
             if size := network.lstm:
                 # Rows: inputs, previous output, bias. Columns: input, forget, output, candidate.

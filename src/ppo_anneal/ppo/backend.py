@@ -7,13 +7,13 @@ import numpy as np
 
 from ppo_anneal.ppo.agent import Agent
 from ppo_anneal.ppo.batch import Batch, Hyperparameters, Measured, Minibatches
-from ppo_anneal.ppo.rollout import Actor, Learner, Rollout
+from ppo_anneal.ppo.rollout import Actor, Collector, Rollout
 
 
 class UpdateRequest(NamedTuple):
     """One learner's part in an iteration."""
 
-    learner: Learner
+    collector: Collector
     backend: Any
     hp: Hyperparameters
     update: int  # its number, which names the random streams

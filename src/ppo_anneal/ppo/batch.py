@@ -8,7 +8,7 @@ import numpy as np
 from ppo_anneal.config.ppo import PPO
 from ppo_anneal.envs.heads import Heads
 from ppo_anneal.ppo.agent import Agent
-from ppo_anneal.ppo.rollout import Learner, Rollout
+from ppo_anneal.ppo.rollout import Collector, Rollout
 
 MAX_LOG_RATIO = 30.0  # keeps the ratio finite, however far the policy has moved
 ILLEGAL_LOGIT = -1e9  # finite, so that 0 × log 0 is 0 and gradients stay finite
@@ -79,19 +79,21 @@ class Measured(NamedTuple):
     largest_output: float  # of the policy, as a sign of divergence
 
 
-def learning_rewards(learner: Learner, rollout: Rollout, gamma: float) -> np.ndarray:
-    """With `normalize_rewards`: divided by the running deviation of the discounted return."""
-    agent = learner.agent
-    if agent.config.env.normalize_rewards:
+def learning_rewards(collector: Collector, rollout: Rollout, gamma: float) -> np.ndarray:
+    """With `normalize_rewards: true`: divided by the running deviation of the discounted return."""
+    agent = collector.agent
+    if agent.config.env.scales_rewards_as_it_goes:
         history = []
-        for env, running in enumerate(learner.discounted_rewards.tolist()):
+        for env, running in enumerate(collector.discounted_rewards.tolist()):
             steps = zip(
                 rollout.rewards[:, env].tolist(), rollout.done[:, env].tolist(), strict=True
             )
             for reward, done in steps:
-                history.append(running := gamma * running + reward)
-                running = 0.0 if done else running
-            learner.discounted_rewards[env] = running
+                running = gamma * running + reward
+                history.append(running)
+                if done:
+                    running = 0.0
+            collector.discounted_rewards[env] = running
         agent.reward_rms.update(np.array(history)[:, None])
     return agent.scale_rewards(rollout.rewards)
 
@@ -105,7 +107,9 @@ def make_batch(
     def rows(array: np.ndarray) -> np.ndarray:
         return array.reshape(count, *array.shape[2:])
 
-    head_mask = agent.heads.head_mask(rows(rollout.actions)) | (not ppo.causal_credit)
+    head_mask = agent.heads.head_mask(rows(rollout.actions))
+    if not ppo.causal_credit:
+        head_mask = np.ones_like(head_mask)
     episode_starts = np.zeros_like(rollout.done)
     episode_starts[1:] = rollout.done[:-1]
     return Batch(
@@ -120,7 +124,7 @@ def make_batch(
         entropy_weights=entropy_weights(agent.heads, ppo, head_mask, rows(rollout.action_masks)),
         old_log_probs=rows(rollout.log_probs),
         old_values=rows((returns - advantages - mean) / std).astype(np.float32),
-        advantages=rows(advantages).astype(np.float32),
+        advantages=rows(advantages / agent.config.env.reward_unit).astype(np.float32),
         returns=rows((returns - mean) / std).astype(np.float32),
     )
 
@@ -139,12 +143,12 @@ def entropy_weights(
     return weights
 
 
-def shuffle(learner: Learner, update: int) -> Minibatches:
-    config, num_envs = learner.agent.config, learner.envs.num_envs
-    starts = _chunk_starts(learner.steps, config.chunk_steps, num_envs)
+def shuffle(collector: Collector, update: int) -> Minibatches:
+    config, num_envs = collector.agent.config, collector.envs.num_envs
+    starts = _chunk_starts(collector.steps, config.chunk_steps, num_envs)
     permutations = np.empty((config.ppo.epochs, len(starts)), np.int64)
     permutations[:] = starts
-    learner.stream("shuffling", update).permuted(permutations, axis=1, out=permutations)
+    collector.stream("shuffling", update).permuted(permutations, axis=1, out=permutations)
     size = min(config.ppo.minibatch_size // config.chunk_steps, len(starts))
     return Minibatches(permutations, size, config.chunk_steps, num_envs)
 

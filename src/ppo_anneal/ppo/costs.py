@@ -23,10 +23,12 @@ def _sizes(config: PPOConfig, interface: Interface, encoder: EncoderCost | None)
     lstm, inputs = config.network.lstm or 0, encoder.features_dim if encoder else interface.features
     weights = activations = 0
     for hidden in config.network.trunks.values():
-        widths = [lstm or inputs, *(width + 16 * (width < 16) for width in hidden)]
+        widths = [lstm or inputs, *(width + 16 if width < 16 else width for width in hidden)]
         weights += 4 * lstm * (inputs + lstm) + sum(a * b for a, b in pairwise(widths))
         weights += widths[-1] * interface.heads.outputs
-        activations += inputs * (1 + bool(lstm)) + sum(widths) + 14 * lstm
+        activations += inputs + sum(widths)
+        if lstm:
+            activations += inputs + 14 * lstm
     return weights, activations
 
 

@@ -157,10 +157,18 @@ def _checkpoint_problems(arm: Arm, study: Study | None, trainer: "PPOTrainer") -
         for key in (*MUST_MATCH, "network.encoder", "network.encoder.name"):
             if theirs.get(key) != ours.get(key):
                 yield f"{path} was trained with {key} = {theirs.get(key)}, not {ours.get(key)}"
-        if config.env.scale_actions != "auto" and stored.actions.scaled != interface.actions.scaled:
+        if bool(stored.actions.scaled) != bool(interface.actions.scaled):
             yield f"{path} scales actions otherwise than env.scale_actions asks: set that to auto"
         if not config.network.encoder:
             Agent(config, interface).load(checkpoint)
+
+
+def some_starting_checkpoint(config: PPOConfig) -> Path | None:
+    """One of the files that `pretrain.checkpoint` means, if there is any."""
+    if not config.pretrain.checkpoint_in_use:
+        return None
+    path = Path(config.pretrain.checkpoint_in_use)
+    return path if path.is_file() else min(path.glob("seed_*.pt"), default=None)
 
 
 def starting_checkpoint(config: PPOConfig, seed: int) -> Path | None:

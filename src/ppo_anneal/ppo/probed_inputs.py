@@ -19,6 +19,7 @@ from ppo_anneal.envs.probe import (
 )
 from ppo_anneal.envs.tasks import classic_task
 from ppo_anneal.errors import InputError, ProbeFailed, RunError
+from ppo_anneal.ppo.auto import Scales, measure_scales
 from ppo_anneal.ppo.costs import EncoderCost
 from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.inputs import PROBE, Inputs, Prober
@@ -83,6 +84,23 @@ class ProbedInputs:
                 context, recheck=SameBehaviour(traits.behaviour, Environment(env, source, traits))
             )
         return source, traits, replace(inputs, context=context, deterministic=traits.deterministic)
+
+    def scales(self, env: Env) -> Scales:
+        environment, inputs = self.environment(env)
+
+        def measure() -> Scales:
+            if classic_task(env, environment.source):
+                return measure_scales(environment)
+            context = replace(inputs.context, recheck=None)
+            try:
+                return self._prober.workers.call(context, measure_scales, environment)
+            except InputError:
+                raise
+            except RunError as error:
+                self._prober.workers.close()
+                raise ProbeFailed(f"env.id = {env.id!r}: {error}") from error
+
+        return self.once(measure, "scales", inputs.subject)
 
     def encoder(self, config: PPOConfig) -> tuple[EncoderCost, Inputs]:
         named = config.network.encoder

@@ -67,7 +67,7 @@ class Actor(Protocol):
         """The values of flat observations, and the LSTM state after them. It changes nothing."""
 
 
-class Learner:
+class Collector:
     """An agent with its environments, and what it carries from one rollout into the next."""
 
     def __init__(self, agent: Agent, envs: VecEnv, seed: int, purpose: str) -> None:
@@ -101,13 +101,13 @@ def draw_sampling_noise(heads: Heads, generator: np.random.Generator, out: np.nd
         out[..., head.mean] = sample(size=(*out.shape[:-1], head.size))
 
 
-def collect_rollout(learner: Learner, actor: Actor, update: int) -> Rollout:
-    envs, rollout, lstm_state = learner.envs, learner.rollout, learner.lstm_state
-    learner.draw_noise(update)
+def collect_rollout(collector: Collector, actor: Actor, update: int) -> Rollout:
+    envs, rollout, lstm_state = collector.envs, collector.rollout, collector.lstm_state
+    collector.draw_noise(update)
     if envs.autoreset_step is not None:
-        return _collect_without_autoreset_steps(learner, actor, envs.autoreset_step)
-    for t in range(learner.steps):
-        done = _step(learner, actor, t)
+        return _collect_without_autoreset_steps(collector, actor, envs.autoreset_step)
+    for t in range(collector.steps):
+        done = _step(collector, actor, t)
         if np.count_nonzero(done):
             if envs.truncated.any():
                 rollout.next_values[t] = actor.predict(envs.final_obs, lstm_state)[0]
@@ -141,28 +141,28 @@ def act_and_step(
         raise
 
 
-def _step(learner: Learner, actor: Actor, t: int) -> np.ndarray:
-    envs, rollout = learner.envs, learner.rollout
-    act_and_step(actor, rollout, t, envs, learner.lstm_state, learner.seed, t)
+def _step(collector: Collector, actor: Actor, t: int) -> np.ndarray:
+    envs, rollout = collector.envs, collector.rollout
+    act_and_step(actor, rollout, t, envs, collector.lstm_state, collector.seed, t)
     rollout.rewards[t], rollout.terminated[t] = envs.rewards, envs.terminated
     return np.logical_or(envs.terminated, envs.truncated, out=rollout.done[t])
 
 
 def _collect_without_autoreset_steps(
-    learner: Learner, actor: Actor, autoreset_step: np.ndarray
+    collector: Collector, actor: Actor, autoreset_step: np.ndarray
 ) -> Rollout:
     """For copies that spend a step on each reset: go on until all have enough real steps.
 
     An autoreset step starts from the episode's final observation, so its value is the bootstrap.
     """
-    rollout, real = learner.rollout, np.zeros(learner.rollout.done.shape, bool)
+    rollout, real = collector.rollout, np.zeros(collector.rollout.done.shape, bool)
     t, real_steps = 0, np.zeros(len(autoreset_step), int)
-    while real_steps.min() < learner.steps:
+    while real_steps.min() < collector.steps:
         real[t] = ~autoreset_step
-        _step(learner, actor, t)
-        learner.lstm_state[~real[t]] = 0
+        _step(collector, actor, t)
+        collector.lstm_state[~real[t]] = 0
         t, real_steps = t + 1, real_steps + real[t]
     rollout.next_values[: t - 1] = rollout.values[1:t]
-    rollout.next_values[t - 1] = actor.predict(learner.envs.observations, learner.lstm_state)[0]
-    kept = np.argsort(~real, axis=0, kind="stable")[: learner.steps]
+    rollout.next_values[t - 1] = actor.predict(collector.envs.observations, collector.lstm_state)[0]
+    kept = np.argsort(~real, axis=0, kind="stable")[: collector.steps]
     return Rollout._make(field[kept, np.arange(len(autoreset_step))] for field in rollout)

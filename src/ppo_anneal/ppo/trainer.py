@@ -13,7 +13,8 @@ from ppo_anneal.envs.datasets import Recording, load_dataset, recorded_steps
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import FACTORY, Environment, Source
 from ppo_anneal.errors import InputError
-from ppo_anneal.ppo import preflight
+from ppo_anneal.ppo import auto, preflight
+from ppo_anneal.ppo.checkpoint import read_checkpoint
 from ppo_anneal.ppo.costs import EncoderCost, learner_bytes, learner_seconds
 from ppo_anneal.ppo.diagnostics import PPODiagnostics
 from ppo_anneal.ppo.kernels.cache import is_compiled
@@ -45,6 +46,7 @@ class PPOTrainer:
     ) -> None:
         self.compute, self._cluster, self._say = compute, cluster, say
         self._probed = ProbedInputs(prober, factories)
+        self._unresolved: list[InputError] = []
 
     def with_factorys_copies(self, settings: Mapping[str, Any], config: Any) -> Mapping[str, Any]:
         """A factory that makes a vector environment has chosen the number of its copies."""
@@ -53,14 +55,30 @@ class PPOTrainer:
         size = self.environment(config).traits.vector_size
         return merge(settings, {"env": {"num_envs": size}}) if size else settings
 
-    def resolve(self, config: PPOConfig) -> PPOConfig:
-        return config
+    def resolve(self, config: PPOConfig, task: PPOConfig) -> PPOConfig:
+        try:
+            choices = self.choices(config, task)
+        except InputError as error:
+            self._unresolved.append(error)  # `problems` names it, beside all the others
+            return config.at_unit_scale()
+        return config.with_settings({key: choice.value for key, choice in choices.items()})
+
+    def choices(self, config: PPOConfig, task: PPOConfig) -> dict[str, auto.Choice]:
+        """What each `auto` becomes, and why."""
+        env = task.env if task.env.id == config.env.id else config.env
+        start = preflight.some_starting_checkpoint(config)
+        inherited = None
+        if start:
+            inherited = self._probed.once(lambda: auto.inherited(read_checkpoint(start)), start)
+        return auto.choose(config, lambda: self._probed.scales(env), inherited)
 
     def project_problems(self, project: Project) -> Iterable[str]:
         return preflight.project_problems(project, self)
 
     def problems(self, arm: Arm, study: Study | None) -> Iterable[str]:
-        return preflight.arm_problems(arm, study, self)
+        yield from preflight.arm_problems(arm, study, self)
+        if self._unresolved:
+            raise self._unresolved[0]
 
     def remarks(self, arm: Arm, study: Study | None) -> Iterable[str]:
         return preflight.remarks(arm, study, self)
@@ -161,7 +179,7 @@ class PPOTrainer:
         description = self.environment(config).traits.description
         return self._probed.once(
             lambda: Interface(description).scaled_for(config),
-            *("interface", config.env, config.network.log_std_init),
+            *("interface", config.env),
         )
 
     def dataset(self, config: PPOConfig) -> list[Recording]:
@@ -181,7 +199,8 @@ def resolve_device(name: str) -> str:
         return name
     import torch
 
-    found = torch.cuda.device_count()
+    # Under a driver that is too old for it, torch still counts the GPUs.
+    found = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "auto":
         return "cuda" if found else "cpu"
     if (torch.device(name).index or 0) >= found:

@@ -1,5 +1,9 @@
 # Acrobot-v1 in 1M steps.
-env: {id: Acrobot-v1, num_envs: 16, normalize_observations: true}
+env:
+  id: Acrobot-v1
+  num_envs: 16
+  normalize_observations: true
+  normalize_rewards: false
 network: {activation: tanh}
 pretrain: {episodes: 0}
 ppo:

@@ -1,5 +1,9 @@
 # CartPole-v1 in 100k steps.
-env: {id: CartPole-v1, num_envs: 8}
+env:
+  id: CartPole-v1
+  num_envs: 8
+  normalize_observations: false
+  normalize_rewards: false
 network: {activation: tanh}
 pretrain: {episodes: 0}
 ppo:

@@ -4,6 +4,8 @@ env:
   id: CartPole-v1
   curriculum:
     length: {start: 0.5, final: 0.05, shape: geometric, begin: 0.2, end: 0.8}
+  normalize_observations: false
+  normalize_rewards: false
 ppo: {total_steps: 122880, policy_lr: 3.0e-4, entropy_coef: 0.05}
 ablation:
   metric: max_drawdown

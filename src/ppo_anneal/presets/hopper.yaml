@@ -1,5 +1,9 @@
 # Hopper-v5 in 1M steps. Needs the mujoco extra.
-env: {id: Hopper-v5, num_envs: 8, normalize_observations: true}
+env:
+  id: Hopper-v5
+  num_envs: 8
+  normalize_observations: true
+  normalize_rewards: false
 network: {activation: tanh, log_std_init: -0.5}
 pretrain: {episodes: 0}
 ppo:

@@ -1,5 +1,9 @@
 # LunarLander-v3 in 1M steps. Needs the box2d extra.
-env: {id: LunarLander-v3, num_envs: 16, normalize_observations: true}
+env:
+  id: LunarLander-v3
+  num_envs: 16
+  normalize_observations: true
+  normalize_rewards: false
 pretrain: {episodes: 0}
 ppo:
   total_steps: 999424

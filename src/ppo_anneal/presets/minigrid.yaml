@@ -4,6 +4,7 @@ env:
   wrappers: [minigrid.wrappers:ImgObsWrapper]
   num_envs: 8
   normalize_observations: true
+  normalize_rewards: false
 pretrain: {episodes: 0}
 ppo:
   total_steps: 99328

@@ -1,5 +1,10 @@
 # Pendulum-v1 in 100k steps.
-env: {id: Pendulum-v1, num_envs: 8}
+env:
+  id: Pendulum-v1
+  num_envs: 8
+  normalize_observations: false
+  normalize_rewards: false
+  scale_actions: false
 pretrain: {episodes: 0}
 ppo:
   total_steps: 99328

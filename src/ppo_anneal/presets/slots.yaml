@@ -1,5 +1,9 @@
 # A synthetic task with eight action heads, masks and a table of which heads each operation uses.
-env: {id: ppo_anneal/SyntheticSlots-v0, num_envs: 16}
+env:
+  id: ppo_anneal/SyntheticSlots-v0
+  num_envs: 16
+  normalize_observations: false
+  normalize_rewards: false
 pretrain: {episodes: 0}
 ppo:
   total_steps: 153600

@@ -1,5 +1,9 @@
 # Taxi-v4, which reports its legal actions in info["action_mask"].
-env: {id: Taxi-v4, num_envs: 16}
+env:
+  id: Taxi-v4
+  num_envs: 16
+  normalize_observations: false
+  normalize_rewards: false
 network: {hidden: [64]}
 pretrain: {episodes: 0}
 ppo:

@@ -2,7 +2,12 @@
 #   ppo-anneal train --preset pendulum --seeds 1 --out runs/teacher
 #   ppo-anneal record runs/teacher/models/ppo/seed_0.pt --preset pendulum \
 #     --episodes 5 --random-episodes 45 --out data/datasets/pendulum-mixed
-env: {id: Pendulum-v1, num_envs: 8}
+env:
+  id: Pendulum-v1
+  num_envs: 8
+  normalize_observations: false
+  normalize_rewards: false
+  scale_actions: false
 pretrain: {method: iql, dataset: data/datasets/pendulum-mixed, gradient_steps: 5000}
 ppo:
   total_steps: 32000

@@ -53,7 +53,7 @@ class FunctionTrainer:
     def project_problems(self, project: Project) -> Iterable[str]:
         return []
 
-    def resolve(self, config: ExternalConfig) -> ExternalConfig:
+    def resolve(self, config: ExternalConfig, task: ExternalConfig) -> ExternalConfig:
         return config
 
     def remarks(self, arm: Arm, study: Study | None) -> Iterable[str]:

@@ -69,8 +69,9 @@ class Trainer(Protocol):
     @property
     def diagnostics(self) -> "Diagnostics": ...
 
-    def resolve(self, config: Any) -> Any:
-        """A task's settings, with values for whatever the user left to the trainer."""
+    def resolve(self, config: Any, task: Any) -> Any:
+        """An arm's settings, with values for whatever is `auto`. They are chosen for `task`, which
+        holds the settings below the arm's own, so that all its arms get the same."""
 
     def project_problems(self, project: "Project") -> Iterable[str]:
         """Why the project as a whole cannot run here."""

@@ -68,12 +68,14 @@ def forward_block(
             if rms.enabled:
                 x[env, j] = min(max((x[env, j] - rms.mean[0, j]) * inv_std, -CLIP), CLIP)
     recurrent = net.lstm_size > 0
-    for env in range(count if recurrent else 0):
-        net.keep[0, env] = 1
-        exchange_state(net, env, lstm_state[env], recurrent)
+    if recurrent:
+        for env in range(count):
+            net.keep[0, env] = 1
+            exchange_state(net, env, lstm_state[env], recurrent)
     forward(net, any_int(1), rows, policy, value)
-    for env in range(count if recurrent else 0):
-        exchange_state(net, env, lstm_state[env], not recurrent)
+    if recurrent:
+        for env in range(count):
+            exchange_state(net, env, lstm_state[env], not recurrent)
 
 
 @entry_point
@@ -137,19 +139,22 @@ def _sample_categorical(
 def _sample(net: NetworkLayout, rollout: Rollout, t: int, env: int, masks: Array) -> int:
     """The operation goes first, since it picks the mask's row. It returns a head that is stuck."""
     operation = 0
-    for turn in range(-1 if net.operation >= 0 else 0, len(net.heads)):
+    first_turn = -1 if net.operation >= 0 else 0  # turn −1 is the operation's
+    for turn in range(first_turn, len(net.heads)):
         if turn == net.operation >= 0:
             continue
         index = net.operation if turn < 0 else turn
         head, any_legal = net.heads[index], False
-        for choice in range(head.size * (1 + head.continuous)):
+        outputs = 2 * head.size if head.continuous else head.size  # means and log deviations
+        for choice in range(outputs):
             legal = masks[env, choice if turn < 0 else operation, head.output + choice]
             rollout.action_masks[t, env, head.output + choice] = legal
             any_legal |= legal
-        if not any_legal and net.used_by_operation[operation, index]:
-            return index
-        for choice in range(0 if any_legal else head.size):  # it is not in use: any choice will do
-            rollout.action_masks[t, env, head.output + choice] = True
+        if not any_legal:
+            if net.used_by_operation[operation, index]:
+                return index
+            for choice in range(head.size):  # it is not in use: any choice will do
+                rollout.action_masks[t, env, head.output + choice] = True
         if head.continuous:
             rollout.log_probs[t, env, index] = _sample_gaussian(net, rollout, t, env, head)
         else:

@@ -26,7 +26,7 @@ from ppo_anneal.ppo.kernels.layout import aligned, block_chunks, lay_out
 from ppo_anneal.ppo.kernels.networks import copy_weights
 from ppo_anneal.ppo.kernels.samples import Samples, make_room, tabulate
 from ppo_anneal.ppo.kernels.vector import LANES
-from ppo_anneal.ppo.rollout import Learner, Rollout, bootstrap, collect_rollout
+from ppo_anneal.ppo.rollout import Collector, Rollout, bootstrap, collect_rollout
 
 
 def require(array: np.ndarray, shape: tuple[int, ...], dtype: type | np.dtype, name: str) -> None:
@@ -85,9 +85,9 @@ class CompiledBackend:
     def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
         """As `ppo.iteration`, one learner after the other."""
         outcomes = []
-        for learner, backend, hp, number in requests:
-            agent, rollout = learner.agent, backend.collect_rollout(learner, number)
-            rewards = learning_rewards(learner, rollout, hp.gamma)
+        for collector, backend, hp, number in requests:
+            agent, rollout = collector.agent, backend.collect_rollout(collector, number)
+            rewards = learning_rewards(collector, rollout, hp.gamma)
             values, next_values = map(
                 agent.denormalize_values, (rollout.values, rollout.next_values)
             )
@@ -96,17 +96,17 @@ class CompiledBackend:
             returns = values + advantages
             agent.popart_update(returns)
             batch = make_batch(agent, rollout, advantages, returns)
-            measured = backend.update(batch, shuffle(learner, number), hp, critic_only)
+            measured = backend.update(batch, shuffle(collector, number), hp, critic_only)
             outcomes.append(Outcome(rollout, batch, measured))
         return outcomes
 
-    def collect_rollout(self, learner: Learner, update: int) -> Rollout:
-        envs, rollout, state, t = learner.envs, learner.rollout, learner.lstm_state, 0
+    def collect_rollout(self, collector: Collector, update: int) -> Rollout:
+        envs, rollout, state, t = collector.envs, collector.rollout, collector.lstm_state, 0
         if not isinstance(envs, ClassicVecEnv):
-            return collect_rollout(learner, self.actor(), update)
+            return collect_rollout(collector, self.actor(), update)
         self.actor()._check_step(rollout, t, envs, state)
-        learner.draw_noise(update)
-        while t < learner.steps:
+        collector.draw_noise(update)
+        while t < collector.steps:
             t = compiled_rollout.collect_rollout(
                 self.net, self.rms, rollout, t, envs.copies, state, np.empty_like(state)
             )
@@ -168,8 +168,9 @@ class CompiledBackend:
             copy_weights(getattr(agent, name), getattr(net, name), net.places, True)
         steps = agent.adam_steps if keep else agent.adam_steps.copy()
         ppo.update(net, steps, samples, order, hp, objective, sums)
-        for name in names if keep else ():
-            copy_weights(getattr(agent, name), getattr(net, name), net.places, False)
+        if keep:
+            for name in names:
+                copy_weights(getattr(agent, name), getattr(net, name), net.places, False)
         return sums
 
     def _measured(self, sums: ppo.Sums) -> Measured:

@@ -139,7 +139,8 @@ def lay_out(agent: Agent) -> NetworkLayout:
     config, heads = agent.config.network, agent.heads
     size = config.lstm or 0
     # A block has at least four chunks, and no chunk is longer than the setting.
-    rows = round_up(max(BLOCK_ROWS, TILE * config.lstm_chunk * bool(size)), LANES)
+    chunk_steps = config.lstm_chunk if size else 0
+    rows = round_up(max(BLOCK_ROWS, TILE * chunk_steps), LANES)
     build, features_width = _Builder(agent, rows), padded(agent.features)
     build.activation(features_width)
     trunks, groups = [], np.zeros((len(GROUPS), 2), np.int64)
@@ -156,9 +157,11 @@ def lay_out(agent: Agent) -> NetworkLayout:
                 f"{name}.hidden{index}", x, width, ACTIVATIONS[config.activation]
             )
         trunks.append((first, len(build.layers), *lstm_buffers))
+        heads_on_trunk = [GROUPS.index(name)]
         if config.shared:
             groups[SHARED], start = (start, build.parameters), build.parameters
-        for index in (POLICY, VALUE) if config.shared else (GROUPS.index(name),):
+            heads_on_trunk = [POLICY, VALUE]
+        for index in heads_on_trunk:
             build.head(index, x, width)
             groups[index], start = (start, build.parameters), build.parameters
 

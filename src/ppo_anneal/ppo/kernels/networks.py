@@ -9,6 +9,8 @@ from ppo_anneal.ppo.kernels.lstm import lstm_backward, lstm_forward
 from ppo_anneal.ppo.kernels.matrices import clear, transpose
 from ppo_anneal.ppo.kernels.vector import matrix
 
+LSTM_LAYERS = 2  # an LSTM takes this many of a trunk's layers, before the dense ones
+
 
 @entry_point
 def copy_weights(flat: Array, padded: Array, places: Array, into_padded: bool) -> None:
@@ -28,9 +30,11 @@ def forward(net: NetworkLayout, steps: int, chunks: int, policy: bool, value: bo
     for index in range(len(net.trunks)):
         if shared or (policy if index == POLICY else value):
             trunk = net.trunks[index]
+            first_dense = trunk.first
             if net.lstm_size:
                 lstm_forward(net, trunk, steps, chunks)
-            for layer in range(trunk.first + 2 * bool(net.lstm_size), trunk.stop):
+                first_dense += LSTM_LAYERS
+            for layer in range(first_dense, trunk.stop):
                 dense_forward(net.weights, net.activations, net.layers[layer], rows)
         if policy and index == POLICY:
             head_forward(net.weights, net.activations, net.layers[POLICY], rows, net.outputs)
@@ -56,8 +60,9 @@ def backward(net: NetworkLayout, steps: int, chunks: int, policy: bool, value: b
         head = net.layers[POLICY]
         head_backward(net, head, rows, net.d_outputs, net.zeros)
         for each in net.heads:  # a log standard deviation is a bias alone
-            log_std = head.weight + (each.output + each.size) * head.x_width
-            clear(matrix(net.grads, log_std, each.size * each.continuous, head.x_width))
+            if each.continuous:
+                log_std = head.weight + (each.output + each.size) * head.x_width
+                clear(matrix(net.grads, log_std, each.size, head.x_width))
     if value:
         head = net.layers[VALUE]
         so_far = matrix(net.d_activations, head.x, rows, head.x_width)
@@ -65,7 +70,8 @@ def backward(net: NetworkLayout, steps: int, chunks: int, policy: bool, value: b
     for index in range(len(net.trunks) - 1, -1, -1):
         if policy if index == POLICY else value:
             trunk = net.trunks[index]
-            for layer in range(trunk.stop - 1, trunk.first + 2 * bool(net.lstm_size) - 1, -1):
+            first_dense = trunk.first + LSTM_LAYERS if net.lstm_size else trunk.first
+            for layer in range(trunk.stop - 1, first_dense - 1, -1):
                 dense_backward(net, net.layers[layer], rows)
             if net.lstm_size:
                 lstm_backward(net, trunk, steps, chunks)

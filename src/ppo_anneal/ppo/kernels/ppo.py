@@ -157,8 +157,9 @@ def optimizer_step(
 ) -> None:
     """Step the critic, and with `policy` the rest, under one `joint` clip or one for each group."""
     joint_squares = 0.0
-    for group in range(3 if joint else 0):
-        joint_squares += squared_norm(net.grads, net.groups, group)
+    if joint:
+        for group in range(3):
+            joint_squares += squared_norm(net.grads, net.groups, group)
     for group in range(3):
         if group == VALUE or policy:
             norm = math.sqrt(joint_squares if joint else squared_norm(net.grads, net.groups, group))

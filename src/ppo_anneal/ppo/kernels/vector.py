@@ -180,7 +180,7 @@ def transpose_square(_: Any, source: Any, row: Any, column: Any, out: Any) -> An
         source, row, column, out = arguments
         rows = [builder.load(address(source, row, column, i), align=4) for i in range(8)]
         for size in (4, 2, 1):  # swap the blocks of this size across the diagonal
-            upper = [lane + (8 - size) * bool(lane & size) for lane in range(8)]
+            upper = [lane + 8 - size if lane & size else lane for lane in range(8)]
             for i in (i for i in range(8) if not i & size):
                 rows[i], rows[i + size] = [
                     builder.shuffle_vector(rows[i], rows[i + size], ir.VectorType(INT, 8)(lanes))

@@ -1,20 +1,13 @@
-"""Play held-out episodes with frozen weights and normalisers."""
+"""Score a trained policy on held-out episodes, acting as it will when it is shipped."""
 
 import json
-from contextlib import closing
 
-import numpy as np
-
-from ppo_anneal.envs.random_streams import environment_keys, stream
-from ppo_anneal.envs.vec_env import Episode, VecEnv
-from ppo_anneal.ppo.backend import Backend
+from ppo_anneal.config.run_config import AUTO
 from ppo_anneal.ppo.checkpoint import decode
-from ppo_anneal.ppo.rollout import Rollout, act_and_step, draw_sampling_noise
+from ppo_anneal.ppo.phases.action_choice import acts_greedily
+from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_round
 from ppo_anneal.ppo.run_spec import RunSpec
 from ppo_anneal.trainers.protocol import Blobs, Row
-
-KEYS_PER_DRAW = 4
-NOISE_STEPS = 16  # steps for which sampling noise is drawn at a time
 
 
 class Evaluation:
@@ -26,19 +19,28 @@ class Evaluation:
     deterministic = True
 
     def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:
-        self.spec, self.notes = spec, list[str]()
-        self.backends = {}
+        self.spec, self.notes, settings = spec, list[str](), spec.config.evaluate
+        self.backends, self.episodes = {}, {}
         for name, data in parent.items():
             start = decode(data, "the trained checkpoint")
             self.backends[name] = spec.make_backend(spec.interface(start))
             self.backends[name].agent.load(start)
+            greedy = acts_greedily(start, settings.deterministic)
+            self.episodes[name] = Episodes(
+                "evaluate", settings.episodes, greedy, settings.max_episode_steps
+            )
             if name == "checkpoint":
+                if not greedy and settings.deterministic == AUTO:
+                    self.notes.append(
+                        "some seeds did clearly better with sampled actions than with greedy ones,"
+                        " so they are scored, played and exported that way"
+                    )
                 self.diverged = bool(start["diverged"])
                 uses_episode_info = start.get("trainer", {}).get("whole_games", False)
         self.played = json.loads(saved["state"])["episodes"] if saved else 0
-        limit = spec.config.env.num_envs if spec.config.env.max_instances else None
-        self.envs = _open(spec, self.backends["checkpoint"], "evaluate", limit)
-        self.envs.reports_episodes = uses_episode_info
+        self.envs = open_envs(
+            spec, self.backends["checkpoint"], "evaluate", settings.episodes, uses_episode_info
+        )
 
     @property
     def finished(self) -> bool:
@@ -46,10 +48,12 @@ class Evaluation:
 
     def step(self) -> list[Row]:
         played = {
-            name: play_round(self.spec, backend, self.envs, "evaluate", self.played)
+            name: play_round(self.spec, backend, self.envs, self.episodes[name], self.played)
             for name, backend in self.backends.items()
         }
         rows = played["checkpoint"]
+        for row in rows:
+            row["sampled"] = not self.episodes["checkpoint"].deterministic
         for row, best in zip(rows, played.get("best", ()), strict=False):
             row["best_return"] = best["return"]
         self.played += len(rows)
@@ -60,71 +64,3 @@ class Evaluation:
 
     def close(self) -> None:
         self.envs.close()
-
-
-def evaluate_during_training(spec: RunSpec, backend: Backend, uses_episode_info: bool) -> list[Row]:
-    """Always the same episodes, and never those of the final evaluation, which they would bias."""
-    rows: list[Row] = []
-    limit = 1 if spec.config.env.max_instances else None
-    with closing(_open(spec, backend, "validate", limit)) as envs:
-        envs.reports_episodes = uses_episode_info
-        while len(rows) < spec.config.evaluate.episodes:
-            rows += play_round(spec, backend, envs, "validate", len(rows))
-    return rows
-
-
-def _open(spec: RunSpec, backend: Backend, purpose: str, limit: int | None) -> VecEnv:
-    # Rounds of an environment that steps in Python are kept short, as they are what resumes.
-    most = 64 if spec.steps_in_kernel else min(limit or 4, 4)
-    num_envs = min(spec.config.evaluate.episodes, most)
-    return spec.make_envs(backend.agent.interface, num_envs, purpose)
-
-
-def play_round(
-    spec: RunSpec, backend: Backend, envs: VecEnv, purpose: str, first: int
-) -> list[Row]:
-    """The episodes from number `first` on, one per environment, so that short ones count once.
-
-    An episode's seed and sampling noise depend on its number alone.
-    """
-    settings, agent, actor = spec.config.evaluate, backend.agent, backend.actor()
-    numbers = range(first, min(first + envs.num_envs, settings.episodes))
-    draws = {
-        draw: environment_keys(spec.seed, purpose, KEYS_PER_DRAW, draw)
-        for draw in {number // KEYS_PER_DRAW for number in numbers}
-    }
-    sampled = () if settings.deterministic else numbers
-    generators = [stream(spec.seed, f"{purpose} actions", number) for number in sampled]
-    rollout = Rollout.empty(agent, NOISE_STEPS, envs.num_envs)
-    lstm_state = np.zeros((envs.num_envs, agent.architecture.state_size), np.float32)
-    live, ended = np.arange(envs.num_envs) < len(numbers), dict[int, Episode]()
-    with spec.env_error_context(purpose):
-        envs.set_attributes(spec.config.env.attributes_at(1.0))
-        envs.begin_rollout(draws[first // KEYS_PER_DRAW][0] % 2**31)
-        envs.reset([draws[number // KEYS_PER_DRAW][number % KEYS_PER_DRAW] for number in numbers])
-        envs.finished.clear()
-        for step in range(settings.max_episode_steps):
-            t = step % NOISE_STEPS
-            if t == 0:
-                for env, generator in enumerate(generators):
-                    draw_sampling_noise(agent.heads, generator, rollout.sampling_noise[:, env])
-            act_and_step(actor, rollout, t, envs, lstm_state, spec.seed, step, live)
-            if lstm_state.size:  # a game may go on after the learner's episode has ended
-                lstm_state[envs.terminated | envs.truncated] = 0
-            while envs.finished:
-                episode = envs.finished.pop()
-                if live[episode.env]:
-                    ended[episode.env], live[episode.env] = episode, False
-            if len(ended) == len(numbers):
-                break
-    rows = []
-    for env, number in enumerate(numbers):
-        _, total_reward, length, metrics = ended.get(env) or envs.unfinished(env)
-        row = {
-            "episode": number,
-            "return": total_reward,
-            "length": length,
-            "capped": env not in ended,
-        }
-        rows.append(row | {f"info/{key}": metrics.get(key) for key in spec.config.env.metrics})
-    return rows

@@ -1,6 +1,7 @@
 """PPO with schedules, and value pretraining as the same iteration for the critic alone."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from statistics import fmean
 from typing import Any
 
@@ -8,11 +9,12 @@ from ppo_anneal.config.schedules import progress
 from ppo_anneal.envs.random_streams import environment_keys
 from ppo_anneal.ppo.backend import Outcome, UpdateRequest
 from ppo_anneal.ppo.batch import Hyperparameters
-from ppo_anneal.ppo.phases.evaluation import evaluate_during_training
+from ppo_anneal.ppo.phases.action_choice import acts_greedily, sampling_is_better
+from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_episodes
 from ppo_anneal.ppo.phases.recent_episodes import RecentEpisodes
 from ppo_anneal.ppo.phases.telemetry import measure
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase, rounded
-from ppo_anneal.ppo.rollout import Learner
+from ppo_anneal.ppo.rollout import Collector
 from ppo_anneal.ppo.run_spec import RunSpec
 from ppo_anneal.trainers.protocol import Blobs, Row
 
@@ -22,6 +24,10 @@ TRAIN_COLUMNS = (
     "approx_kl", "clip_fraction", "ratio_max", "value_clip_fraction", "explained_variance",
     "policy_grad_norm", "value_grad_norm", "value_grad_share", "policy_steps", "kl_stopped",
 )  # fmt: skip
+START_EPISODES = 8  # that score a warm start, where ppo.evaluate_every is not set
+# A greedy policy may never finish. While choosing how to act, an episode may take this many times
+# as long as those of training, and at least so many steps.
+LONGER_THAN_TRAINING, SHORTEST_CAP = 10, 100
 PRETRAIN_COLUMNS = ("episode_return", "episodes", "value_loss", "explained_variance")
 
 
@@ -32,11 +38,14 @@ class OnPolicyPhase(TrainingPhase):
         self.carried: dict[str, Any] = {"episodes": 0, "masked": False, "whole_games": False}
         if self.start and self.continues:
             self.carried |= self.start["trainer"]
+        else:
+            self.before_first_update()
         self.envs = spec.make_envs(self.interface, self.config.env.num_envs, spec.phase)
         if self.start:  # what an earlier phase or slice found out
             self.envs.reports_episodes = self.start.get("trainer", {}).get("whole_games", False)
         self.carried["whole_games"] = self.envs.reports_episodes
-        self.learner = Learner(self.agent, self.envs, spec.seed, spec.phase)
+        self._closed = False
+        self.collector = Collector(self.agent, self.envs, spec.seed, spec.phase)
         self.recent = RecentEpisodes(self.envs.num_envs)
         try:
             with spec.env_error_context(spec.phase, self.steps):
@@ -46,7 +55,7 @@ class OnPolicyPhase(TrainingPhase):
             raise
 
     def _begin_episodes(self, running: dict[str, Any] | None) -> None:
-        envs, learner, spec = self.envs, self.learner, self.spec
+        envs, collector, spec = self.envs, self.collector, self.spec
         self._first_update = running["first_update"] if running else self.update
         last = progress(max(self.update - 1, 0), self.config.scheduled_updates)
         envs.set_attributes(self.config.env.attributes_at(last if spec.phase == "train" else 0))
@@ -54,8 +63,8 @@ class OnPolicyPhase(TrainingPhase):
         if running:
             self.recent.latest[:] = running["latest_episodes"]
             exact = envs.restore(running["environments"])
-            learner.lstm_state[exact] = running["lstm_state"][exact]
-            learner.discounted_rewards[exact] = running["discounted_rewards"][exact]
+            collector.lstm_state[exact] = running["lstm_state"][exact]
+            collector.discounted_rewards[exact] = running["discounted_rewards"][exact]
             if not exact.all():
                 self.deterministic = False
                 self.notes.append(
@@ -72,6 +81,9 @@ class OnPolicyPhase(TrainingPhase):
 
     def step(self) -> list[Row]:
         return step_together([self])[0]
+
+    def before_first_update(self) -> None:
+        """Called before the learner has environments."""
 
     def begin_update(self) -> Hyperparameters:
         raise NotImplementedError
@@ -104,20 +116,22 @@ class OnPolicyPhase(TrainingPhase):
         return {
             "first_update": self._first_update,
             "environments": self.envs.state(),
-            "lstm_state": self.learner.lstm_state,
-            "discounted_rewards": self.learner.discounted_rewards,
+            "lstm_state": self.collector.lstm_state,
+            "discounted_rewards": self.collector.discounted_rewards,
             "latest_episodes": self.recent.latest,
         }
 
     def close(self) -> None:
-        self.envs.close()
+        if not self._closed:
+            self._closed = True
+            self.envs.close()
 
 
 def step_together(trainers: Sequence[OnPolicyPhase]) -> list[list[Row]]:
     """One update of each. On a GPU their gradient steps are batched."""
     first = trainers[0]
     backups = [trainer.agent.backup() for trainer in trainers]
-    requests = [UpdateRequest(t.learner, t.backend, t.begin_update(), t.update) for t in trainers]
+    requests = [UpdateRequest(t.collector, t.backend, t.begin_update(), t.update) for t in trainers]
     with first.spec.env_error_context(first.spec.phase, first.steps):
         outcomes = first.backend.iteration(requests, critic_only=first.spec.phase == "pretrain")
     rows = []
@@ -140,6 +154,20 @@ class PPOTraining(OnPolicyPhase):
                 "the encoder's dropout is off in PPO, whose ratio needs the network that acted"
             )
 
+    def before_first_update(self) -> None:
+        """Score a policy that was trained before, since PPO may only make it worse."""
+        if self.config.pretrain.method == "value":
+            return
+        settings = self.config.evaluate
+        episodes, max_steps = settings.episodes, settings.max_episode_steps
+        if not self.config.ppo.evaluate_every:  # then `evaluate` is not this phase's to read
+            episodes = START_EPISODES
+            max_steps = max(self.config.ppo.total_steps // START_EPISODES, SHORTEST_CAP)
+        self.carried["samples_actions"] = sampling_is_better(
+            self.spec, self.backend, False, max_steps
+        )
+        self.carried["start_return"] = self._validate(episodes, max_steps)
+
     def begin_update(self) -> Hyperparameters:
         """The schedules are evaluated once, for both the loss and the telemetry."""
         now = progress(self.update, self.config.scheduled_updates)
@@ -160,12 +188,19 @@ class PPOTraining(OnPolicyPhase):
         measured["policy_steps"] = int(measured["policy_steps"])
         if self.config.env.train_wrappers:
             measured["cut_episodes"], self.envs.cut_episodes = self.envs.cut_episodes, 0
-        return {
+        if measured["episode_return"] is not None:
+            self.carried["last_return"] = measured["episode_return"]
+            self.carried["last_length"] = measured["episode_length"]
+        row = {
             **{f"schedule/{name}": value for name, value in self.scheduled.items()},
             **{f"schedule/env.{name}": value for name, value in self.curriculum.items()},
             **{f"train/{name}": measured.get(name) for name in (*TRAIN_COLUMNS, *sorted(measured))},
-            **({"evaluate/return": None} if self.config.ppo.evaluate_every else {}),
         }
+        if self.config.ppo.evaluate_every:
+            row["evaluate/return"] = None
+        if "start_return" in self.carried:
+            row["evaluate/start_return"] = None if self.update else self.carried["start_return"]
+        return row
 
     def after_update(self, row: Row) -> None:
         if row["diverged"]:
@@ -174,12 +209,42 @@ class PPOTraining(OnPolicyPhase):
             if schedule.target_kl:
                 self.carried[name] = schedule.adapt(row[f"schedule/{name}"], row["train/approx_kl"])
         every, previous = self.config.ppo.evaluate_every, self.steps - self.config.steps_per_update
-        if every and (self.steps // every > previous // every or self.is_complete()):
-            episodes = evaluate_during_training(self.spec, self.backend, self.envs.reports_episodes)
-            row["evaluate/return"] = score = fmean(episode["return"] for episode in episodes)
-            if score >= self.carried.get("best_return", score):
-                self.carried["best_return"] = score
-                self.best = self.encode()
+        evaluates = every and (self.steps // every > previous // every or self.is_complete())
+        if self.is_complete():
+            self.close()  # which leaves room under env.max_instances
+        if evaluates or self.is_complete():
+            self._choose_how_to_act()
+        if evaluates:
+            settings = self.config.evaluate
+            row["evaluate/return"] = self._validate(settings.episodes, settings.max_episode_steps)
+
+    def _choose_how_to_act(self) -> None:
+        """Whatever `evaluate.deterministic` is, so that changing it trains nothing again."""
+        if "last_return" not in self.carried:  # no episode has ended, so none is known to
+            return
+        self.carried["samples_actions"] = sampling_is_better(
+            self.spec,
+            self.backend,
+            self.carried["whole_games"],
+            max(round(LONGER_THAN_TRAINING * self.carried["last_length"]), SHORTEST_CAP),
+            self.carried["last_return"],
+        )
+
+    def _validate(self, count: int, max_steps: int) -> float:
+        """The mean return of episodes that are always the same. It keeps the best checkpoint.
+
+        They are never those of the final evaluation, which they would bias.
+        """
+        spec, backend = self.spec, self.backend
+        greedy = acts_greedily(self.lasting_state(), self.config.evaluate.deterministic)
+        uses_episode_info = self.carried["whole_games"]
+        with closing(open_envs(spec, backend, "validate", count, uses_episode_info)) as envs:
+            episodes = Episodes("validate", count, greedy, max_steps)
+            score = fmean(row["return"] for row in play_episodes(spec, backend, envs, episodes))
+        if self.config.ppo.evaluate_every and score >= self.carried.get("best_return", score):
+            self.carried["best_return"] = score
+            self.best = self.encode()
+        return score
 
     def is_complete(self) -> bool:
         return self.update >= self.config.updates
@@ -197,7 +262,7 @@ class ValuePretraining(OnPolicyPhase):
 
     def begin_update(self) -> Hyperparameters:
         # Whole returns: a critic that knows nothing yet is not worth bootstrapping from.
-        return Hyperparameters.of(self.config.ppo, value_clip=None, gae_lambda=1.0)
+        return Hyperparameters.of(self.config.ppo, value_clip=None, entropy_coef=0, gae_lambda=1.0)
 
     def row(self, measured: dict[str, Any]) -> Row:
         return {f"pretrain/{name}": measured[name] for name in PRETRAIN_COLUMNS}

@@ -35,7 +35,16 @@ from ppo_anneal.trainers.protocol import Blobs, Row
 LIBRARIES = ("torch", "numba", "numpy", "gymnasium")
 RESULT_CODE = ("config/ppo.py", "config/run_config.py", "config/schedules.py", "envs", "ppo")
 # These check, estimate and explain. No learner runs them, which import-linter holds.
-NOT_RUN = ("costs", "diagnoses", "diagnostics", "preflight", "probed_inputs", "scores", "trainer")
+NOT_RUN = (
+    "auto",
+    "costs",
+    "diagnoses",
+    "diagnostics",
+    "preflight",
+    "probed_inputs",
+    "scores",
+    "trainer",
+)
 BACKENDS = {"compiled": "ppo_anneal.ppo.kernels.backend", "torch": "ppo_anneal.ppo.torch.backend"}
 
 
@@ -103,6 +112,7 @@ def compile_kernels() -> None:
         if is_compiled():
             return
         config = PPOConfig().with_settings({"ppo.total_steps": 1, "evaluate.episodes": 1})
+        config = config.at_unit_scale()
         spec = find_spec("ppo_anneal/HiddenVelocityCartPole-v1")
         traits = Traits(Interface.of(make_env(config.env, spec)).description)
         environment = Environment(config.env, spec, traits)

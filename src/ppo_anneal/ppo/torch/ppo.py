@@ -22,9 +22,9 @@ from ppo_anneal.ppo.torch.telemetry import Telemetry, Terms
 def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
     """Collect a rollout, estimate its advantages, and learn from it. `hp` follows the schedules."""
     rollouts, batches, orders = [], [], []
-    for learner, backend, hp, number in requests:
-        agent, rollout = learner.agent, collect_rollout(learner, backend.actor(), number)
-        rewards = learning_rewards(learner, rollout, hp.gamma)
+    for collector, backend, hp, number in requests:
+        agent, rollout = collector.agent, collect_rollout(collector, backend.actor(), number)
+        rewards = learning_rewards(collector, rollout, hp.gamma)
         values, next_values = map(agent.denormalize_values, (rollout.values, rollout.next_values))
         next_values[rollout.terminated] = 0  # a time limit bootstraps, and a termination does not
         advantages = gae(rewards, values, next_values, rollout.done, hp.gamma, hp.gae_lambda)
@@ -32,7 +32,7 @@ def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outc
         agent.popart_update(returns)
         rollouts.append(rollout)
         batches.append(make_batch(agent, rollout, advantages, returns))
-        orders.append(shuffle(learner, number))
+        orders.append(shuffle(collector, number))
     backends = [request.backend for request in requests]
     hyperparameters = [request.hp for request in requests]
     with StackedLearners(backends, batches, orders, hyperparameters) as learners:

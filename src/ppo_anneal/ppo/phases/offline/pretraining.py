@@ -28,7 +28,7 @@ class OfflinePretraining(TrainingPhase):
         # The normalisers are set once, from the whole dataset.
         if config.env.normalize_observations and not saved:
             agent.network_inputs(data.observations[data.remaining >= 0], learn=True)
-        if config.env.normalize_rewards and not saved:
+        if config.env.scales_rewards_as_it_goes and not saved:
             history = data.discounted(data.rewards, self.gamma, backwards=False)
             agent.reward_rms.update(history[data.is_step, None])
         self.rewards = agent.scale_rewards(data.rewards)
@@ -47,6 +47,7 @@ class OfflinePretraining(TrainingPhase):
             value_lr=lr,
             value_coef=1,
             value_clip=None,
+            entropy_coef=0,
             value_weight_decay=0,
         )
         self.q = TwinQ(spec, self.interface) if self.settings.method == "iql" else None
@@ -81,12 +82,13 @@ class OfflinePretraining(TrainingPhase):
         """Bring up to date what depends on the weights: LSTM states, and the value targets."""
         data, actor, steps = self.data, self.backend.actor(), self.data.chunk_steps
         state = np.zeros((len(data.starts), self.lstm_states.shape[1]), np.float32)
-        for t in range(data.lengths.max() if state.size else 0):
-            running = data.lengths > t
-            rows = data.starts[running] + t
-            state[running] = actor.predict(data.observations[rows], state[running])[1]
-            if (t + 1) % steps == 0:
-                self.lstm_states[(rows + 1) // steps] = state[running]
+        if state.size:
+            for t in range(data.lengths.max()):
+                running = data.lengths > t
+                rows = data.starts[running] + t
+                state[running] = actor.predict(data.observations[rows], state[running])[1]
+                if (t + 1) % steps == 0:
+                    self.lstm_states[(rows + 1) // steps] = state[running]
         # After a time limit, the critic's own estimate continues the return.
         final_values = actor.predict(data.observations[data.finals], state)[0]
         beyond = self.agent.denormalize_values(final_values) * ~data.terminated
