@@ -6,7 +6,6 @@ files are left out, so that thousands take seconds. `benchmarks/error_rates.py` 
 
 import csv
 from collections import Counter, defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,7 +17,6 @@ from ppo_anneal.analysis.table import Table
 from ppo_anneal.config.parsing import valid_project
 from ppo_anneal.study.loop import run_study
 from ppo_anneal.study.study_arms import StudyArms
-from ppo_anneal.study.tuner import Tuner
 from ppo_anneal.trainers.function import FunctionTrainer
 from ppo_anneal.trainers.function_task import ScoresTask, collect
 from ppo_anneal.trainers.run import Run
@@ -184,15 +182,3 @@ def outcomes(result, means):
     }
     happened |= {f"{arm} is {each.verdict}": True for (_, arm), each in result.comparisons.items()}
     return {name: int(value) for name, value in happened.items()}
-
-
-def tune(search, scheduled, truth, generator, noise):
-    """One side of a search on `truth(settings)` plus noise: its tuner, and what it asked for."""
-    tuner, asked = Tuner(search, scheduled, "ppo"), []
-    run, scores = tuner.run(), None
-    with suppress(StopIteration):
-        while True:
-            wanted = [(candidate.settings, seed) for candidate, seed in run.send(scores)]
-            scores = [truth(settings) + generator.normal(0, noise) for settings, _ in wanted]
-            asked += wanted
-    return tuner, asked

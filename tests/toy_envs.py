@@ -253,7 +253,18 @@ class AliasedCorridor(gymnasium.Env):
         return np.float32([self.place > 0]), -1.0, self.place == 4, self.steps == 200, {}
 
 
+class Brittle(Counter):
+    """A simulator that large actions break."""
+
+    action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.nan if abs(action[0]) > 9 else -abs(action[0] - 1.0), *rest
+
+
 for _env in (
+    Brittle,
     AliasedCorridor,
     ObservedMask,
     Pictures,

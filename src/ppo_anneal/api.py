@@ -105,25 +105,27 @@ def compare(
     max_seeds: int | Literal["auto"] | None = "auto",
     tiebreak: str | None = "auto",
     tasks: Mapping[str, Settings | None] | None = None,
+    lengths: Sequence[float] = (1,),
     out: Folder = None,
 ) -> Comparison:
     """Train every arm on the same seeds, pick one to ship, and judge each against the first.
 
-    An arm is `settings` with the arm's own keys on top. `controls`, `margin`, `max_seeds` and
-    `tasks` are a study's options, as in params.yaml. `max_seeds` is 80 unless `settings` gives
-    `seeds`, and `tiebreak` is that of `settings`, or else return_auc. The rest is as for `train`.
+    An arm is `settings` with the arm's own keys on top. `controls`, `margin`, `max_seeds`, `tasks`
+    and `lengths` are a study's options, as in params.yaml. `max_seeds` is 80 unless `settings`
+    gives `seeds`, and `tiebreak` is that of `settings`, or else return_auc. The rest is as for
+    `train`.
 
     In place of `env`, `trainer` is a function of your own that is called with a `Run`. The settings
     are then `hyperparams` and their `schedule`.
     """
     study = {"arms": {name: _nested(arm) for name, arm in (arms or {}).items()}}
-    options = {"controls": controls, "margin": margin, "max_seeds": max_seeds}
+    options = {"controls": controls, "margin": margin, "max_seeds": max_seeds, "lengths": lengths}
     return _study(env, trainer, _nested(settings), study | options, tiebreak, tasks, out)
 
 
 def search(
     env: Environment | None = None,
-    ranges: Mapping[str, Sequence[float]] | None = None,
+    ranges: Mapping[str, Any] | None = None,
     settings: Settings | None = None,
     budget: int = 128,
     *,
@@ -133,15 +135,17 @@ def search(
     max_seeds: int | Literal["auto"] | None = "auto",
     tiebreak: str | None = "auto",
     tasks: Mapping[str, Settings | None] | None = None,
+    lengths: Sequence[float] = (1,),
     out: Folder = None,
 ) -> Comparison:
     """Tune constants and schedules on `budget` learners each, and judge the best of both.
 
-    `ranges` maps schedulable settings to (low, high). The arms are `constant`, which is `settings`,
-    `best_constant` and `best_schedule`. The rest is as for `compare`.
+    `ranges` maps settings to (low, high) or to {"choices": [...]}; without it, the usual ones are
+    tuned. The arms are `constant`, which is `settings`, `best_constant` and, if anything in
+    `ranges` can be scheduled, `best_schedule`. The rest is as for `compare`.
     """
     study = {"search": {"ranges": ranges or {}, "budget": budget}}
-    options = {"controls": controls, "margin": margin, "max_seeds": max_seeds}
+    options = {"controls": controls, "margin": margin, "max_seeds": max_seeds, "lengths": lengths}
     return _study(env, trainer, _nested(settings), study | options, tiebreak, tasks, out)
 
 
@@ -176,9 +180,10 @@ def _study(
     ):
         html = (folder / REPORT / "index.html").read_text(encoding="utf-8")
     (result,), summary = report.studies, report.summary()
-    names = ["task", "arm"] if tasks else ["arm"]
+    has_tasks = bool(result.study.options.tasks)
+    names = ["task", "arm"] if has_tasks else ["arm"]
     tables = {
-        key if tasks else key[1]: _phase_frame(each, "train")
+        key if has_tasks else key[1]: _phase_frame(each, "train")
         for key, each in result.results.items()
     }
     return Comparison(

@@ -208,7 +208,8 @@ def test_any_number_can_be_relative(key, times, expected):
 def test_a_bad_range_is_one_problem():
     found = parse(nest({"ablation.studies.s.search.ranges.policy_lr": ["a", 1]}))[1]
     assert len(found) == 1
-    assert "is empty" in parse(nest({"ablation.studies.s.search.budget": 8}))[1][0]
+    own_trainer = {"trainer.function": "a:b", "ablation.studies.s.search.budget": 8}
+    assert "is empty" in parse(nest(own_trainer))[1][0]
 
 
 @pytest.mark.parametrize(

@@ -1,168 +1,209 @@
-"""The search: on synthetic scores, where the truth is known, and on real learners."""
+"""The search through the real study loop, on made-up scores where the truth is known."""
 
-import json
 import math
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
-from projects import TINY, outputs, runs, write_params
-from simulation import tune
+from hypothesis import given
+from hypothesis import strategies as st
+from searches import carry_out_search, picked
 
-import ppo_anneal
-from ppo_anneal.analysis.score_table import ScoreTable
-from ppo_anneal.analysis.verdicts import compare_controls
-from ppo_anneal.config.project import Search
-from ppo_anneal.runner.store import Store
+from ppo_anneal.config.external import ExternalConfig
+from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.config.search import Search
+from ppo_anneal.study.search import FIRST_TUNING_SEED
+from ppo_anneal.study.space import Space
 
-ENV, STEPS = "toy_envs:Spaces-v0", TINY["ppo.total_steps"]
-RANGES = {"policy_lr": [1e-5, 0.03]}
-SEARCH = Search(ranges={"policy_lr": (1e-4, 1.0)}, budget=32)
-
-
-def decades(settings):
-    start = settings["ppo.policy_lr"]
-    return math.log10(start), math.log10(settings.get("schedule.policy_lr_final", start))
+RATE = {"lr": [1e-4, 1.0]}
+POINTS = np.linspace(0, 1, 21)
 
 
-def only_the_level_matters(settings):
-    return -((np.mean(decades(settings)) + 2) ** 2)
+def trainer(truth, noise, generator):
+    """`truth` is given the rate through the run, in decades."""
+
+    def train(run):
+        decades = np.log10([run.at(progress)["lr"] for progress in POINTS])
+        return truth(decades) + generator.normal(0, noise)
+
+    return train
 
 
-def a_decay_is_best(settings):
-    start, end = decades(settings)
-    return -((start + 1) ** 2) - (end + 3) ** 2
+def only_the_level_matters(decades):
+    """No schedule beats the constant at its mean."""
+    return -((math.log10(np.mean(10**decades)) + 2) ** 2)
 
 
-def test_it_finds_the_best_constant_and_spends_exactly_its_budget():
-    tuner, asked = tune(SEARCH, False, only_the_level_matters, np.random.default_rng(0), 0.1)
-    assert tuner.leaders[0].settings["ppo.policy_lr"] == pytest.approx(0.01, rel=0.5)
-    assert len(asked) == 32
+def a_decay_is_best(decades):
+    return -((decades[:6].max() + 1) ** 2) - (decades[-1] + 3) ** 2
+
+
+def searched(truth, noise=0.3, budget=32, seed=0, **options):
+    train = trainer(truth, noise, np.random.default_rng(seed))
+    return carry_out_search(train, {"lr": 1.0}, RATE, budget, **{"seeds": 12} | options)
+
+
+def tuning_scores(result):
+    return {row["side"]: row["score"] for row in result.candidates if row["chosen"]}
+
+
+def test_each_side_spends_its_budget_on_seeds_that_never_judge():
+    result, tried = searched(only_the_level_matters, 0.1)
+    assert result.results[None, "best_constant"].config.hyperparams["lr"] == pytest.approx(
+        0.01, 0.6
+    )
+    assert sorted(arm.name for arm in tried) == ["best_constant"] * 32 + ["best_schedule"] * 32
+    assert min(arm.seeds[0] for arm in tried) >= FIRST_TUNING_SEED
+    assert {member.seeds for member in result.members} == {tuple(range(12))}
 
 
 def test_a_larger_budget_starts_with_the_learners_of_a_smaller():
-    small, large = (
-        tune(
-            SEARCH.model_copy(update={"budget": budget}),
-            True,
-            a_decay_is_best,
-            np.random.default_rng(0),
-            0.3,
-        )[1]
-        for budget in (32, 64)
-    )
-    assert small[:20] == large[:20]
+    small, large = (searched(a_decay_is_best, 0, budget)[1] for budget in (38, 64))
+    assert small[:48] == large[:48]
 
 
-def credited(truth, generator, noise):
-    """Search both sides, then judge on fresh seeds. Also: the schedule's lead while tuning."""
-    constant, schedule = (
-        tune(SEARCH, scheduled, truth, generator, noise)[0].leaders[0]
-        for scheduled in (False, True)
-    )
-    level = {"ppo.policy_lr": 10 ** np.mean(decades(schedule.settings))}
-    arms = {"yours": {"ppo.policy_lr": 1}, "constant": constant.settings, "mean": level}
-    scores = {
-        (None, arm): truth(settings) + generator.normal(0, noise, 40)
-        for arm, settings in (arms | {"schedule": schedule.settings}).items()
-    }
-    key = (None, "schedule")
-    table = ScoreTable(scores, ["yours", "schedule"], constants={key: ["constant", "mean"]})
-    return compare_controls(table)[key].verdict == "schedule_better", schedule.mean > constant.mean
+def test_a_schedule_gets_no_credit_for_luck_and_gets_it_when_due():
+    results = [searched(only_the_level_matters, seed=seed)[0] for seed in range(20)]
+    credited = [r.controls[None, "best_schedule"].verdict == "schedule_better" for r in results]
+    assert sum(credited) <= 1
+    leads = [tuning_scores(r)["schedule"] > tuning_scores(r)["constant"] for r in results]
+    assert sum(leads) >= 5  # a tuner that trusts its own scores would be fooled so often
+
+    for seed in range(3):
+        result = searched(a_decay_is_best, seed=seed)[0]
+        assert result.controls[None, "best_schedule"].verdict == "schedule_better"
+        assert result.recommended(None) == "best_schedule"
 
 
-def test_a_schedule_gets_no_credit_for_luck_or_for_its_level_and_gets_it_when_due():
+def test_a_schedule_that_only_found_a_better_level_is_beaten_by_its_own_controls():
+    """The tuning seeds mislead the search for a constant, and only that."""
     generator = np.random.default_rng(0)
-    false = np.mean([credited(only_the_level_matters, generator, 0.3) for _ in range(60)], 0)
-    assert false[0] <= 0.05
-    assert false[1] > 0.25  # as often as a tuner that trusts its best trial would be fooled
-    assert np.mean([credited(a_decay_is_best, generator, 0.3)[0] for _ in range(10)]) >= 0.8
+
+    def train(run):
+        decades = np.log10([run.at(progress)["lr"] for progress in POINTS])
+        if run.seed >= FIRST_TUNING_SEED and not np.ptp(decades):
+            return decades[0]
+        return only_the_level_matters(decades) - 0.2 * np.ptp(decades) + generator.normal(0, 0.01)
+
+    result = carry_out_search(train, {"lr": 1.0}, RATE, 32, seeds=12)[0]
+    means = {arm: scores.mean() for (_, arm), scores in result.table.scores.items()}
+    assert means["best_schedule"] > max(means["best_constant"], means["constant"]) + 1
+    verdict = result.controls[None, "best_schedule"]
+    assert verdict.constant.startswith("best_schedule@")
+    assert verdict.verdict != "schedule_better"
+    assert result.recommended(None).startswith("best_schedule@")
 
 
-def test_it_answers_with_settings_judged_on_seeds_that_chose_nothing(work, capsys):
-    settings = TINY | {"seeds": 8, "ppo.policy_lr": 1e-5, "pretrain.episodes": 0}
-    result = ppo_anneal.search(ENV, RANGES, settings, budget=12, out="a")
-    assert work()["train"] == (2 * 12 + 3 * 8) * STEPS
-    assert result.verdicts.set_index("arm").verdict["best_constant"] == "better"
-    assert set(result.scores.arm) == {"constant", "best_constant", "best_schedule"}
-    assert set(result.scores.seed) == set(range(8))
-    assert result.candidates.groupby("side").seeds.sum().to_dict() == {
-        "constant": 12,
-        "schedule": 12,
-    }
-    chosen = result.candidates.query("chosen == 1 and side == 'constant'")["ppo.policy_lr"].item()
-    assert result.controls[["arm", "constant"]].values.tolist() == [
-        ["best_schedule", {"ppo.policy_lr": chosen}]
+def test_a_schedule_that_is_not_ahead_gets_no_controls():
+    result = searched(lambda decades: -np.ptp(decades), 0.01, budget=8)[0]
+    assert [member.name for member in result.members] == [
+        "constant",
+        "best_constant",
+        "best_schedule",
     ]
-    assert result.recommendations.settings[0]["ppo.policy_lr"] == chosen
-    assert "at the upper edge of the range" in result.html
-    assert "schedules: policy_lr at the end" in result.html
-    assert "so far, about" in capsys.readouterr().out
 
 
-def test_workers_and_interruptions_change_nothing_and_candidates_are_no_runs(
-    cli, here, monkeypatch
-):
-    write_params(here, {"env.id": ENV})
-    command = "search policy_lr=1e-4:0.1 entropy_coef --budget 8"
-    output = cli(f"{command} --out whole")
-    assert "To train it: ppo-anneal train" in output
-    assert len(runs(here)[1]) == 3
-    monkeypatch.setenv("PPO_ANNEAL_STORE", "another")
-    put, calls = Store.put, iter(range(999))
+def test_whole_numbers_and_choices_are_tuned_on_one_side():
+    generator = np.random.default_rng(0)
 
-    def interrupted(*arguments):
-        put(*arguments)
-        if next(calls) == 20:
-            raise KeyboardInterrupt
+    def train(run):
+        given = run.hyperparams
+        assert type(given["epochs"]) is int
+        best = (given["net"]["arch"] == [128, 128]) + (given["clip"] is None)
+        return best - math.log(given["epochs"] / 7) ** 2 + generator.normal(0, 0.02)
 
-    monkeypatch.setattr(Store, "put", interrupted)
-    cli(f"{command} --out broken", code=130)
-    cli(f"{command} --out broken")
-    assert outputs("broken") == outputs("whole")
-
-
-def test_a_search_that_cannot_answer_says_so_before_it_spends_its_budget(cli, here):
-    write_params(here, {"env.id": ENV}, {"s": {"search": {"ranges": {"value_coef": [0.1, 1]}}}})
-    output = cli("check")
-    assert "warning: 2 seeds are too few for a verdict" in output
-    assert "warning: value_coef does next to nothing" in output
+    own = {"epochs": 30, "net": {"arch": [8]}, "clip": 0.5}
+    ranges = {
+        "epochs": [2, 40],
+        "net.arch": {"choices": [[64], [128, 128], [256]]},
+        "clip": {"choices": [0.2, None]},
+    }
+    result, tried = carry_out_search(train, own, ranges, 96, seeds=8)
+    assert result.arms == ["constant", "best_constant"]
+    assert len(tried) == 96
+    assert picked(result) == {
+        "epochs": pytest.approx(7, abs=2),
+        "net": {"arch": [128, 128]},
+        "clip": None,
+    }
 
 
-def test_the_adaptive_rate_can_be_searched_and_each_task_is_searched_apart(cli, here):
-    search = {"ranges": RANGES | {"policy_lr_target_kl": [1e-3, 0.1]}, "budget": 4}
-    tasks = {"spaces": {}, "recall": {"env": {"id": "toy_envs:Recall-v0"}}}
-    write_params(here, {"env.id": ENV}, {"s": {"search": search, "tasks": tasks}})
-    assert not re.search("^s: .*mean return", cli("compare --out a"), re.MULTILINE)
-    summary = json.loads(Path("a/data/report/summary.json").read_text())
-    assert [row["task"] for row in summary["controls"]] == ["spaces", "recall", None]
-    made = json.loads(Path("a/data/ablation/s/recall/best_schedule/train/run.json").read_text())
-    assert made["settings"]["env"]["id"] == "toy_envs:Recall-v0"
-    assert 1e-3 <= made["settings"]["schedule"]["policy_lr_target_kl"] <= 0.1
+def test_a_lower_score_can_be_the_better():
+    def train(run):
+        return {"cost": abs(run.hyperparams["size"] - 12) + run.seed % 3 / 10}
+
+    result = carry_out_search(train, {"size": 1}, {"size": [5, 20]}, 48, seeds=8, metric="-cost")[0]
+    assert picked(result)["size"] == pytest.approx(12, abs=1)
 
 
-def test_a_study_over_tasks_starts_each_from_its_preset(in_process):
-    arms = {"constant": {}, "decay": {"schedule.policy_lr_final": {"times": 0.1}}}
-    tasks = {"swing": {"preset": "pendulum", "env.kwargs.max_episode_steps": 9}, "pole": {}}
-    result = ppo_anneal.compare("CartPole-v1", arms, TINY, tasks=tasks, controls=True)
-    ends = result.telemetry.query("arm == 'decay'").groupby("task")["schedule/policy_lr"].last()
-    assert ends.to_dict() == pytest.approx({"swing": 1e-4, "pole": 3e-5})
-    assert result.verdicts.task.fillna("all").tolist() == ["swing", "pole", "all"]
-    assert result.controls.task.fillna("all").tolist() == ["swing", "pole", "all"]
-    assert set(result.scores.task) == {"swing", "pole"}
-    assert "performance profile" in result.html
+def test_candidates_whose_seeds_sometimes_end_badly_do_not_win_by_luck():
+    """Above 0.5 a candidate gains a little, and loses 400 in one seed of ten. The user's own
+    settings are steady, and behind the steady candidates."""
+    flaky = 0
+    for seed in range(10):
+        generator = np.random.default_rng(seed)
+
+        def train(run, generator=generator):
+            level = run.hyperparams["level"]
+            ends_badly = level > 0.5 and generator.random() < 0.1
+            return 10 * level + generator.normal(0, 2) - 400 * ends_badly
+
+        ranges = {"level": {"range": [0, 1], "schedule": False}}
+        result = carry_out_search(train, {"level": -0.5}, ranges, 128)[0]
+        flaky += picked(result)["level"] > 0.5
+    assert flaky <= 1
 
 
-def test_settings_to_paste_undo_the_users_own_schedule(in_process):
-    settings = TINY | {"seeds": 8, "ppo.policy_lr": 1e-5, "schedule.policy_lr_final": 0}
-    (advice,) = ppo_anneal.search(
-        ENV, {"policy_lr": [0.01, 0.03]}, settings, 4
-    ).recommendations.settings
-    assert advice.get("schedule.policy_lr_final", 0) != 0
+def test_a_candidate_that_diverges_on_any_seed_loses():
+    def train(run):
+        level = run.hyperparams["level"]
+        return math.nan if level > 5 and run.seed % 3 == 0 else level
+
+    result = carry_out_search(train, {"level": 0}, {"level": [1, 8]}, 64, seeds=8)[0]
+    assert picked(result)["level"] == 5
+    assert all(row["failure"] for row in result.candidates if row["score"] is None)
 
 
-def test_a_score_need_only_suit_the_arms(in_process):
-    arms = {name: {"ppo.evaluate_every": steps} for name, steps in (("often", 64), ("once", 999))}
-    result = ppo_anneal.compare(ENV, arms, TINY | {"ablation.metric": "evaluation_auc"})
-    assert result.scores.evaluation_auc.notna().all()
+def test_a_searchs_winners_are_tuned_once_and_judged_at_each_length():
+    def train(run):
+        steps, rate = run.hyperparams["total_steps"], run.at(1)["lr"]
+        return -((math.log10(rate * steps)) ** 2) + run.seed % 5 / 100
+
+    own = {"lr": 1e-3, "total_steps": 100}
+    ranges = {"lr": {"range": [1e-4, 1], "schedule": False}}
+    result, tried = carry_out_search(train, own, ranges, 32, seeds=10, lengths=[1, 10])
+    assert [arm.config.hyperparams["total_steps"] for arm in tried] == [100] * 32
+    short, long = (result.results[task, "best_constant"].config for task in ("x1", "x10"))
+    assert long.hyperparams == short.hyperparams | {"total_steps": 1000}
+    picks = [result.recommended(task) for task in ("x1", "x10", None)]
+    assert picks == ["best_constant", "constant", "constant"]
+
+
+def every_value(config, name):
+    return [config.schedules()[name].at(progress) for progress in POINTS]
+
+
+def test_no_warm_up_takes_gamma_out_of_its_range():
+    config = PPOConfig()
+    space = Space(Search(ranges={"gamma": None, "policy_lr": None}).tunables(config), True)
+    configs = [config.with_settings(space.settings(draw)) for draw in space.spread(64)]
+    gammas = np.array([every_value(each, "gamma") for each in configs])
+    assert 0.8 <= gammas.min() < 0.85
+    assert 0.998 < gammas.max() <= 0.999
+    assert 0.2 < np.mean(gammas[:, 0] > 0.99) < 0.6  # the horizon is searched by ratios
+    assert any(each.schedule.policy_lr_warmup for each in configs)
+
+
+@given(
+    st.lists(st.floats(-1e3, 1e3).map(lambda x: round(x, 7)), min_size=2, max_size=2, unique=True)
+)
+def test_no_value_ever_leaves_its_range(ends):
+    low, high = sorted(ends)
+    config = ExternalConfig(hyperparams={"x": 0.5})
+    space = Space(Search(ranges={"x": [low, high]}).tunables(config), True)
+    starts = set()
+    for draw in space.spread(16):
+        candidate = config.with_settings(space.settings(draw))
+        assert not candidate.contradictions()
+        assert all(low <= value <= high for value in every_value(candidate, "x"))
+        starts.add(candidate.hyperparams["x"])
+    assert len(starts) > 8  # rounding leaves a narrow range its values

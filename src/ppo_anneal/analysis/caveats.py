@@ -101,23 +101,29 @@ def large_margin(study: StudyResult, arm: ArmResult) -> Iterator[str]:
 
 
 def at_the_edge(study: StudyResult, arm: ArmResult) -> Iterator[str]:
-    search = study.study.options.search
-    if not search or arm.name not in (BEST_CONSTANT, BEST_SCHEDULE):
+    """A range that ends where the setting does has nothing beyond it."""
+    if arm.name not in (BEST_CONSTANT, BEST_SCHEDULE) or not study.study.options.search:
         return
-    for name, schedule in arm.config.schedules().items():
-        found = {name: schedule.start, f"{name}_final": schedule.final}
-        for label, value in (found | {f"{name}_target_kl": schedule.target_kl}).items():
-            key = label.removesuffix("_final")
-            if key in search.ranges and value is not None:
-                low, high = search.ranges[key]
-                place = search.position(key, value)
-                if not EDGE < place < 1 - EDGE:
-                    side = "lower" if place < 0.5 else "upper"
-                    yield (
-                        f"Its {label} of {value:.3g} is at the {side}"
-                        f" edge of the range {low:g} to {high:g}, and a better value may lie"
-                        f" beyond: widen search.ranges.{key}."
-                    )
+    if not study.study.options.search.ranges:  # the usual ones, where most settings matter little
+        return
+    for tunable in study.study.tunables(arm.arm.task):
+        if tunable.choices:
+            continue
+        found = {tunable.name: arm.config.value_of(tunable.key)}
+        if tunable.scheduled:
+            found[f"{tunable.name}_final"] = arm.config.schedules()[tunable.name].final
+        limits = arm.config.schedulable().get(tunable.name)
+        for label, value in found.items():
+            place = tunable.position(value)
+            if place is None or EDGE < place < 1 - EDGE or not 0 <= place <= 1:
+                continue
+            side, end = ("lower", tunable.low) if place < 0.5 else ("upper", tunable.high)
+            if not limits or end not in (limits.lowest, limits.highest):
+                yield (
+                    f"Its {label} of {value:.3g} is at the {side} edge of the range"
+                    f" {tunable.describe()}, and a better value may lie beyond: widen"
+                    f" search.ranges.{tunable.name}."
+                )
 
 
 CAVEATS = (confounded, other_measure, no_effect, stuck_score, large_margin, at_the_edge)

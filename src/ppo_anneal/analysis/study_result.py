@@ -304,10 +304,8 @@ class StudyResult:
         owner = equal[0] if equal and arm not in equal else arm
         names = [each.name for each in controls if each.control_of == owner]
         if self.study.options.search and arm == BEST_SCHEDULE:
-            searched = (
-                self.baseline(task).config.scheduled().keys() & self.study.options.search.ranges
-            )
-            if searched:  # then the user's own settings are no constant
+            searched = {each.name for each in self.study.tunables(task)}
+            if searched & set(self.baseline(task).config.scheduled()):  # then those are no constant
                 return [BEST_CONSTANT, *names]
             return [BEST_CONSTANT, SEARCH_BASELINE, *names]
         return names

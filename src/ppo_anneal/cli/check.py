@@ -65,7 +65,9 @@ def _study(study: Study) -> Iterator[str]:
             yield f"  {arm.name}{f' on {task}' if task else ''}: {', '.join(changes) or same}"
             yield from _schedules(arm, "    ", constant_too=False)
     if search := study.options.search:
-        yield f"  a search of {', '.join(search.ranges)}, with {search.budget} learners a side"
+        yield f"  a search, with {search.budget} learners a side, of"
+        for each in study.tunables(study.tasks[0]):
+            yield f"    {each.name}: {each.describe()}{', and schedules' if each.scheduled else ''}"
     yield from (f"  {sentence}" for _, sentence in seed_needs(study))
 
 
@@ -145,9 +147,11 @@ def _planned_arms(project: Project) -> tuple[list[Arm], list[tuple[Arm, int]]]:
     arms, unknown = list(project.arms), []
     for study in project.studies.values():
         options = study.options
+        if options.search:
+            unknown += [(own, study.search_sides * options.search.budget) for own in study.tuned_on]
         for arm in project.as_judged(study).arms:
             if options.search and arm.study:
-                unknown.append((arm, 2 * options.search.budget + 2 * len(arm.seeds)))
+                unknown.append((arm, study.search_sides * len(arm.seeds)))
             elif options.controls and _is_adaptive(arm):
                 unknown.append((arm, len(LEVELS) * len(arm.seeds)))
             elif options.controls:

@@ -216,17 +216,27 @@ def compare(
 def search(
     context: Context,
     settings: Annotated[
-        list[str], Argument(metavar="SETTING[=LOW:HIGH]...", help="Such as policy_lr.")
-    ],
+        list[str] | None,
+        Argument(
+            metavar="[SETTING[=LOW:HIGH|=A,B]]...",
+            help="Such as policy_lr, epochs=2:20 or minibatch_size=64,256. None: the usual ones.",
+        ),
+    ] = None,
     budget: Annotated[
         int, Option(help="Learners for the constants, and as many for the schedules.")
     ] = 128,
+    metric: Annotated[
+        str | None, Option(help="The score to tune. Default: ablation.metric.")
+    ] = None,
     margin: Annotated[
         str, Option(help="The smallest difference that matters: a number, auto or null.")
     ] = "auto",
     max_seeds: Annotated[
         int | None,
         Option(help="Add judging seeds up to this many. By default 80, or none with --seeds."),
+    ] = None,
+    lengths: Annotated[
+        str | None, Option(metavar="1,4", help="Judge at these multiples of the run's length.")
     ] = None,
     overrides: Overrides = None,
     preset: Preset = None,
@@ -235,11 +245,16 @@ def search(
     seeds: Seeds = None,
     out: Out = None,
 ) -> None:
-    """Find the best constant and the best schedule, and say whether the schedule is needed."""
+    """Tune settings, judge the winners on new seeds, and say whether a schedule is needed."""
     from ppo_anneal.cli.search import search
 
+    options: dict[str, Any] = {"metric": metric, "margin": None if margin == "null" else margin}
+    if max_seeds is not None:
+        options["max_seeds"] = max_seeds
+    if lengths:
+        options["lengths"] = lengths.strip("[] ").split(",")
     seeds_are_given = seeds is not None or any(o.startswith("seeds=") for o in overrides or ())
-    search(_settings(context), settings, budget, margin, max_seeds, seeds_are_given, out)
+    search(_settings(context), settings or [], budget, options, seeds_are_given, out)
 
 
 @app.command()

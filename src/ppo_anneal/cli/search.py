@@ -1,40 +1,36 @@
-"""`ppo-anneal search`: the best constant and the best schedule."""
+"""`ppo-anneal search`: tune some settings, or the usual ones."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ppo_anneal.config.overrides import parse_value
 from ppo_anneal.config.parsing import parse, with_only_study
-from ppo_anneal.config.project import ADAPTIVE
+from ppo_anneal.config.run_config import RunConfig
+from ppo_anneal.config.search import ADAPTIVE
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outputs.layout import REPORT
-from ppo_anneal.pipeline.exits import warn
-from ppo_anneal.pipeline.open_project import open_project
 from ppo_anneal.pipeline.output_folder import OutputFolder
 from ppo_anneal.pipeline.run import RunOptions, run_and_print
 
 STUDY = "search"
-USUAL_KL_RANGE = (1e-3, 0.1)
-RELATIVE_RANGE = (0.01, 100.0)  # times the user's value, for a setting that has no usual range
 
 
 def search(
     settings: dict[str, Any],
     words: Sequence[str],
     budget: int,
-    margin: str,
-    max_seeds: int | None,
+    options: Mapping[str, Any],
     seeds_are_given: bool,
     out: Path | None,
 ) -> None:
-    options = {"ranges": search_ranges(words, settings), "budget": budget}
-    study: dict[str, Any] = {"search": options, "margin": None if margin == "null" else margin}
+    """`options` are the study's."""
+    study = {**options, "search": {"ranges": search_ranges(words, settings), "budget": budget}}
     folder = OutputFolder(out)
-    if max_seeds is None and not seeds_are_given:  # it races as far as the project's studies do
+    if "max_seeds" not in study and not seeds_are_given:  # it races as far as the project's do
         studies = parse(settings)[0].studies.values()
-        max_seeds = max((each.options.max_seeds or 0 for each in studies), default=0) or None
-    if max_seeds is not None:
-        study["max_seeds"] = max_seeds
+        if most := max((each.options.max_seeds or 0 for each in studies), default=0):
+            study["max_seeds"] = most
     run_and_print(
         with_only_study(settings, STUDY, study),
         ["ablate", "report"],
@@ -44,29 +40,52 @@ def search(
 
 
 def search_ranges(words: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Each word is a setting, or `setting=low:high`."""
+    """Each word is `setting`, `setting=low:high` or `setting=one,another`."""
     config = parse(settings)[0].configured.config
-    usual = {name: setting.usual_range for name, setting in config.schedulable().items()}
-    if any(setting.adapts_to_kl for setting in config.schedulable().values()):
-        usual[ADAPTIVE] = USUAL_KL_RANGE
     ranges: dict[str, Any] = {}
     for word in words:
-        name, _, ends = word.partition("=")
-        if name not in usual:
-            name = name.lower()
-        name = name.removeprefix(f"{config.start_section}.").removeprefix("schedule.")
-        if name not in usual:
-            raise InputError(f"{name!r} is no schedulable setting; {did_you_mean(name, usual)}")
-        if ends:
-            ranges[name] = ends.strip("[] ").replace(",", ":").split(":")
-        elif usual[name]:
-            ranges[name] = usual[name]
-        else:
-            with open_project(settings, warn) as opened:  # its start may be `auto`
-                start = opened.project.configured.config.schedules()[name].start or 0
-            ranges[name] = [start * end for end in RELATIVE_RANGE] if start > 0 else []
-        if len(ranges[name]) != 2:
-            raise InputError(f"{word}: give a range as {name}=low:high")
+        written, equals, values = word.partition("=")
+        name = _name(written, config)
+        if name in ranges:
+            raise InputError(f"{word}: {name} is named twice")
+        ranges[name] = _range(name, values, config) if equals else None
     if ADAPTIVE in ranges:
-        return {"policy_lr": usual["policy_lr"]} | ranges
+        return {"policy_lr": None} | ranges
     return ranges
+
+
+def _name(written: str, config: RunConfig) -> str:
+    """The section may be left out, and so `num_envs` is `env.num_envs`."""
+    searchable = config.searchable()
+    for spelling in (written, written.lower()):
+        if spelling in searchable:
+            return spelling
+        for name, key in searchable.items():
+            if spelling == key:
+                return name
+        for name, key in searchable.items():
+            if spelling == key.partition(".")[2] and name != "pretrain.batch_size":
+                return name
+    raise InputError(f"a search cannot tune {written!r}; {did_you_mean(written, searchable)}")
+
+
+def _range(name: str, values: str, config: RunConfig) -> Any:
+    ends = values.strip("[] ").split(":")
+    if len(ends) == 2 and all(map(_is_number, ends)):
+        return [float(end) for end in ends]
+    choices = parse_value(f"[{values}]", f"{name}={values}")
+    if len(choices) > 1:
+        return {"choices": choices}
+    if choices and isinstance(choices[0], list) and name in config.schedulable():
+        return choices[0]  # [low,high], as in params.yaml
+    raise InputError(
+        f"{name}={values}: give a range as {name}=low:high, or choices as {name}=one,another"
+    )
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

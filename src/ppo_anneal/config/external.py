@@ -8,15 +8,21 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
+from ppo_anneal.config.dotted import flatten
 from ppo_anneal.config.run_config import Phase, RunConfig
 from ppo_anneal.config.schedules import Schedulable, form_defaults, form_fields
 from ppo_anneal.config.value_types import OneOrMany, Section
-from ppo_anneal.errors import did_you_mean
+from ppo_anneal.errors import InputError, did_you_mean
 
 ANY_NUMBER = Schedulable(lowest=-math.inf, learns_at_zero=True)
 # Nothing is learned with these at 0, so no control holds them there.
 STEP_SIZE = Schedulable()
 STEP_SIZE_NAMES = re.compile(r"(^|_)lr($|_)|learning.?rate|^clip.?(range|coef)$", re.IGNORECASE)
+# `lengths` multiplies the first of these that `hyperparams` holds.
+LENGTH_NAMES = (
+    *("total_steps", "total_timesteps", "n_timesteps", "num_timesteps", "timesteps"),
+    *("max_iterations", "iterations", "steps"),
+)
 PROGRESS_POINTS = 1001  # over which a schedule's mean is taken
 
 
@@ -59,6 +65,19 @@ class ExternalConfig(RunConfig):
 
     def schedulable(self) -> Mapping[str, Schedulable]:
         return _schedulable(self.hyperparams)
+
+    def searchable(self) -> dict[str, str]:
+        names = [*self.hyperparams, *flatten(self.hyperparams)]
+        return {name: f"hyperparams.{name}" for name in names}
+
+    def length_keys(self) -> list[str]:
+        names = [name for name in LENGTH_NAMES if name in self.schedulable()]
+        if not names:
+            raise InputError(
+                "hyperparams must hold the run's length, under one of the names"
+                f" {', '.join(LENGTH_NAMES)}"
+            )
+        return [f"hyperparams.{names[0]}"]
 
     def read_by(self, phase: Phase) -> dict[str, Any]:
         """Its evaluation only hands on the scores that its training returned."""

@@ -53,6 +53,14 @@ def _parse_json(text: str) -> tuple[str, Any] | None:
     return key, parsed
 
 
+def parse_value(text: str, shown: str) -> Any:
+    """One value in the grammar of `-S`. An error names it as `shown`."""
+    try:
+        return _parse(f"value={text}")[1]
+    except InputError:
+        raise InputError(f"{shown} cannot be read: quote a value that has signs in it") from None
+
+
 def _parse(text: str) -> tuple[str, Any]:
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException

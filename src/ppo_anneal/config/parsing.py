@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ppo_anneal.config.dotted import merge
+from ppo_anneal.config.lengths import Length
 from ppo_anneal.config.params_file import preset_path, read_params
 from ppo_anneal.config.params_models import PARAMS_OF, PPOParams, split_by_trainer
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import (
-    ADAPTIVE,
     CONFIGURED,
     SEARCH_BASELINE,
     USUAL_MAX_SEEDS,
@@ -25,8 +26,9 @@ from ppo_anneal.config.relative_values import (
     without_relative,
 )
 from ppo_anneal.config.run_config import RunConfig
+from ppo_anneal.config.search import read_ranges
 from ppo_anneal.config.validation import kwargs_problems, require_bounded, validate
-from ppo_anneal.errors import InputError, did_you_mean, refuse
+from ppo_anneal.errors import InputError, refuse
 
 # Names become folders, and a study's name is also a DVC stage and part of a dotted key.
 STUDY_NAME = (r"[^\W\d_][\w-]{0,63}", "letters, digits, _ and -, starting with a letter")
@@ -72,7 +74,7 @@ def _parse_study(
 ) -> Study:
     """An arm is params.yaml or its task's preset without `schedule`, then base, task and arm."""
     key, options = f"ablation.studies.{name}", params.ablation.studies[name]
-    problems += _option_problems(key, options, params, problems)
+    problems += _option_problems(key, options, params)
 
     def layered(
         below: RunConfig,
@@ -110,9 +112,8 @@ def _parse_study(
         declared = options.arms
         if options.search:
             declared = {SEARCH_BASELINE: {}}
-            problems += _range_problems(
-                f"{key}.search.ranges", options.search.ranges, resolve(base, base)
-            )
+            found = read_ranges(options.search, resolve(base, base))[1]
+            problems += [f"{key}.search.ranges{text}" for text in found]
         for arm, overrides in declared.items():
             config = layered(
                 base,
@@ -129,7 +130,30 @@ def _parse_study(
     options = options.model_copy(update={"max_seeds": _max_seeds(options, params, arms)})
     metric = options.metric or params.ablation.metric
     tiebreak = options.tiebreak or params.ablation.tiebreak
-    return Study(name, tuple(arms), options, metric, params.ablation.alpha, tiebreak)
+    study = Study(name, tuple(arms), options, metric, params.ablation.alpha, tiebreak)
+    try:
+        return _with_lengths(study)
+    except InputError as error:
+        problems.append(f"{key}.lengths: {error}")
+        return study
+
+
+def _with_lengths(study: Study) -> Study:
+    """Each length of each task becomes a task."""
+    options = study.options
+    if options.lengths == (1,):
+        return study
+    each = [Length(task, times) for task in study.tasks for times in options.lengths]
+    lengths = {length.task: length for length in each}
+    changes: dict[str, Any] = {
+        "tasks": {task: options.tasks.get(length.of or "", {}) for task, length in lengths.items()}
+    }
+    if isinstance(options.margin, dict):
+        changes["margin"] = {task: study.margin(length.of) for task, length in lengths.items()}
+    study = replace(study, lengths=lengths, options=options.model_copy(update=changes))
+    arms = [stretched for arm in study.arms for stretched in study.at_each_length(arm)]
+    by_task = [arm for task in lengths for arm in arms if arm.task == task]
+    return replace(study, arms=tuple(by_task), unstretched=study.arms)
 
 
 def _max_seeds(options: StudySection, params: Params, arms: Sequence[Arm]) -> int | None:
@@ -154,22 +178,14 @@ def _preset_config(name: str, top: RunConfig) -> RunConfig:
     return _run_config(PPOConfig, validate(PPOParams, read_params(preset_path(name)))[0])
 
 
-def _option_problems(
-    key: str, options: StudySection, params: Params, known: list[str]
-) -> list[str]:
-    """`known` problems may have emptied a key, which is then no second problem."""
+def _option_problems(key: str, options: StudySection, params: Params) -> list[str]:
     found = _name_problems(f"{key}.arms", options.arms, *ARM_NAME)
     found += _name_problems(f"{key}.tasks", options.tasks, *ARM_NAME)
     if CONFIGURED in options.arms:
         found.append(f"{key}.arms: the name {CONFIGURED!r} belongs to the run that train makes")
     if options.search and options.arms:
         found.append(f"{key} has both arms and search, but a search makes its own arms: keep one")
-    elif options.search:
-        if not options.search.ranges and not any(f"{key}.search.ranges" in each for each in known):
-            found.append(
-                f"{key}.search.ranges is empty: give one, as in policy_lr: [1.0e-5, 1.0e-2]"
-            )
-    elif not options.arms:
+    elif not options.search and not options.arms:
         found.append(f"{key}.arms is empty: it needs at least a baseline, as in constant: {{}}")
     # The usual limit, which the shipped file spells out, gives way to more seeds.
     most = options.max_seeds
@@ -182,31 +198,6 @@ def _option_problems(
         for task in options.margin:
             if task not in options.tasks:
                 found.append(f"{key}.margin names {task!r}, which is none of the study's tasks")
-    return found
-
-
-def _range_problems(
-    key: str, ranges: Mapping[str, tuple[float, float]], config: RunConfig
-) -> list[str]:
-    found, searchable = [], dict(config.schedulable())
-    if "policy_lr" in searchable and searchable["policy_lr"].adapts_to_kl:
-        searchable[ADAPTIVE] = searchable["policy_lr"]
-    for name, (low, high) in ranges.items():
-        given, setting = f"{key}.{name} = [{low:g}, {high:g}]", searchable.get(name)
-        if not setting:
-            found.append(
-                f"{given}: that is no schedulable setting; {did_you_mean(name, searchable)}"
-            )
-        elif low >= high:
-            found.append(f"{given}: must be [low, high], with low below high")
-        elif low < setting.lowest:
-            found.append(f"{given}: must start at {setting.lowest:g} or above")
-        elif low == 0 and not setting.learns_at_zero:
-            found.append(f"{given}: nothing is learned at 0, so start the range above it")
-        elif high > setting.highest:
-            found.append(f"{given}: must end at {setting.highest:g} or below")
-    if ADAPTIVE in ranges and "policy_lr" not in ranges:
-        found.append(f"{key}.{ADAPTIVE} needs a range for policy_lr too")
     return found
 
 

@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationE
 
 from ppo_anneal.config.run_config import AUTO, PHASES, Phase, RunConfig
 from ppo_anneal.config.schedules import Ramp, Schedulable, progress, schedule_section
+from ppo_anneal.config.search import ADAPTIVE
+from ppo_anneal.config.usual_search import usual_ranges
 from ppo_anneal.config.value_types import (
     AnyCase,
     NonNegative,
@@ -66,6 +68,8 @@ UNIT_SCALE_VALUES: dict[str, Any] = {
     "ppo.value_clip": 10.0,
     "ppo.entropy_coef": 0.05,
 }
+# The rest of `env` says what the task is, so other values would be scored on another task.
+SEARCHABLE_IN_ENV = ("num_envs", "normalize_observations", "normalize_rewards", "scale_actions")
 FACTORY = "Factory-v0"  # the id that stands for a Python factory
 Width = Annotated[int, count(1, 65_536)]
 
@@ -262,6 +266,24 @@ class PPOConfig(RunConfig):
     def at_unit_scale(self) -> Self:
         """Resolved without a look at the environment."""
         return self.with_settings({key: UNIT_SCALE_VALUES[key] for key in self.unresolved()})
+
+    def searchable(self) -> dict[str, str]:
+        names = {name: f"ppo.{name}" for name in PPO.model_fields}
+        del names["weight_decay"]
+        for trunk in WeightDecay.model_fields:
+            names[f"weight_decay.{trunk}"] = f"ppo.weight_decay.{trunk}"
+        for head in self.ppo.entropy_weights:
+            names[f"entropy_weights.{head}"] = f"ppo.entropy_weights.{head}"
+        keys = [f"network.{name}" for name in Network.model_fields]
+        keys += [f"pretrain.{name}" for name in Pretrain.model_fields]
+        keys += [f"env.{name}" for name in SEARCHABLE_IN_ENV]
+        return names | {key: key for key in keys} | {ADAPTIVE: f"schedule.{ADAPTIVE}"}
+
+    def usual_search(self) -> dict[str, Any]:
+        return usual_ranges(self)
+
+    def length_keys(self) -> list[str]:
+        return ["ppo.total_steps", "ppo.extra_steps"]
 
     def progress_points(self) -> list[float]:
         return [progress(update, self.scheduled_updates) for update in range(self.updates)]

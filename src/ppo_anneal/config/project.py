@@ -1,18 +1,18 @@
 """The whole of params.yaml: the configured run, its studies, and where and how to run them."""
 
-import math
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from ppo_anneal.config.lengths import Length, Lengths
 from ppo_anneal.config.run_config import RunConfig
-from ppo_anneal.config.schedules import Shape, interpolate
+from ppo_anneal.config.search import Search, Tunable
 from ppo_anneal.config.value_types import (
     AnyCase,
-    Finite,
     Positive,
     Section,
     count,
@@ -23,7 +23,6 @@ from ppo_anneal.config.value_types import (
 CONFIGURED = "configured"
 # A search's arms: the user's own settings, and the best that it found of each kind.
 SEARCH_BASELINE, BEST_CONSTANT, BEST_SCHEDULE = "constant", "best_constant", "best_schedule"
-ADAPTIVE = "policy_lr_target_kl"  # a search over this tunes the adaptive rate, not a decay
 MAX_SEEDS = 10_000
 USUAL_MAX_SEEDS = 80  # of a study that says nothing, if `seeds` is not given either
 FINAL_POLICY = "evaluation_return"
@@ -92,41 +91,10 @@ def _one_margin(margin: Any) -> Any:
         raise ValueError(f"{error}, or auto") from None
 
 
-def _range_names(ranges: Any) -> Any:
-    if not isinstance(ranges, dict):
-        return ranges
-    return {
-        re.sub(r"^(ppo|hyperparams|schedule)\.", "", name): ends for name, ends in ranges.items()
-    }
-
-
 Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
 Alpha = Annotated[float, number_in(0.001, 0.5)]
 ScoreName = Annotated[str, AfterValidator(_score_name)]
 Margin = float | Literal["auto"] | None
-Ranges = Annotated[dict[str, tuple[Finite, Finite]], BeforeValidator(_range_names)]
-
-
-class Search(Section):
-    ranges: Ranges = {}
-    budget: Annotated[int, count(4, 100_000)] = 128
-
-    def is_logarithmic(self, name: str) -> bool:
-        """A range that spans a factor of ten or more is searched by ratios."""
-        low, high = self.ranges[name]
-        return 0 < 10 * low <= high
-
-    def position(self, name: str, value: float) -> float:
-        """0 at the low end of the range, and 1 at the high end."""
-        scale = math.log if self.is_logarithmic(name) else float
-        low, high = map(scale, self.ranges[name])
-        return (scale(value) - low) / (high - low)
-
-    def value_at(self, name: str, position: float) -> float:
-        """To three digits, so that it is easy to paste."""
-        low, high = self.ranges[name]
-        shape: Shape = "geometric" if self.is_logarithmic(name) else "linear"
-        return min(max(float(f"{interpolate(low, high, position, shape):.3g}"), low), high)
 
 
 class StudySection(Section):
@@ -139,6 +107,7 @@ class StudySection(Section):
     tiebreak: ScoreName | None = None
     tasks: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
     search: Search | None = None
+    lengths: Lengths = (1.0,)
 
 
 class Ablation(Section):
@@ -189,6 +158,7 @@ class Arm:
     task: str | None = None
     control_of: str | None = None  # the scheduled arm of which this is a constant
     fingerprint: str = ""  # of the settings, seeds, code and data that train it, once known
+    may_fail: bool = False  # a search made it: a learner that fails counts as diverged
 
     @property
     def label(self) -> str:
@@ -205,10 +175,54 @@ class Study:
     metric: str
     alpha: float
     tiebreak: str | None = None
+    lengths: Mapping[str, Length] = field(default_factory=dict)  # by task, if it has several
+    unstretched: tuple[Arm, ...] = ()  # with `lengths`: the arms as they were declared
 
     @property
     def tasks(self) -> list[str | None]:
         return list(dict.fromkeys(arm.task for arm in self.arms))
+
+    @property
+    def tuned_on(self) -> list[Arm]:
+        """Of a search: the user's own settings for each declared task, at the run's own length."""
+        return [arm for arm in self.unstretched or self.arms if arm.name == SEARCH_BASELINE]
+
+    def declared_task(self, task: str | None) -> str | None:
+        """The same task without its length."""
+        return self.lengths[task].of if task and task in self.lengths else task
+
+    @property
+    def longest_tasks(self) -> list[str | None]:
+        """Those for which the pick is made."""
+        if not self.lengths:
+            return self.tasks
+        longest = max(self.options.lengths)
+        return [task for task, length in self.lengths.items() if length.times == longest]
+
+    def at_each_length(self, arm: Arm) -> list[Arm]:
+        """Of an arm on a declared task."""
+        if not self.lengths:
+            return [arm]
+        return [
+            replace(arm, task=task, config=arm.config.stretched(length.times))
+            for task, length in self.lengths.items()
+            if length.of == arm.task
+        ]
+
+    def tunables(self, task: str | None) -> list[Tunable]:
+        """What its search tunes on that task. Empty if it has none."""
+        for own in self.tuned_on:
+            if self.options.search and own.task == self.declared_task(task):
+                return self.options.search.tunables(own.config)
+        return []
+
+    @property
+    def search_sides(self) -> int:
+        """Two, for constants and schedules. One with nothing to schedule, and 0 with no search."""
+        if not self.options.search:
+            return 0
+        tunables = [each for own in self.tuned_on for each in self.tunables(own.task)]
+        return 2 if any(each.scheduled for each in tunables) else 1
 
     def margin(self, task: str | None) -> Margin:
         """As it was declared. `StudyResult.margin` has what `auto` becomes."""

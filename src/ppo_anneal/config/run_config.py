@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
+from pydantic import ValidationError
+
 from ppo_anneal.config.dotted import flatten, merge, nest
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults
 from ppo_anneal.config.value_types import Section
+from ppo_anneal.errors import InputError
 
 Phase = Literal["pretrain", "train", "evaluate"]
 AUTO = "auto"  # a setting that the trainer chooses for each task
@@ -26,6 +29,18 @@ class RunConfig(Section):
         raise NotImplementedError
 
     def schedulable(self) -> Mapping[str, Schedulable]:
+        raise NotImplementedError
+
+    def searchable(self) -> dict[str, str]:
+        """The dotted key of each setting that a search may tune, by its name in `ranges`."""
+        raise NotImplementedError
+
+    def usual_search(self) -> dict[str, Any]:
+        """The `ranges` of a search that names no setting."""
+        return {}
+
+    def length_keys(self) -> list[str]:
+        """The dotted settings that grow with the length of the run."""
         raise NotImplementedError
 
     def read_by(self, phase: Phase) -> dict[str, Any]:
@@ -111,6 +126,21 @@ class RunConfig(Section):
     def dotted(self) -> dict[str, Any]:
         """Every setting under its dotted name."""
         return flatten(self.plain())
+
+    def value_of(self, key: str) -> Any:
+        """Of a dotted key, as plain data."""
+        value: Any = self.plain()
+        for part in key.split("."):
+            value = value[part]
+        return value
+
+    def stretched(self, times: float) -> Self:
+        """The run so many times as long. Schedules follow progress, so they stretch with it."""
+        lengths = {key: math.ceil(self.value_of(key) * times) for key in self.length_keys()}
+        try:
+            return self.with_settings(lengths)
+        except ValidationError:
+            raise InputError(f"{times:g} times {', '.join(lengths)} is too long") from None
 
     def changes_from(self, other: "RunConfig") -> dict[str, Any]:
         """Our value of each setting that differs. None if only `other` has it."""

@@ -35,6 +35,7 @@ class Schedulable(NamedTuple):
     usual_range: tuple[float, float] | None = None  # what a search tries if it is given none
 
 
+WARMUP_START = 0.1  # times the value that a warm-up rises to
 KL_BAND, KL_FACTOR = 2.0, 1.5  # of the adaptive learning rate
 
 

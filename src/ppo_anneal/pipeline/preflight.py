@@ -38,6 +38,10 @@ def check_project(project: Project, trainer: Trainer, problems: list[str]) -> li
         if study.options.search:  # too few seeds would make its whole budget a waste
             needs = seed_needs(project.as_judged(study))
             remarks += [sentence for enough, sentence in needs if not enough]
+        if study.options.search and not problems:
+            from ppo_anneal.study.search import search_problems  # Optuna takes a second to import
+
+            problems += search_problems(study, trainer)
     try:
         refuse(problems)
     except InputError as error:

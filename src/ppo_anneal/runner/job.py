@@ -87,6 +87,9 @@ class Job:
             self._seconds += time.monotonic() - began
             self._learners_trained += sum("train" in learner.trained for learner in learners)
         self._unrepeatable |= queue.unrepeatable
+        for learner in learners:
+            if learner.failure:
+                tables[learner] = _failed_tables(learner)
         return [LearnerResult(each.seed, tables[each], each.late_reads) for each in learners]
 
     def results(self, arms: Sequence[Arm], learners: Sequence[LearnerResult]) -> list[ArmResult]:
@@ -126,6 +129,14 @@ class Job:
         """Call it on success. Until then they are kept, so that the job can resume."""
         for key in self._unrepeatable:
             self.store.remove(key)
+
+
+def _failed_tables(learner: Learner) -> dict[Phase, Table]:
+    """It counts as diverged from the start, so nothing depends on how far it had been saved."""
+    config = learner.arm.config
+    tables = dict.fromkeys(config.phases, Table())
+    row = {"update": 0, "step": (config.row_steps() or [0])[0], "diverged": learner.failure}
+    return tables | {"train": Table.of([row])}
 
 
 class Stage:

@@ -28,6 +28,8 @@ class Learner:
     rows: dict[Phase, list[Row]] = field(default_factory=dict)
     trained: set[Phase] = field(default_factory=set)  # those that the store did not hold
     late_reads: dict[str, str] = field(default_factory=dict)
+    failure: str | None = None  # what ended it early, if its arm may fail
+    alone: bool = False  # it was in a batch that failed
 
     def parent(self) -> Blobs:
         if self.blobs is None:
@@ -115,14 +117,40 @@ class LearnerQueue:
         self._look_at(claim)
 
     def fail(self, batch: Sequence[Claim], error: InputError | RunError) -> None:
-        learner = batch[0].learners[0]
-        if len(batch) > 1:
+        """It ends the job, unless only a search's learners are lost. An `InputError` always does,
+        since it is no fault of some settings."""
+        learners = [learner for claim in batch for learner in claim.learners]
+        needed = [learner for learner in learners if not learner.arm.may_fail]
+        if isinstance(error, InputError) or len(needed) == len(learners):
+            needed = learners
+        elif len(batch) > 1:  # any of them may be at fault, so each starts again by itself
+            needed = []
+        if needed and len(batch) > 1:
             raise error
-        raise type(error)(f"{learner.arm.label}, seed {learner.seed}: {error}") from error
+        if needed:
+            raise type(error)(f"{needed[0].arm.label}, seed {needed[0].seed}: {error}") from error
+        for claim in batch:
+            self._give_up(claim, None if len(batch) > 1 else " ".join(str(error).split()))
+
+    def _give_up(self, claim: Claim, failure: str | None) -> None:
+        """With no `failure` of their own, its learners try the step again."""
+        self._store.release(claim.key)
+        del self._claims[claim.key]
+        saved = sum(1 for _ in claim.entry.rows())
+        for learner in claim.learners:
+            if failure:
+                learner.failure, learner.blobs, learner.rows = failure, {}, {}
+                continue
+            rows = learner.rows[learner.steps[0].phase]
+            del rows[len(rows) - saved :]  # it gets them again
+            learner.alone = True
+            self._waiting.appendleft(learner)
 
     def _fits(self, batch: list[Claim], learner: Learner) -> bool:
         if not batch:
             return True
+        if learner.alone or batch[0].learners[0].alone:
+            return False
         first, step = batch[0].learners[0].steps[0], learner.steps[0]
         batching = self._trainer.batching(first.config, first.phase)
         return len(batch) < batching.size and batching == self._trainer.batching(

@@ -7,14 +7,17 @@ from dataclasses import replace
 
 from ppo_anneal.config.project import BEST_SCHEDULE, CONFIGURED, Arm
 from ppo_anneal.study.controls import controls_of
-from ppo_anneal.study.search import run_search
 from ppo_anneal.study.study_arms import StudyArms
 
 
 def run_study(arms: StudyArms) -> None:
     study, found = arms.study, list[Arm]()
     if study.options.search and not arms.candidates:
-        found, arms.candidates = run_search(arms.runner, study, study.options.search)
+        from ppo_anneal.study.search import run_search  # Optuna takes a second to import
+
+        # Candidates may fail, so a fault that they all share shows here, before they are tried.
+        arms.train(study.arms)
+        found, arms.candidates = run_search(arms.runner, study)
     arms.train([*study.arms, *found])
     if study.options.controls:
         arms.train(_controls(arms))
@@ -41,7 +44,7 @@ def _challenge_best_schedules(arms: StudyArms) -> bool:
     So once it is ahead, it must beat its own controls too. False if none were added.
     """
     study = arms.study
-    if not study.options.search:
+    if not study.options.search or (study.tasks[0], BEST_SCHEDULE) not in arms.results:
         return False
     result, controls = arms.analyse(), []
     ahead = {
@@ -53,7 +56,8 @@ def _challenge_best_schedules(arms: StudyArms) -> bool:
     for task in study.tasks:
         if study.options.controls or ahead & {task, None}:
             best = arms.with_seeds((task, BEST_SCHEDULE), len(study.arms[0].seeds))
-            controls += controls_of(best, arms.result, study.options.search.ranges)
+            searched = [each.name for each in study.tunables(task)]
+            controls += controls_of(best, arms.result, searched)
     return arms.train(controls)
 
 

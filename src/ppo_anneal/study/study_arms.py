@@ -7,7 +7,7 @@ from typing import Protocol
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.study_result import StudyResult
-from ppo_anneal.config.project import Arm, Study
+from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, Arm, Study
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.trainers.protocol import Row, Trainer
 
@@ -48,7 +48,7 @@ class StudyArms:
         for arm in arms:
             known = self.results.get((arm.task, arm.name))
             if missing := tuple(seed for seed in arm.seeds if not known or seed not in known.seeds):
-                wanted.append(replace(arm, seeds=missing))
+                wanted.append(replace(arm, seeds=missing, may_fail=self._is_from_search(arm)))
         if not wanted:
             return False
         for result in self.runner.train(wanted):
@@ -57,6 +57,10 @@ class StudyArms:
                 self.results[key].with_more_seeds(result) if key in self.results else result
             )
         return True
+
+    def _is_from_search(self, arm: Arm) -> bool:
+        is_winner = (arm.control_of or arm.name) in (BEST_CONSTANT, BEST_SCHEDULE)
+        return is_winner and bool(self.study.options.search)
 
     def with_seeds(self, key: Key, count: int) -> Arm:
         """That arm on the study's own seeds, and then on the numbers that follow the largest."""

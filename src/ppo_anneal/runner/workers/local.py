@@ -72,6 +72,7 @@ class Process:
             )
         self.thread = ThreadPoolExecutor(1)
         self.watchdog: Watchdog | None = None
+        self._timed_out: RunError | None = None
 
     def submit(self, call: Call, say: Callable[[str], None]) -> Future[Any]:
         self.watchdog = Watchdog(self.activity, call.title, call.timeout, say)
@@ -81,7 +82,11 @@ class Process:
         if self.process.poll() is not None:
             self.kill()  # its own children may hold the pipe open
         elif self.watchdog:
-            self.watchdog.check()
+            try:
+                self.watchdog.check()
+            except RunError as error:  # it becomes the error of the call that hangs
+                self._timed_out = error
+                self.kill()
 
     def _call(self, call: Call) -> Any:
         assert self.process.stdin and self.process.stdout
@@ -93,6 +98,8 @@ class Process:
             result, error, trace = pickle.load(self.process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             code = self.process.wait()
+            if self._timed_out:
+                raise self._timed_out from None
             cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
             raise RunError(
                 f"a worker process died ({cause}). SIGKILL usually means that memory ran out, and"
@@ -124,7 +131,8 @@ class LocalWorkers(Workers):
 
     def send(self, worker: int, call: Call) -> Future[Any]:
         process = self._processes.get(worker)
-        if process and (not call.identity or call.identity != process.identity):
+        has_died = process and process.process.poll() is not None
+        if process and (has_died or not call.identity or call.identity != process.identity):
             self._processes.pop(worker).close()
         if worker not in self._processes:
             self._processes[worker] = Process(call.identity, sys.path)
