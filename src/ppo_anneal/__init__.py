@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ppo_anneal.api import Comparison, Training, compare, search, train
     from ppo_anneal.errors import InputError, RunError
     from ppo_anneal.policy.policy import Policy, load_policy
+    from ppo_anneal.trainers.command.current import current_run
     from ppo_anneal.trainers.run import Run
 
 __version__ = "0.2.0"
@@ -19,6 +20,7 @@ __all__ = [
     "RunError",
     "Training",
     "compare",
+    "current_run",
     "judge",
     "load_policy",
     "search",
@@ -30,6 +32,7 @@ _HOMES = {
     "analysis.judge": ("judge",),
     "policy.policy": ("Policy", "load_policy"),
     "trainers.run": ("Run",),
+    "trainers.command.current": ("current_run",),
     "errors": ("InputError", "RunError"),
 }
 
@@ -39,4 +42,6 @@ def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)
+    if name == "sb3":
+        return import_module(f"{__name__}.sb3")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

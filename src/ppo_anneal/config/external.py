@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Annotated, Any
 
@@ -10,9 +10,9 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationI
 
 from ppo_anneal.config.dotted import flatten
 from ppo_anneal.config.run_config import Phase, RunConfig
-from ppo_anneal.config.schedules import Schedulable, form_defaults, form_fields
-from ppo_anneal.config.value_types import OneOrMany, Section
-from ppo_anneal.errors import InputError, did_you_mean
+from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults, form_fields
+from ppo_anneal.config.value_types import OneOrMany, Section, number_in
+from ppo_anneal.errors import InputError, did_you_mean, refuse
 
 ANY_NUMBER = Schedulable(lowest=-math.inf, learns_at_zero=True)
 # Nothing is learned with these at 0, so no control holds them there.
@@ -24,10 +24,14 @@ LENGTH_NAMES = (
     *("max_iterations", "iterations", "steps"),
 )
 PROGRESS_POINTS = 1001  # over which a schedule's mean is taken
+_START: TypeAdapter[Any] = TypeAdapter(Annotated[float | None, number_in(nullable=True)])
 
 
 class TrainerSection(Section):
     function: str | None = None
+    command: str | None = None
+    logs: str = "{folder}"
+    curve: str | None = None
     files: Annotated[tuple[str, ...], OneOrMany] = ()
 
 
@@ -61,7 +65,13 @@ class ExternalConfig(RunConfig):
 
     @property
     def title(self) -> str:
-        return str(self.trainer.function)
+        return self.trainer.function or _script_name(self.trainer.command or "")
+
+    def contradictions(self) -> list[str]:
+        found = super().contradictions()
+        if self.trainer.function and self.trainer.command:
+            found.append("trainer.function and trainer.command exclude each other: keep one")
+        return found
 
     def schedulable(self) -> Mapping[str, Schedulable]:
         return _schedulable(self.hyperparams)
@@ -85,6 +95,37 @@ class ExternalConfig(RunConfig):
 
     def progress_points(self) -> list[float]:
         return [point / (PROGRESS_POINTS - 1) for point in range(PROGRESS_POINTS)]
+
+
+def schedules_from(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Schedule]:
+    """From one mapping of starts and keys of `schedule`, such as `lr` and `lr_final`."""
+    starts, keys = {}, {}
+    for key, value in values.items():
+        name = str(key).rpartition("_")[0]
+        if key in known:
+            try:
+                starts[key] = _START.validate_python(value)
+            except ValidationError:
+                raise InputError(f"{key} = {value!r:.60} must be a number") from None
+        elif name in known and values.get(name) is None:
+            raise InputError(f"{key} needs a start: give {name} too")
+        elif name in known:
+            keys[key] = value
+        else:
+            allowed = [*known, *(f"{name}_final" for name in known)]
+            raise InputError(f"{key} cannot be scheduled; {did_you_mean(str(key), allowed)}")
+    try:
+        config = ExternalConfig(hyperparams=starts, schedule=keys)
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    refuse([re.sub(r"\b(schedule|hyperparams)\.", "", each) for each in config.contradictions()])
+    return config.scheduled()
+
+
+def _script_name(command: str) -> str:
+    """Such as `ppo.py`, or the module after `-m`, or else the program."""
+    found = re.search(r"[\w.-]+\.(py|sh)\b|(?<=\s-m\s)[\w.]+", command)
+    return found[0] if found else command.strip().partition(" ")[0]
 
 
 def _schedulable(hyperparams: Mapping[str, Any]) -> dict[str, Schedulable]:

@@ -58,7 +58,12 @@ def open_project(
 
         prober, objects = Prober(local, python_objects is not None, say), python_objects or {}
         trainer: Trainer
-        if isinstance(project.configured.config, ExternalConfig):
+        config = project.configured.config
+        if isinstance(config, ExternalConfig) and config.trainer.command:
+            from ppo_anneal.trainers.command.trainer import CommandTrainer
+
+            trainer = CommandTrainer(prober)
+        elif isinstance(config, ExternalConfig):
             from ppo_anneal.trainers.function import FunctionTrainer
 
             trainer = FunctionTrainer(prober, objects)

@@ -54,6 +54,7 @@ class Recorder:
     def __init__(self) -> None:
         self.is_started = False
         self._digests: dict[str, str] = {}  # as they were when first read
+        self._child_reads: dict[str, str] = {}
         self._paths: dict[str, Path] = {}
         self._written: set[Path] = set()
         self._ignored: list[Path] = []
@@ -90,6 +91,10 @@ class Recorder:
             name = name_of_path(kind, path)
             if name not in self._digests:
                 self._digests[name], self._paths[name] = current_digest(name), path
+
+    def set_child_reads(self, digests: Mapping[str, str]) -> None:
+        """What a command has read for the latest learner. The next one starts a new process."""
+        self._child_reads = dict(digests)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -142,7 +147,7 @@ class Recorder:
         written = {*self._written, *(path.parent for path in self._written)} - {Path.cwd()}
         return {
             name: value
-            for name, value in sorted(self._digests.items())
+            for name, value in sorted((self._digests | self._child_reads).items())
             if self._paths.get(name) not in written
         }
 

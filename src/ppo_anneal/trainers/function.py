@@ -15,7 +15,7 @@ from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.trainers.function_task import Function, FunctionTask, ScoresTask, probe_function
 from ppo_anneal.trainers.protocol import Batching, Blobs, Cost, Task
 
-RESULT_CODE = ("trainers/run.py", "trainers/function_task.py", "config/schedules.py")
+RESULT_CODE = ("trainers/run.py", "trainers/function_task.py", "config/schedules.py", "sb3.py")
 
 
 class FunctionTrainer:

@@ -1,5 +1,6 @@
 """What a user's own trainer is given: one learner's seed, settings, schedules and log."""
 
+import hashlib
 import math
 import operator
 from collections.abc import Iterator, Mapping
@@ -28,11 +29,17 @@ class Run:
         schedules: "Mapping[str, Schedule]",
         folder: Path,
     ) -> None:
-        self.seed, self.folder, self._schedules = seed, folder, schedules
+        self.seed, self.folder, self.schedules = seed, folder, schedules
         self.hyperparams: Mapping[str, Any] = MappingProxyType(deepcopy(dict(hyperparams)))
         self._applied = {k: v for k, v in hyperparams.items() if type(v) in (int, float)}
         self._unread = set(schedules)
         self._rows: list[dict[str, Any]] = []
+        self._last_step = self._updates = 0
+
+    @property
+    def spaced_seed(self) -> int:
+        """A seed that is far from every other run's, for code that gives copy i `seed + i`."""
+        return spaced_seed(self.seed)
 
     def at(self, progress: float) -> Mapping[str, Any]:
         """`hyperparams` with the schedules applied, for progress from 0 to 1."""
@@ -51,10 +58,10 @@ class Run:
             step = operator.index(step)
         except TypeError:
             step = round(as_float(step, "the step given to run.log"))
-        earlier = self._rows[-1]["step"] if self._rows else 0
+        earlier = self._last_step
         if step < earlier:
             raise InputError(f"run.log got step {step} after step {earlier}: steps cannot fall")
-        row: dict[str, Any] = {"update": len(self._rows), "step": step}
+        row: dict[str, Any] = {"update": self._updates, "step": step}
         row |= {f"schedule/{name}": value for name, value in self._applied.items()}
         diverged = None
         for name, given in {"episode_return": episode_return, **others}.items():
@@ -64,7 +71,14 @@ class Run:
                     diverged = f"its return became {value}"
                 value = None
             row[name if "/" in name else f"train/{name}"] = value
-        self._rows.append(row | {"diverged": diverged})
+        self._last_step, self._updates = step, self._updates + 1
+        self._add_row(row | {"diverged": diverged})
+
+    def _add_row(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+
+    def _note_read(self, name: str) -> None:
+        self._unread.discard(name)
 
 
 class _ScheduledValues(Mapping[str, Any]):
@@ -75,10 +89,11 @@ class _ScheduledValues(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         run = self._run
-        if name not in run._schedules:
+        if name not in run.schedules:
             return run.hyperparams[name]
-        run._unread.discard(name)
-        run._applied[name] = run._schedules[name].at(self._progress)
+        if name in run._unread:
+            run._note_read(name)
+        run._applied[name] = run.schedules[name].at(self._progress)
         return run._applied[name]
 
     def __contains__(self, name: object) -> bool:
@@ -91,8 +106,14 @@ class _ScheduledValues(Mapping[str, Any]):
         return len(self._run.hyperparams)
 
     def __repr__(self) -> str:
-        scheduled = {name: each.at(self._progress) for name, each in self._run._schedules.items()}
+        scheduled = {name: each.at(self._progress) for name, each in self._run.schedules.items()}
         return repr({**self._run.hyperparams, **scheduled})
+
+
+def spaced_seed(seed: int) -> int:
+    """With room for a million copies below 2**31."""
+    scrambled = int.from_bytes(hashlib.sha256(str(seed).encode()).digest())
+    return scrambled % (2**31 - 2**20)
 
 
 def as_float(value: Any, what: str) -> float:

@@ -1,0 +1,1 @@
+"""The trainer that runs any command for each learner."""

@@ -1,0 +1,147 @@
+"""Run a user's command in a worker, and collect what it logged, left and read."""
+
+import glob
+import shlex
+import signal
+import tempfile
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ppo_anneal.config.external import ExternalConfig
+from ppo_anneal.errors import RunError, refuse
+from ppo_anneal.runner.digests import files_in
+from ppo_anneal.runner.reads import RECORDER
+from ppo_anneal.trainers.command import current
+from ppo_anneal.trainers.command.placeholders import (
+    arguments_of,
+    filled,
+    is_passed_on,
+    logs_are_its_own,
+    placeholder_values,
+    unexpressed,
+)
+from ppo_anneal.trainers.command.reads import reads_of, watching
+from ppo_anneal.trainers.command.supervisor import run_supervised
+from ppo_anneal.trainers.function_task import Finished, InOneGo, collect
+from ppo_anneal.trainers.protocol import Blobs
+from ppo_anneal.trainers.run import Run
+
+if TYPE_CHECKING:
+    from ppo_anneal.trainers.logs.run_logs import RunLogs
+
+TAIL_LINES, TAIL_BYTES = 15, 4000  # of a command's output, for a message
+
+
+@dataclass(frozen=True)
+class CommandTask(InOneGo):
+    config: ExternalConfig
+    seed: int
+
+    def start(self, parent: Blobs, saved: Blobs) -> Finished:
+        with RECORDER.importing_our_own(), tempfile.TemporaryDirectory(prefix="ppo-anneal-") as top:
+            return _Learner(self.config, self.seed, Path(top)).train()
+
+
+class _Learner:
+    def __init__(self, config: ExternalConfig, seed: int, scratch: Path) -> None:
+        self.config, self.scratch = config, scratch
+        self.run = Run(seed, config.hyperparams, config.scheduled(), scratch / "run")
+        self.run.folder.mkdir()
+        # New for each attempt, so that the logs of one that crashed are never read.
+        identifier = f"run{uuid.uuid4().hex[:12]}"
+        values = placeholder_values(config, seed, self.run.folder, identifier)
+        self.arguments = arguments_of(config, values)
+        escaped = {name: glob.escape(value) for name, value in values.items()}
+        self.logs_pattern = filled(config.trainer.logs, escaped)
+        self.output = scratch / "output.txt"
+
+    def train(self) -> Finished:
+        config, run = self.config, self.run
+        description, notes = self.scratch / "run.json", self.scratch / "reads.jsonl"
+        current.describe(run, description)
+        times_before, began = _times_written(self._matches()), time.time()
+        self._execute({current.RUN_VARIABLE: str(description), **watching(notes)})
+
+        called_current_run, scores = current.replay(run, description)
+        if not called_current_run:
+            refuse(list(unexpressed(config)))
+        for name in config.scheduled():
+            if is_passed_on(config, name):
+                run._note_read(name)
+        times = _times_written(self._matches())
+        new_logs = [file for file in times if times[file] != times_before.get(file)]
+        logs = self._read_logs(new_logs, scores)
+        if logs:
+            scores = self._add_logs(logs) | scores
+        finished = collect(run, scores, config.title)
+        if logs:
+            finished.notes += [f"warning: a learner of {config.title}: {n}" for n in logs.notes]
+
+        own = [self.scratch, *(self._matches() if logs_are_its_own(config) else new_logs)]
+        RECORDER.set_child_reads(reads_of(notes, self.arguments, own, config.trainer.files, began))
+        if not notes.exists() and not config.trainer.files:
+            finished.deterministic = False
+            finished.notes.append(
+                f"warning: only what Python reads can be seen, so no learner of {config.title} is"
+                " reused, and DVC misses changes to its files: list them in trainer.files"
+            )
+        return finished
+
+    def _matches(self) -> list[Path]:
+        return sorted(map(Path, glob.glob(self.logs_pattern, recursive=True)))
+
+    def _execute(self, variables: Mapping[str, str]) -> None:
+        variables = {**variables, "PYTHONUNBUFFERED": "1"}  # or a crash loses its last output
+        code = run_supervised(self.arguments, variables, self.output, self.scratch)
+        if code:
+            cause = f"exit code {code}" if code > 0 else signal.strsignal(-code)
+            raise RunError(f"{self.config.title} failed ({cause}).{self._in_detail()}")
+
+    def _read_logs(self, files: list[Path], scores: Mapping[str, float]) -> "RunLogs | None":
+        """None if the script has told its results through `current_run` instead."""
+        if self.run._rows and (scores or not files):
+            return None
+        from ppo_anneal.trainers.logs.run_logs import NoCurve, read_run  # pandas is slow to import
+
+        trainer = self.config.trainer
+        try:
+            return read_run(files, trainer.curve)
+        except NoCurve as error:
+            if self.run._rows or (scores and not trainer.curve):
+                return None
+            raise RunError(
+                f"{self.config.title} left no curve in trainer.logs = {trainer.logs!r}: {error}."
+                f" Check trainer.logs and trainer.curve.{self._in_detail()}"
+            ) from None
+
+    def _add_logs(self, logs: "RunLogs") -> dict[str, float]:
+        """Give the run their curve, unless it has one. It returns their last evaluation, if any."""
+        run, curve = self.run, logs.curve.thinned()
+        if not run._rows:
+            for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
+                for name, schedule in run.schedules.items():  # as planned: the logs do not say
+                    run._applied[name] = schedule.at(step / max(curve.end, 1))
+                run.log(max(step, 0), value)
+            if logs.diverged:
+                run.log(max(curve.end, 0), float("nan"))
+        evaluation = logs.evaluation_near(curve.end)
+        return {} if evaluation is None else {"evaluation_return": evaluation}
+
+    def _in_detail(self) -> str:
+        with self.output.open("rb") as file:
+            file.seek(max(0, self.output.stat().st_size - TAIL_BYTES))
+            lines = file.read().decode(errors="replace").splitlines()[-TAIL_LINES:]
+        detail = f"\nThe command was: {shlex.join(self.arguments)}\n"
+        if not lines:
+            return detail + "It printed nothing."
+        return detail + "\n    ".join(["Its output ends:", *lines])
+
+
+def _times_written(places: Iterable[Path]) -> dict[Path, int]:
+    """When each file in them was last written."""
+    files = [file for place in places for file in (files_in(place) if place.is_dir() else [place])]
+    return {file: file.stat().st_mtime_ns for file in files if file.is_file()}

@@ -1,0 +1,1 @@
+"""Read the learning curves that other trainers leave. Nothing is unpickled or evaluated."""
