@@ -6,7 +6,7 @@ import numpy as np
 
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.study_result import StudyResult
-from ppo_anneal.config.project import ADAPTIVE
+from ppo_anneal.config.search import ADAPTIVE
 from ppo_anneal.report.svg import Chart, Series, chart
 
 
@@ -37,10 +37,11 @@ def search_charts(study: StudyResult, task: str | None) -> Iterator[Chart]:
             ),
         ]
 
-    for name in search.ranges:
-        if name == ADAPTIVE:
+    for tunable in study.study.tunables(task):
+        name = tunable.name
+        if name == ADAPTIVE or not tunable.scheduled:
             continue
-        log = search.is_logarithmic(name)
+        log = tunable.scale == "log"
         yield chart(
             f"constants: {study.metric}",
             name,
@@ -52,7 +53,7 @@ def search_charts(study: StudyResult, task: str | None) -> Iterator[Chart]:
             end, title, log_end = (
                 f"schedule.{ADAPTIVE}",
                 "adaptive rates: target KL",
-                search.is_logarithmic(ADAPTIVE),
+                True,
             )
         yield chart(
             title, f"{name} at the start", dots("schedule", start_key(name), end), (log, log_end)
