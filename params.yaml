@@ -96,6 +96,7 @@ schedule:
 evaluate:
   episodes: 20  # per seed, on held-out environment seeds
   deterministic: auto  # greedy actions, unless sampling is clearly better
+  reference: null  # "module:function", from observation to action: your own rule, to score too
   max_episode_steps: 100000  # ends an episode that never would
 
 ablation:

@@ -134,9 +134,8 @@ def rare_failures():
                 trials.tell(trial, score(trial.params["level"]))
             levels["TPE's best trial"].append(trials.best_params["level"])
         for name, each in levels.items():
-            print(
-                f"{len(names)} settings: {name} fails sometimes in {np.mean(np.array(each) > 0.5):.0%}"
-            )
+            share = np.mean(np.array(each) > 0.5)
+            print(f"{len(names)} settings: {name} fails sometimes in {share:.0%}")
 
 
 run_sections(pendulum, mountain_car, acrobot, inventory, rare_failures)

@@ -1,4 +1,4 @@
-"""Studies of a made-up trainer, run through the real engine, that each give another kind of page."""
+"""Studies of a made-up trainer, through the real engine. Each gives another kind of page."""
 
 import math
 

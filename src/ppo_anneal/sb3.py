@@ -76,7 +76,7 @@ class ScheduleCallback(BaseCallback):
         """A study's settings may be any numbers, since it does not know what they are for."""
         values, allowed = [self._starts[name]], SETTINGS[name]
         if schedule := self._schedules.get(name):
-            values += [schedule.at(1), *(value for _, value in schedule.points or ())]
+            values += [schedule.at(1) or 0.0, *(value for _, value in schedule.points or ())]
         for value in values:
             if not allowed.lowest <= value <= allowed.highest:
                 raise InputError(

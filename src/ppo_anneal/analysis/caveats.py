@@ -130,7 +130,9 @@ CAVEATS = (confounded, other_measure, no_effect, stuck_score, large_margin, at_t
 
 
 def warnings_of(study: StudyResult) -> list[Warning]:
-    warnings = []
+    warnings: list[Warning] = []
+    if study.made_elsewhere:  # every piece of advice names a setting of ours
+        return warnings
     for arm in study.members:
         if arm.arm.control_of:
             continue

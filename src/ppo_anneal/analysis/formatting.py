@@ -1,7 +1,10 @@
 """Numbers as sentences and tables show them."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
+
+MOST_LISTED = 4
 
 
 def number(value: Any, sign: str = "") -> str:
@@ -22,3 +25,12 @@ def short(value: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 learner" and "2 learners"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed(items: Iterable[Any]) -> str:
+    """Such as "a, b and c", or "a, b, c and 47 more"."""
+    names = list(map(str, items))
+    if len(names) > MOST_LISTED:
+        names[MOST_LISTED - 1 :] = [f"{len(names) - MOST_LISTED + 1} more"]
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,81 +1,192 @@
 """Verdicts for a table of scores that was made elsewhere."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import asdict
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppo_anneal.analysis.score_table import ScoreTable
-from ppo_anneal.analysis.scores import LOWER_IS_BETTER
-from ppo_anneal.analysis.verdicts import compare_arms
-from ppo_anneal.config.project import Alpha
-from ppo_anneal.config.validation import validate
-from ppo_anneal.config.value_types import PositiveOrNull, Section
-from ppo_anneal.errors import InputError, did_you_mean, refuse
+from ppo_anneal.analysis.diagnostics import Diagnostics
+from ppo_anneal.analysis.existing_runs import (
+    Judged,
+    Options,
+    Runs,
+    as_study,
+    checked_options,
+    failed_runs,
+)
+from ppo_anneal.analysis.formatting import counted, listed
+from ppo_anneal.analysis.results import ArmResult, LearnerResult
+from ppo_anneal.analysis.score_table import Key
+from ppo_anneal.analysis.scores import LOWER_IS_BETTER, Score, evaluated
+from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.analysis.table import Table
+from ppo_anneal.config.project import Margin
+from ppo_anneal.errors import InputError, did_you_mean
 
-
-class Options(Section):
-    alpha: Alpha = 0.05
-    margin: PositiveOrNull = None
+NO_SCORE = ("", "nan", "na", "n/a", "#n/a", "none", "null")  # how people mark a run that failed
 
 
 def judge(
-    scores: pd.DataFrame, metric: str, *, alpha: float = 0.05, margin: float | None = None
+    scores: pd.DataFrame,
+    metric: str,
+    baseline: Any = None,
+    *,
+    alpha: float = 0.05,
+    margin: Margin = None,
 ) -> pd.DataFrame:
-    """Judge each arm against the first, paired by seed, as a study with fixed seeds is.
+    """Judge each arm against `baseline`, or else the first, as a study with fixed seeds is.
 
-    `scores` has the columns `arm`, `seed` and `metric`, and one row for each arm and seed. Higher
-    is better, unless `metric` is one of our scores for which it is not, or starts with `-`. The
-    result has the columns of `Comparison.verdicts`.
+    `scores` has a row for each run, with the columns `arm` and `metric`. Runs with the same `seed`
+    are paired, each `task` is judged apart, and a run with no score counts as failed. Higher is
+    better, unless `metric` is one of our scores for which it is not, or starts with `-`. The result
+    has the columns of `Comparison.verdicts`, and a `note` on how the runs were treated.
     """
-    options, problems = validate(Options, {"alpha": alpha, "margin": margin})
-    refuse(problems)
-    column = metric if metric in getattr(scores, "columns", ()) else metric.removeprefix("-")
-    by_arm = _by_arm(scores, column)
-    higher_is_better = not metric.startswith("-") and column not in LOWER_IS_BETTER
-    arms = list(by_arm)
-    twins = {arm: next(a for a in arms if np.array_equal(by_arm[a], by_arm[arm])) for arm in arms}
-    table = ScoreTable(
-        {(None, arm): values for arm, values in by_arm.items()},
-        arms,
-        higher_is_better,
-        options.alpha,
-        margins={None: options.margin},
-        same_as={(None, arm): twin for arm, twin in twins.items() if twin != arm},
-    )
-    return pd.DataFrame(
-        {"arm": arm, "baseline": arms[0], "metric": metric, **asdict(comparison)}
-        for (_, arm), comparison in compare_arms(table).items()
-    )
+    study = judge_table(scores, metric, baseline, checked_options(alpha=alpha, margin=margin)).study
+    as_given = {_name(arm): arm for arm in scores["arm"].tolist()}
+    rows = []
+    for (task, arm), comparison in study.comparisons.items():
+        row = {"task": task} if study.study.options.tasks else {}
+        row |= {"arm": as_given[arm], "baseline": as_given[study.arms[0]], "metric": metric}
+        rows.append(row | asdict(comparison) | {"note": _note(study, (task, arm))})
+    return pd.DataFrame(rows)
 
 
-def _by_arm(scores: pd.DataFrame, column: str) -> dict[Any, np.ndarray]:
+def judge_table(scores: pd.DataFrame, metric: str, baseline: Any, options: Options) -> Judged:
     if not isinstance(scores, pd.DataFrame):
         raise InputError(f"scores must be a pandas DataFrame, not a {type(scores).__name__}")
-    for name in ("arm", "seed", column):
-        if name not in scores:
-            hint = did_you_mean(name, map(str, scores.columns))
-            raise InputError(f"scores has no column {name!r}; {hint}")
-    values = pd.to_numeric(scores[column], errors="coerce").astype(float)
-    bad = ~np.isfinite(values) | scores[["arm", "seed"]].isna().any(axis=1)
-    for arm, seed, value in scores.loc[bad, ["arm", "seed", column]].itertuples(index=False):
-        raise InputError(
-            f"the {column} of arm {arm!r}, seed {seed} is {value!r}. Give a failed seed the worst"
-            " score: leaving it out would favour its arm"
-        )
-    repeated = scores.loc[scores.duplicated(["arm", "seed"]), ["arm", "seed"]]
-    for arm, seed in repeated.itertuples(index=False):
-        raise InputError(f"arm {arm!r} has seed {seed} twice: give one score for each seed")
-    grid = (
-        scores[["arm", "seed"]]
-        .assign(score=values)
-        .pivot(index="seed", columns="arm", values="score")
+    column = metric if metric in scores else metric.removeprefix("-")
+    higher_is_better = not metric.startswith("-") and column not in LOWER_IS_BETTER
+    diagnostics = OneScore(Score(f"the column {column}", higher_is_better, evaluated("return")))
+    baseline = None if baseline is None else _name(baseline)
+    study = as_study(_runs(scores, column), metric, baseline, options, diagnostics)
+    remarks = [failed_runs(study, member) for member in study.members]
+    for task in study.study.tasks:
+        remarks += [_pairing(study, (task, arm)) for arm in study.arms[1:]]
+    return Judged(study, list(dict.fromkeys(filter(None, remarks))))
+
+
+class OneScore(Diagnostics):
+    def __init__(self, score: Score) -> None:
+        self._score = score
+
+    def scores(self, arms: Sequence[ArmResult], metric: str) -> dict[str, Score]:
+        return {metric: self._score}
+
+
+def _runs(scores: pd.DataFrame, column: str) -> Runs:
+    _require_columns(scores, column)
+    scores = scores.dropna(how="all")
+    if scores.empty:
+        raise InputError("scores has no rows")
+    has_tasks = "task" in scores and any(map(_name, scores["task"]))
+    runs: dict[Key, dict[str, LearnerResult]] = {}
+    for place, (index, row) in enumerate(zip(scores.index, scores.to_dict("records"), strict=True)):
+        where = f"{scores.index.name or 'row'} {index}"
+        task, arm, seed = (_name(row.get(name)) for name in ("task", "arm", "seed"))
+        for name, is_needed in (("arm", True), ("task", has_tasks), ("seed", "seed" in scores)):
+            if is_needed and not _name(row.get(name)):
+                raise InputError(f"{where} has no {name}: fill it in, or delete that row")
+        its_runs = runs.setdefault((task or None, arm), {})
+        name = f"seed {seed}" if seed else f"run {place + 1}"
+        if name in its_runs:
+            raise InputError(
+                f"arm {arm!r} has {name} twice, the second time in {where}: give one score for each"
+                " seed, and name different tasks in a column `task`"
+            )
+        score = _score(row[column], f"the {column} of {arm}, in {where},")
+        its_runs[name] = _learner(place, name, score)
+    _require_one_spelling("arm", [arm for _, arm in runs])
+    _require_one_spelling("task", [task for task, _ in runs if task])
+    if all(each.divergence for its_runs in runs.values() for each in its_runs.values()):
+        raise InputError(f"the column {column} holds no score")
+    return {key: list(its_runs.values()) for key, its_runs in runs.items()}
+
+
+def _require_columns(scores: pd.DataFrame, column: str) -> None:
+    names = [str(name) for name in scores.columns]
+    for name in ("arm", "seed", "task", column):
+        if names.count(name) > 1:
+            raise InputError(f"scores has two columns named {name!r}: keep one")
+    for name in ("arm", column):
+        if name not in names:
+            raise InputError(f"scores has no column {name!r}; {did_you_mean(name, names)}")
+    for name in names:
+        if name not in ("seed", "task") and name.strip().lower().removesuffix("s") in (
+            "seed",
+            "task",
+        ):
+            raise InputError(f"scores has a column {name!r}: name it `seed` or `task`, or drop it")
+
+
+def _require_one_spelling(kind: str, names: Sequence[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if spellings.setdefault(name.casefold(), name) != name:
+            raise InputError(
+                f"the {kind}s {spellings[name.casefold()]!r} and {name!r} differ only in case:"
+                " spell them alike, or further apart"
+            )
+
+
+def _name(value: Any) -> str:
+    """Empty for a missing one. A gap in a column makes pandas hold seed 3 as 3.0."""
+    if value is None or pd.isna(value) is True:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return " ".join(str(value).split())
+
+
+def _score(value: Any, what: str) -> float:
+    """NaN for a run that failed."""
+    if (
+        value is None
+        or value is pd.NA
+        or (isinstance(value, str) and value.strip().lower() in NO_SCORE)
+    ):
+        return math.nan
+    try:
+        if isinstance(value, str | Real | np.bool_):
+            return float(value)
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(
+        f"{what} is {value!r:.60}, which is no number. For a run that failed, leave it empty"
     )
-    arms = scores["arm"].unique().tolist()
-    for arm in arms:
-        if missing := grid.index[grid[arm].isna()].tolist():
-            raise InputError(f"arm {arm!r} lacks the seeds {missing[:8]}: the test pairs by seed")
-    if len(arms) < 2:
-        raise InputError("scores needs two arms or more: the first is the baseline")
-    return {arm: grid[arm].to_numpy() for arm in arms}
+
+
+def _learner(place: int, name: str, score: float) -> LearnerResult:
+    if math.isfinite(score):
+        return LearnerResult(place, {"evaluate": Table.of([{"return": score}])}, name=name)
+    cause = "no score" if math.isnan(score) else f"a score of {score}"
+    return LearnerResult(place, {"train": Table.of([{"step": 0, "diverged": cause}])}, name=name)
+
+
+def _pairing(study: StudyResult, key: Key) -> str:
+    """How the arm's runs were set against the baseline's. Empty if all are paired."""
+    ours, theirs = study.results[key].run_names, study.baseline(key[0]).run_names
+    paired, baseline = set(ours) & set(theirs), study.arms[0]
+    if len(paired) == len(ours) == len(theirs):
+        return ""
+    where = f" on {key[0]}" if key[0] else ""
+    counts = f"{key[1]} has {counted(len(ours), 'run')}{where} and {baseline} {len(theirs)}"
+    if len(paired) < 2:
+        return f"{counts}, which are compared as independent runs."
+    lone = [name for name in (*theirs, *ours) if name not in paired]
+    return (
+        f"{counts}. The {len(paired)} seeds that both have are paired, and the rest"
+        f" ({listed(lone)}) count as independent runs. If one is missing because it failed, give it"
+        " a row with no score."
+    )
+
+
+def _note(study: StudyResult, key: Key) -> str:
+    if key not in study.results:  # over all tasks
+        return ""
+    both = (study.results[key], study.baseline(key[0]))
+    parts = [_pairing(study, key), *(failed_runs(study, each) for each in both)]
+    return " ".join(filter(None, parts))

@@ -67,9 +67,8 @@ class Race:
                 groups.setdefault(table.original((task, arm)), []).append(arm)
         self.same = {arm: tuple(others) for arm, *others in groups.values()}
         self.arms = list(self.same)
-        # α is shared among the tasks' decisions. With one task, that over all is the same again.
-        decisions = len(table.tasks) if len(table.tasks) > 2 else 1
-        self.claims = decisions * max(len(self.arms) - 1, 1)
+        # α is shared among the tasks' decisions.
+        self.claims = len(table.distinct_tasks) * max(len(self.arms) - 1, 1)
         self.alpha = table.alpha / self.claims
         self.leads = {
             arm: {
@@ -259,7 +258,7 @@ def seeds_wanted(table: ScoreTable, max_seeds: int) -> dict[Key, int]:
 def _trained_for(table: ScoreTable, key: Key) -> Sequence[Key]:
     """The arms whose learners give it more seeds: over all tasks, one on each."""
     if table.is_overall(key[0]):
-        return [table.original((task, key[1])) for task in table.tasks if task is not None]
+        return [table.original((task, key[1])) for task in table.averaged]
     return [table.original(key)]
 
 

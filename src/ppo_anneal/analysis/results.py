@@ -20,6 +20,7 @@ class LearnerResult:
     seed: int
     tables: Mapping[Phase, Table]
     late_reads: Mapping[str, str] = field(default_factory=dict)  # digests, by `input_names`
+    name: str = ""  # of a run that was made elsewhere, whose `seed` only gives its place
 
     def table(self, phase: Phase) -> Table:
         return self.tables.get(phase, Table())
@@ -84,6 +85,10 @@ class ArmResult:
     @property
     def ordered_seeds(self) -> list[int]:
         return [learner.seed for learner in self.ordered]
+
+    @property
+    def run_names(self) -> list[str]:
+        return [learner.name or f"seed {learner.seed}" for learner in self.ordered]
 
     @cached_property
     def has_even_rows(self) -> bool:

@@ -45,6 +45,7 @@ class ScoreTable:
     not_comparable: Mapping[Key, str] = field(default_factory=dict)  # why
     diverged: Collection[Key] = ()  # arms with a diverged seed, which are equivalent to nothing
     all_diverged: Collection[Key] = ()  # arms with no other seed, which are never picked
+    averaged: Sequence[str | None] = ()  # the tasks that make up the one over all
     # Over all tasks, `<arm>@best` stands for the constant that does best on each.
     mixtures: Mapping[str, Mapping[str | None, str]] = field(default_factory=dict)
 
@@ -57,7 +58,12 @@ class ScoreTable:
         return 1 if self.higher_is_better else -1
 
     def is_overall(self, task: str | None) -> bool:
-        return task is None and len(self.tasks) > 1
+        return task is None and bool(self.averaged)
+
+    @property
+    def distinct_tasks(self) -> list[str | None]:
+        """Over a single task, the row over all repeats that task's own."""
+        return self.tasks[:-1] if len(self.averaged) == 1 else self.tasks
 
     def original(self, key: Key) -> Key:
         return key[0], self.same_as.get(key, key[1])
@@ -80,7 +86,7 @@ class ScoreTable:
         """Among how many it is one. Each had its chance to beat the schedule by luck."""
         chances = len(self.constants[key])
         if constant in self.mixtures:
-            chances *= math.prod(len(self.constants[task, key[1]]) for task in self.tasks if task)
+            chances *= math.prod(len(self.constants[task, key[1]]) for task in self.averaged)
         return chances
 
     def margin(self, key: Key, other: str) -> float | None:
@@ -187,14 +193,14 @@ class ScoreTable:
         return None
 
     def with_overall(self, scales: Mapping[str | None, float]) -> "ScoreTable":
-        """Add the task None: each seed's mean over the tasks, of its score over that task's scale.
+        """Add the task None: each seed's mean over these tasks, of its score over their scale.
 
         A seed has the same random streams on every task, so it stays the unit of the test. The
         margin is the smallest of the tasks', since one that is wide would hide the others' effects.
         A schedule that loses to another constant on each task may still beat every single one over
         all, so it also meets the mixture of each task's best.
         """
-        tasks = self.tasks
+        tasks = list(scales)
 
         def common(names: Mapping[Key, Sequence[str]], arm: str) -> list[str]:
             each = [names.get((task, arm), ()) for task in tasks]
@@ -235,11 +241,14 @@ class ScoreTable:
         twins = {key: [twin] for key, twin in self.same_as.items()}
         same_as = {(None, arm): twin[0] for arm in everywhere if (twin := common(twins, arm))}
         whys = {
-            (None, arm): f"on {task}, {why}" for (task, arm), why in self.not_comparable.items()
+            (None, arm): f"on {task}, {why}"
+            for (task, arm), why in self.not_comparable.items()
+            if task in tasks
         }
         return replace(
             self,
             scores=scores,
+            averaged=tasks,
             seed_ids=seed_ids,
             margins={**self.margins, None: overall_margin},
             starts=starts,

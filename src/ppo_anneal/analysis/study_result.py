@@ -40,7 +40,9 @@ class StudyResult:
     diagnostics: Diagnostics
     other_rewards: Sequence[Key] = ()  # arms whose wrappers pay differently from the baseline's
     candidates: Sequence[Mapping[str, Any]] = field(default_factory=list)  # of a search
-    learner_seconds: float | None = None  # about how long one more learner keeps the user waiting
+    learner_seconds: Mapping[Key, float | None] = field(default_factory=dict)  # about, in a worker
+    workers: int = 1
+    made_elsewhere: bool = False  # then its runs need not be paired, and no more will come
 
     @property
     def name(self) -> str:
@@ -78,6 +80,9 @@ class StudyResult:
 
     @cached_property
     def first_seeds(self) -> int:
+        """So many seeds of each arm set the scales. Those that a race adds have no say."""
+        if self.made_elsewhere:
+            return max(len(each.seeds) for each in self.members)
         return min(len(self.study.arms[0].seeds), *(len(each.seeds) for each in self.members))
 
     def baseline(self, task: str | None) -> ArmResult:
@@ -165,12 +170,12 @@ class StudyResult:
             return margin
         sign, scores = 1 if self.score.higher_is_better else -1, self.scores_by(self.metric)
         keys = [(task, member.name) for member in self._reference(task)]
-        gains = sign * np.array([scores[key][: self.first_seeds] for key in keys])
-        best, learned = np.fmax.reduce(gains.mean(1)), 0.0
+        gains = [sign * scores[key][: self.first_seeds] for key in keys]
+        best, learned = np.fmax.reduce([each.mean() for each in gains]), 0.0
         if self.score.is_return:
             learned = best - min(self._starts.get(key, np.inf) for key in keys)
         if not learned > 0:
-            learned = best - np.fmin.reduce(gains, axis=None)
+            learned = best - np.fmin.reduce(np.concatenate(gains))
         return float(f"{AUTO_MARGIN * learned:.3g}") if np.isfinite(learned) else None
 
     @cached_property
@@ -179,6 +184,8 @@ class StudyResult:
         scores = self.scores_by(self.metric)
         for (first, earlier), (key, result) in combinations(self.results.items(), 2):
             if first[0] != key[0] or first in same_as or key in same_as:
+                continue
+            if self.made_elsewhere and result.run_names != earlier.run_names:
                 continue
             common = min(len(result.seeds), len(earlier.seeds))
             ours, theirs = scores[key][:common], scores[first][:common]
@@ -220,10 +227,13 @@ class StudyResult:
             diverged={key for key, result in self.results.items() if result.diverged.any()},
             all_diverged={key for key, result in self.results.items() if result.diverged.all()},
         )
-        if not self.study.options.tasks:
+        if self.made_elsewhere:
+            ids = {key: result.run_names for key, result in self.results.items()}
+            table = replace(table, first_seeds=None, seed_ids=ids)
+        if not self.study.options.tasks or self.study.main_task:
             return table
         scales = {}
-        for task in self.study.tasks:
+        for task in self.study.longest_tasks:
             low, high = self._span(task, metric)
             scales[task] = max(high - low, margins.get(task) or 0) or 1
         return table.with_overall(scales)
@@ -248,8 +258,8 @@ class StudyResult:
         return {task: decide(self.table, task) for task in self.table.tasks}
 
     def decision(self, task: str | None) -> Decision:
-        """With tasks, None is the decision over all of them."""
-        return self._decisions[task]
+        """With tasks, None is the decision over all of them, at the longest of `lengths`."""
+        return self._decisions[task or self.study.main_task]
 
     def recommended(self, task: str | None) -> str | None:
         return self.decision(task).pick
@@ -257,14 +267,17 @@ class StudyResult:
     def minutes_to_settle(self, task: str | None) -> float | None:
         """To one digit, since it is a rough guide. None if it is settled, or not known."""
         learners = self.decision(task).learners_to_settle
-        if not learners or not self.learner_seconds:
+        known = [
+            each for (on, _), each in self.learner_seconds.items() if each and task in (on, None)
+        ]
+        if not learners or not known:
             return None
-        return max(1.0, float(f"{learners * self.learner_seconds / 60:.1g}"))
+        return max(1.0, float(f"{learners * np.mean(known) / self.workers / 60:.1g}"))
 
     def final_policy_prefers(self, task: str | None) -> str | None:
         """If another score decided: the arm whose final policy is shown to beat the pick's."""
         final, pick = metric_for(self.members, FINAL_POLICY), self.recommended(task)
-        if pick is None or final == self.metric:
+        if pick is None or final == self.metric or final not in self.score_kinds:
             return None
         return shown_ahead(self._table_by(final, {}), (task, pick))
 

@@ -98,8 +98,8 @@ def pair_test(
 
 def _distinct(table: ScoreTable, keys: Iterable[Key]) -> dict[Key, Key]:
     """For each key, the one whose test it is. Over a single task, that is the task's own."""
-    only, *others = table.tasks
-    return {key: (only, key[1]) if len(others) == 1 else key for key in keys}
+    tasks = table.distinct_tasks
+    return {key: key if key[0] in tasks else (tasks[0], key[1]) for key in keys}
 
 
 def _family_size(table: ScoreTable, keys: Iterable[Key]) -> int:
@@ -165,9 +165,9 @@ def compare_arms(table: ScoreTable) -> dict[Key, ArmComparison]:
         )
 
     found = {key: comparison(key) for key in keys}
-    if table.is_overall(table.tasks[-1]):  # the mean over the tasks, as Agarwal et al. (2021)
+    if table.averaged:  # the mean over the tasks, as Agarwal et al. (2021)
         for arm in others:
-            each = [found[task, arm].probability_of_improvement for task in table.tasks if task]
+            each = [found[task, arm].probability_of_improvement for task in table.averaged]
             found[None, arm] = replace(
                 found[None, arm], probability_of_improvement=float(np.mean(each))
             )

@@ -61,6 +61,9 @@ Env = Annotated[str | None, _flag("env")]
 TotalSteps = Annotated[str | None, _flag("total_steps")]
 Seeds = Annotated[str | None, Option(help="A count, or a list such as 3,4,5.")]
 Out = Annotated[Path | None, Option(help="Folder for the results. Default: one under runs/.")]
+MarginOption = Annotated[
+    str, Option(help="The smallest difference that matters: a number, auto or null.")
+]
 Checkpoint = Annotated[Path, Argument(help="A checkpoint, or a folder whose best seed to take.")]
 Sample = Annotated[
     bool | None,
@@ -109,6 +112,9 @@ def init(
     env: Annotated[
         str | None, Option(help="An environment's id, or file.py:Id, which is copied in.")
     ] = None,
+    trainer: Annotated[
+        str | None, Option(metavar="sb3", help="Train with Stable-Baselines3, not our PPO.")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
     """Make a git and DVC project, ready for `dvc repro`."""
@@ -116,7 +122,7 @@ def init(
 
     from ppo_anneal.cli.init import init
 
-    init(folder, preset, env, overrides or [], print)
+    init(folder, preset, env, trainer, overrides or [], print)
     print(f"Made a project. Next: cd {shlex.quote(str(folder))} && dvc repro")
 
 
@@ -228,9 +234,7 @@ def search(
     metric: Annotated[
         str | None, Option(help="The score to tune. Default: ablation.metric.")
     ] = None,
-    margin: Annotated[
-        str, Option(help="The smallest difference that matters: a number, auto or null.")
-    ] = "auto",
+    margin: MarginOption = "auto",
     max_seeds: Annotated[
         int | None,
         Option(help="Add judging seeds up to this many. By default 80, or none with --seeds."),
@@ -255,6 +259,33 @@ def search(
         options["lengths"] = lengths.strip("[] ").split(",")
     seeds_are_given = seeds is not None or any(o.startswith("seeds=") for o in overrides or ())
     search(_settings(context), settings or [], budget, options, seeds_are_given, out)
+
+
+@app.command()
+def judge(
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="NAME=GLOB... | SCORES.csv",
+            help="For each arm, its runs' folders. Or a table with a row for each run.",
+        ),
+    ],
+    out: Annotated[Path, Option(help="Folder for the report.")] = Path("runs/judged"),
+    metric: Annotated[
+        str | None,
+        Option(help="The score that decides, or a table's column. -cost: lower is better."),
+    ] = None,
+    curve: Annotated[
+        str | None, Option(help="The tag or column of the return, if it is no usual one.")
+    ] = None,
+    baseline: Annotated[str | None, Option(help="An arm's name. Default: the first.")] = None,
+    margin: MarginOption = "auto",
+    alpha: Annotated[float, Option(help="The risk of a wrong bound or verdict.")] = 0.05,
+) -> None:
+    """Pick among runs that exist: TensorBoard events, Monitor files, or a CSV of scores."""
+    from ppo_anneal.cli.judge import judge
+
+    judge(sources, out, metric, curve, baseline, margin, alpha)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """`ppo-anneal init`: a project with the shipped settings, a preset's, or an environment's."""
 
+import importlib.util
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,11 +18,11 @@ from ppo_anneal.cli.scaffold import TEMPLATE, USER_ENVS, init_project, require_r
 from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.overrides import apply_overrides
 from ppo_anneal.config.parsing import valid_project
-from ppo_anneal.config.project import StudySection
-from ppo_anneal.errors import InputError, refuse
-from ppo_anneal.runner.digests import files_in
+from ppo_anneal.errors import InputError, install_hint, refuse
+from ppo_anneal.runner.digests import PACKAGE, files_in
 from ppo_anneal.runner.input_names import path_of
 
+SB3, SB3_SCRIPT = PACKAGE / "sb3_project", "src/train_sb3.py"
 LARGE_PICTURE = 36  # pixels a side
 FOR_PICTURES = {
     "network.encoder": "cnn",
@@ -36,12 +37,18 @@ def init(
     folder: Path,
     preset: str | None,
     env_id: str | None,
+    trainer: str | None,
     overrides: list[str],
     say: Callable[[str], None],
 ) -> None:
     if preset and env_id:
         raise InputError("--preset and --env each choose the settings: give one")
     require_room(folder)
+    if trainer:
+        init_project(
+            folder, _for_stable_baselines(folder, trainer, preset, env_id, overrides, say), say
+        )
+        return
     files: dict[str, bytes] = {}
     document = load_document(TEMPLATE / "params.yaml")
     if preset:
@@ -55,6 +62,38 @@ def init(
         valid_project(_plain(document))
         files["params.yaml"] = dump_document(document).encode()
     init_project(folder, files, say)
+
+
+def _for_stable_baselines(
+    folder: Path,
+    trainer: str,
+    preset: str | None,
+    env_id: str | None,
+    overrides: list[str],
+    say: Callable[[str], None],
+) -> dict[str, bytes]:
+    """The files that differ from those of a project for our PPO."""
+    if trainer.lower() != "sb3":
+        raise InputError(f"--trainer {trainer}: choose sb3. For any other, see docs/trainers.md")
+    if preset or ".py:" in (env_id or ""):
+        raise InputError(
+            f"--trainer sb3 takes no --preset and no file: make your environment in {SB3_SCRIPT}"
+        )
+    if importlib.util.find_spec("stable_baselines3") is None:
+        raise InputError(f"--trainer sb3 needs Stable-Baselines3: {install_hint('sb3')}")
+    if (folder / SB3_SCRIPT).exists():
+        raise InputError(f"{folder} already has {SB3_SCRIPT}, and init overwrites nothing")
+    document, pipeline = load_document(SB3 / "params.yaml"), load_document(TEMPLATE / "dvc.yaml")
+    if env_id:
+        document["hyperparams"]["env"] = env_id
+    update_document(document, apply_overrides(_plain(document), overrides, say))
+    valid_project(_plain(document))
+    del pipeline["plots"][1:]  # all but the return are columns of our own PPO
+    return {
+        "params.yaml": dump_document(document).encode(),
+        "dvc.yaml": dump_document(pipeline).encode(),
+        SB3_SCRIPT: (SB3 / Path(SB3_SCRIPT).name).read_bytes(),
+    }
 
 
 def _plain(document: Any) -> dict[str, Any]:
@@ -71,7 +110,6 @@ def _fit_to(
     place = Path(env_id.rpartition(":")[0]).parent.absolute()
     env_id = importable_id(env_id)
     shipped = merge(_plain(document), {"env": {"id": env_id}})
-    shipped["ablation"]["studies"]["schedules"]["margin"] = StudySection().margin
     given = apply_overrides(shipped, overrides, say)
     with open_project(given, say) as opened:
         refuse(opened.problems)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError
@@ -81,9 +82,15 @@ class Named(Section):
     kwargs: dict[str, JsonValue] = {}
 
 
+def _import_name(given: Any) -> Any:
+    """From Python, a class or a function may stand in for its name."""
+    if isinstance(given, type | FunctionType):
+        return f"{given.__module__}:{given.__qualname__}"
+    return given
+
+
 def _bare_name(named: Any) -> Any:
-    if isinstance(named, type):  # from Python
-        named = f"{named.__module__}:{named.__qualname__}"
+    named = _import_name(named)
     if not isinstance(named, str):
         return named
     return {"name": "cnn" if named.lower() == "cnn" else named}
@@ -218,6 +225,7 @@ class Evaluate(Section):
     episodes: Annotated[int, count(1, 100_000)] = 20
     deterministic: AutoFlag = AUTO  # each checkpoint says what that means for it
     max_episode_steps: Annotated[int, count(1, 10**9)] = 100_000
+    reference: Annotated[str | None, BeforeValidator(_import_name)] = None  # the user's own rule
 
 
 class PPOConfig(RunConfig):
@@ -310,7 +318,7 @@ class PPOConfig(RunConfig):
     def read_by(self, phase: Phase) -> dict[str, Any]:
         everything, keys = self.effective(), list(READS[phase])
         if phase == "train" and self.ppo.evaluate_every:
-            keys.append("evaluate")
+            keys += [f"evaluate.{name}" for name in Evaluate.model_fields if name != "reference"]
         chosen: dict[str, Any] = {}
         for key in keys:
             *parents, leaf = key.split(".")

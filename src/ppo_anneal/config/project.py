@@ -199,6 +199,13 @@ class Study:
         longest = max(self.options.lengths)
         return [task for task, length in self.lengths.items() if length.times == longest]
 
+    @property
+    def main_task(self) -> str | None:
+        """With the `lengths` of a single task, the longest. Otherwise the pick is over all."""
+        if self.lengths and len(self.longest_tasks) == 1:
+            return self.longest_tasks[0]
+        return None
+
     def at_each_length(self, arm: Arm) -> list[Arm]:
         """Of an arm on a declared task."""
         if not self.lengths:

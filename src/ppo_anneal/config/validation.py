@@ -22,6 +22,26 @@ EXPECTED = {
     "bool_parsing": "must be true or false",
 }
 
+# Our names for those of Stable-Baselines3 and CleanRL.
+IN_OTHER_TRAINERS = {
+    "total_timesteps": "ppo.total_steps",
+    "n_timesteps": "ppo.total_steps",
+    "n_envs": "env.num_envs",
+    "n_steps": "ppo.rollout_steps",
+    "num_steps": "ppo.rollout_steps",
+    "batch_size": "ppo.minibatch_size",
+    "num_minibatches": "ppo.minibatch_size",
+    "n_epochs": "ppo.epochs",
+    "update_epochs": "ppo.epochs",
+    "learning_rate": "ppo.policy_lr and ppo.value_lr",
+    "clip_coef": "ppo.clip_range",
+    "clip_range_vf": "ppo.value_clip",
+    "ent_coef": "ppo.entropy_coef",
+    "vf_coef": "ppo.value_coef",
+    "net_arch": "network.hidden",
+    "activation_fn": "network.activation",
+}
+
 
 def validate(
     model: type[Model], given: Mapping[str, Any], prefix: str = ""
@@ -118,6 +138,8 @@ def _suggest(model: type[BaseModel], location: Location) -> str:
         return "run `ppo-anneal upgrade`, which removes it"
     if location == ("hyperparams",):
         return "it is for a trainer of your own, so set trainer.function too"
+    if name in IN_OTHER_TRAINERS and location[0] != "pretrain":
+        return f"did you mean {IN_OTHER_TRAINERS[name]}?"
     if not issubclass(model, Params) and len(location) == 1 and name in Params.model_fields:
         return "it is the same for all arms, so set it at the top of the file"
     for section, field in model.model_fields.items():

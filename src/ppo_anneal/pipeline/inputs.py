@@ -4,7 +4,7 @@ The first stage writes it to small files, on which the others depend. So dvc.yam
 trainer, names none of our modules, and notices a change in the user's code anywhere.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,13 @@ from ppo_anneal.runner.keys import inputs_digest
 INPUTS = Path("data/inputs")
 RUN_CODE = ("study", "outputs")  # it picks the learners, and writes their files
 ANALYSIS_CODE = ("analysis", "ppo/scores.py", "ppo/diagnostics.py")
-REPORT_CODE = (*ANALYSIS_CODE, "ppo/diagnoses.py", "report")
+REPORT_CODE = (
+    *ANALYSIS_CODE,
+    "ppo/diagnoses.py",
+    "ppo/score_remarks.py",
+    "trainers/sb3_settings.py",
+    "report",
+)
 
 
 def write_inputs(opened: OpenProject) -> None:
@@ -29,10 +35,12 @@ def write_inputs(opened: OpenProject) -> None:
     own_outputs = [(configured, ArmFolders.of(root, configured))]
 
     def common(
-        arms: Iterable[Arm], outputs: list[tuple[Arm, ArmFolders]], phases: Iterable[Phase] = PHASES
+        arms: Iterable[Arm], outputs: list[tuple[Arm, ArmFolders]], phases: Sequence[Phase] = PHASES
     ) -> dict[str, Any]:
         stale = _stale_reads(opened, outputs, phases)
-        inputs = {inputs_digest(opened.trainer, opened.history, arm.config) for arm in arms}
+        inputs = {
+            inputs_digest(opened.trainer, opened.history, arm.config, phases[-1]) for arm in arms
+        }
         return {
             "seeds": project.params.seeds,
             "code": code_digest(*RUN_CODE),

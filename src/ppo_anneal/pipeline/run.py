@@ -18,6 +18,7 @@ from ppo_anneal.pipeline.open_project import OpenProject, open_project
 from ppo_anneal.pipeline.preflight import check_project
 from ppo_anneal.runner.job import Job
 from ppo_anneal.runner.listener import Listener
+from ppo_anneal.runner.machine import worker_count
 from ppo_anneal.runner.progress import ProgressDisplay
 from ppo_anneal.runner.workspace import Workspace, open_store
 from ppo_anneal.study.loop import run_study
@@ -162,8 +163,9 @@ def _run_report(job: Job, project: Project, root: Path, options: RunOptions) -> 
     for study in project.studies.values():
         members, candidates = read_study(root, project, study), read_candidates(root, study)
         result = analyse(project.as_judged(study), members, job.trainer, candidates)
-        seconds = job.learner_seconds(study.arms[0], project.params.compute)
-        results.append(replace(result, learner_seconds=seconds))
+        seconds = {key: job.learner_seconds(each.arm) for key, each in result.results.items()}
+        workers = worker_count(project.params.compute, [job.trainer.cost(study.arms[0].config)])
+        results.append(replace(result, learner_seconds=seconds, workers=workers))
     report = Report(results, ablation.alpha, configured.config, options.command)
     write_report(report, root)
     return report

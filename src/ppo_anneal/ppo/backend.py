@@ -7,7 +7,7 @@ import numpy as np
 
 from ppo_anneal.ppo.agent import Agent
 from ppo_anneal.ppo.batch import Batch, Hyperparameters, Measured, Minibatches
-from ppo_anneal.ppo.rollout import Actor, Collector, Rollout
+from ppo_anneal.ppo.rollout import ActorCritic, Collector, Rollout
 
 
 class UpdateRequest(NamedTuple):
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 class Backend(Protocol):
     agent: Agent
 
-    def actor(self) -> Actor: ...
+    def actor(self) -> ActorCritic: ...
 
     @staticmethod
     def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:

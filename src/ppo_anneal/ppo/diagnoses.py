@@ -1,245 +1,253 @@
-"""Signs that a run did not learn as the user thinks. Each names the setting to change."""
+"""Signs that a run's result was hurt, each with a setting that mends it.
 
-from collections.abc import Iterator
+An arm gets at most one diagnosis of its learning, so no two pieces of advice can contradict.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppo_anneal.analysis.diagnostics import divergence_in_words
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, last_share, mean, reached_return, starting_return
-from ppo_anneal.analysis.scores import final_return, has_outgrown_its_curve
-from ppo_anneal.ppo.scores import episodes_without
+from ppo_anneal.analysis.scores import final_return
+from ppo_anneal.config.search import as_written
+from ppo_anneal.ppo.score_remarks import REMARKS
 
 FEWEST_UPDATES = 5  # with fewer, a curve says too little
 UNIT_SCALE = (0.01, 30.0)  # of the largest observed feature
+USUAL_POLICY_LR, USUAL_VALUE_LR, USUAL_ENTROPY_COEF = 3e-4, 1e-3, 0.01
+START_EPISODES = 8  # the fewest that score a warm start
+FAR_OFF = 10  # times the usual rate, or a tenth of it
 
 
-def _solved(arm: ArmResult) -> bool:
-    threshold = arm.reward_threshold
-    return threshold is not None and bool(mean(final_return(arm)) >= threshold)
+class Finding(NamedTuple):
+    what: str
+    remedy: dict[str, Any]  # dotted settings
 
 
-def _off_throughout(arm: ArmResult, *settings: str) -> str | None:
-    """The first of these settings that was 0 in every update."""
-    return next((name for name in settings if mean(arm.curves(f"schedule/{name}")) == 0), None)
+Check = Callable[[ArmResult], Finding | None]
 
 
-def diverged(arm: ArmResult) -> Iterator[str]:
-    if arm.diverged.any():
-        yield f"{divergence_in_words(arm)} Lower ppo.policy_lr, ppo.value_lr or ppo.max_grad_norm."
+def diagnose(arm: ArmResult) -> list[str]:
+    messages = [message for check in REMARKS for message in check(arm)]
+    if finding := learning_problem(arm):
+        settings = " and ".join(f"{key} to {as_written(to)}" for key, to in finding.remedy.items())
+        messages.insert(0, f"{finding.what} Set {settings}.")
+    return messages
 
 
-def no_episodes(arm: ArmResult) -> Iterator[str]:
-    if cut := int(np.nansum(arm.curves("train/cut_episodes"))):
-        yield (
-            f"env.train_wrappers ended {cut:,} episodes early, and the training curves leave those"
-            " out: judge by evaluation_return, or set ppo.evaluate_every."
-        )
-    elif (np.isnan(arm.returns[:, 0]) & ~arm.diverged).any():
-        yield (
-            "Some seeds finished no episode in training, in at least one copy of the environment,"
-            " so their returns are undefined: raise ppo.total_steps, lower env.num_envs, or set a"
-            " time limit with env.kwargs.max_episode_steps."
-        )
-    elif has_outgrown_its_curve(arm):
-        yield (
-            "Its episodes have grown too long to end in the last tenth of training, so its curve"
-            " understates it and it has no final_return: judge by evaluation_return."
-        )
+def learning_problem(arm: ArmResult) -> Finding | None:
+    """What went wrong, with its likeliest cause. A run that has solved its task has none."""
+    if finding := _first(arm, (diverged, ruined_start, fell)):
+        return finding
+    if arm.reward_threshold is not None and mean(final_return(arm)) >= arm.reward_threshold:
+        return None
+    harm = _first(arm, (nothing_learned, seeds_stuck))
+    cause = _first(arm, (*HARMFUL, *SUSPECT) if harm else HARMFUL)
+    if harm and cause:
+        return Finding(f"{harm.what} {cause.what}", cause.remedy)
+    return harm or cause
+
+
+def _first(arm: ArmResult, checks: Sequence[Check]) -> Finding | None:
+    return next(filter(None, (check(arm) for check in checks)), None)
+
+
+def _lower(rate: float, usual: float) -> float:
+    return float(f"{min(rate / 5, usual):.1g}")
+
+
+# What went wrong
+
+
+def diverged(arm: ArmResult) -> Finding | None:
+    if not arm.diverged.any():
+        return None
+    ppo = arm.config.ppo
+    remedy = {
+        "ppo.policy_lr": _lower(ppo.policy_lr, USUAL_POLICY_LR),
+        "ppo.value_lr": _lower(ppo.value_lr, USUAL_VALUE_LR),
+    }
+    return Finding(divergence_in_words(arm), remedy)
+
+
+def ruined_start(arm: ArmResult) -> Finding | None:
+    """It ends below its warm start, by a fifth of that and by more than episodes differ by luck."""
+    start = arm.per_seed("train", "evaluate/start_return")
+    end, spread = arm.per_seed("evaluate", "return"), arm.per_seed("evaluate", "return", np.std)
+    luck = 3 * mean(spread) * np.sqrt(2 / START_EPISODES / len(start))
+    if not mean(start - end) > max(luck, 0.2 * abs(float(mean(start)))):
+        return None
+    return Finding(
+        f"PPO made the policy that it started from worse: its return fell from"
+        f" {number(mean(start))} to {number(mean(end))}.",
+        {"ppo.policy_lr": _lower(arm.config.ppo.policy_lr, USUAL_POLICY_LR / 5)},
+    )
+
+
+def fell(arm: ArmResult) -> Finding | None:
+    """A quarter of the seeds end with under half of what they had gained. A curriculum may do that
+    by design."""
+    if arm.config.updates < FEWEST_UPDATES or arm.config.env.curriculum:
+        return None
+    returns, window = arm.returns, max(1, round(len(arm.steps) / 10))
+    smoothed = np.lib.stride_tricks.sliding_window_view(returns, window, axis=1).mean(2)
+    start, peak, end = starting_return(returns), smoothed.max(1), smoothed[:, -1]
+    noise = np.diff(returns).std(1) / np.sqrt(2 * window)
+    have_fallen = peak - end > np.maximum((peak - start) / 2, 6 * noise)
+    if have_fallen.mean() < 0.25:
+        return None
+    return Finding(
+        f"The return collapsed in {have_fallen.sum()} of {len(peak)} seeds, from a peak of"
+        f" {number(peak[have_fallen].mean())} to {number(end[have_fallen].mean())}.",
+        {"ppo.policy_lr": _lower(arm.config.ppo.policy_lr, USUAL_POLICY_LR)},
+    )
 
 
 def _learns_from_scratch(arm: ArmResult) -> bool:
     """Whether its return should rise, over enough updates to tell."""
     warm = arm.config.pretrain.method != "value" or arm.config.env.curriculum
-    return arm.config.updates >= FEWEST_UPDATES and not warm and not arm.diverged.all()
+    return arm.config.updates >= FEWEST_UPDATES and not warm
 
 
-def nothing_learned(arm: ArmResult) -> Iterator[str]:
+def _usual_rate_or_longer(arm: ArmResult) -> dict[str, Any]:
+    ppo = arm.config.ppo
+    if not USUAL_POLICY_LR / FAR_OFF < ppo.policy_lr < USUAL_POLICY_LR * FAR_OFF:
+        return {"ppo.policy_lr": USUAL_POLICY_LR}
+    return {"ppo.total_steps": 4 * ppo.total_steps}
+
+
+def nothing_learned(arm: ArmResult) -> Finding | None:
     """The gain must stand out from the curve's own noise, and from 2% of where it began."""
-    if not _learns_from_scratch(arm) or _solved(arm):
-        return
-    returns = arm.returns[~arm.diverged]
-    curve = returns.mean(0)
+    if not _learns_from_scratch(arm):
+        return None
+    curve = arm.returns.mean(0)
     start, end = float(starting_return(curve)), float(reached_return(curve))
-    noise = np.diff(returns).std() / np.sqrt(2 * len(returns))
-    if end - start <= max(2 * noise, 0.02 * abs(start)):
-        advice = "raise ppo.total_steps, or try another ppo.policy_lr"
-        if off := _off_throughout(arm, "policy_lr"):
-            advice = f"ppo.{off} is 0, so raise it"
-        elif not arm.config.env.normalize_observations:
-            advice = f"set env.normalize_observations to true, {advice}"
-        yield (
-            f"Nothing was learned: the return went from {number(start)} to"
-            f" {number(mean(final_return(arm)))}."
-            f" To change that, {advice}. `ppo-anneal init --env` suggests settings for a task."
-        )
+    noise = np.diff(arm.returns).std() / np.sqrt(2 * len(arm.returns))
+    if not end - start <= max(2 * noise, 0.02 * abs(start)):
+        return None
+    return Finding(
+        f"Nothing was learned: the return went from {number(start)} to"
+        f" {number(mean(final_return(arm)))}.",
+        _usual_rate_or_longer(arm),
+    )
 
 
-def seeds_stuck(arm: ArmResult) -> Iterator[str]:
+def seeds_stuck(arm: ArmResult) -> Finding | None:
     """Some seeds gain under a tenth of what the median seed does, which stands out from noise."""
     if not _learns_from_scratch(arm):
-        return
-    returns, seeds = arm.returns[~arm.diverged], np.array(arm.ordered_seeds)[~arm.diverged]
-    gains = reached_return(returns) - starting_return(returns)
-    usual_gain, noise = np.median(gains), np.diff(returns).std() / np.sqrt(2)
-    if usual_gain > 4 * noise and len(stuck := seeds[gains < usual_gain / 10]):
-        yield (
-            f"{len(stuck)} of {len(arm.seeds)} seeds learned next to nothing (first of them: seed"
-            f" {stuck[0]}), while the median seed's return rose by {number(usual_gain)}. Failures"
-            " like these make a verdict less sure: add seeds. To have fewer, raise"
-            " ppo.total_steps or ppo.entropy_coef."
-        )
+        return None
+    gains = reached_return(arm.returns) - starting_return(arm.returns)
+    usual_gain, noise = np.median(gains), np.diff(arm.returns).std() / np.sqrt(2)
+    stuck = np.array(arm.ordered_seeds)[gains < usual_gain / 10]
+    if not usual_gain > 4 * noise or not len(stuck):
+        return None
+    return Finding(
+        f"{len(stuck)} of {len(arm.seeds)} seeds learned next to nothing (first of them: seed"
+        f" {stuck[0]}), while the median seed's return rose by {number(usual_gain)}.",
+        _usual_rate_or_longer(arm),
+    )
 
 
-def observations_off_scale(arm: ArmResult) -> Iterator[str]:
+# Why
+
+
+def observations_off_scale(arm: ArmResult) -> Finding | None:
     scale = mean(arm.curves("train/observation_scale"))
-    far = scale > UNIT_SCALE[1] or 0 < scale < UNIT_SCALE[0]
-    if far and not arm.config.env.normalize_observations:
-        yield (
-            f"Observations are far from unit scale: the largest feature is about {number(scale)} in"
-            " size. Set env.normalize_observations to true."
-        )
+    is_far = scale > UNIT_SCALE[1] or 0 < scale < UNIT_SCALE[0]
+    if not is_far or arm.config.env.normalize_observations:
+        return None
+    return Finding(
+        f"Observations are far from unit scale: the largest feature is about {number(scale)}.",
+        {"env.normalize_observations": True},
+    )
 
 
-def actions_at_bounds(arm: ArmResult) -> Iterator[str]:
-    if (share := arm.late("train/action_bound_fraction")) > 0.75 and not _solved(arm):
-        scale = "" if arm.config.env.scale_actions is True else "set env.scale_actions to true, "
-        yield (
-            f"Actions sit at their bounds: {share:.0%} of them late in training. Unless extremes"
-            f" suit the task, {scale}lower ppo.entropy_coef or network.log_std_init."
-        )
+def critic_frozen(arm: ArmResult) -> Finding | None:
+    for name, usual in (("value_coef", 0.5), ("value_lr", USUAL_VALUE_LR)):
+        if mean(arm.curves(f"schedule/{name}")) == 0:
+            return Finding(
+                f"The critic is frozen, because ppo.{name} is 0.", {f"ppo.{name}": usual}
+            )
+    return None
 
 
-def critic_frozen(arm: ArmResult) -> Iterator[str]:
-    if off := _off_throughout(arm, "value_coef", "value_lr"):
-        yield f"The critic is frozen, because ppo.{off} is 0: raise it."
-
-
-def critic_dominates(arm: ArmResult) -> Iterator[str]:
+def critic_dominates(arm: ArmResult) -> Finding | None:
     share = mean(arm.curves("train/value_grad_share"))
-    if arm.config.network.shared and share > 0.9:
-        normalize = "" if arm.config.ppo.normalize_values else "set ppo.normalize_values to true, "
-        yield (
-            f"The critic dominates the shared trunk, with {share:.0%} of its gradient:"
-            f" {normalize}lower ppo.value_coef, or set network.shared to false."
-        )
+    if not arm.config.network.shared or not share > 0.9:
+        return None
+    remedy = {"ppo.normalize_values": True}
+    if arm.config.ppo.normalize_values:
+        remedy = {"network.shared": False}
+    return Finding(
+        f"The critic dominates the shared trunk, with {share:.0%} of its gradient.", remedy
+    )
 
 
-def entropy_collapsed(arm: ArmResult) -> Iterator[str]:
-    entropy = arm.curves("train/entropy")
+def value_clip_binds(arm: ArmResult) -> Finding | None:
+    """Over the whole run. A clip that tightens is meant to bind at the end."""
+    share = mean(arm.curves("train/value_clip_fraction"))
+    if not share > 0.75:
+        return None
+    remedy = {"ppo.value_clip": None}
+    if arm.config.schedule.value_clip_final is not None:
+        remedy["schedule.value_clip_final"] = None
+    return Finding(
+        f"The value clip nearly always binds: it held back {share:.0%} of the predictions.",
+        remedy,
+    )
+
+
+def kl_stop_too_early(arm: ArmResult) -> Finding | None:
+    """It is meant to fire, and does harm only if it leaves next to no step."""
+    ppo = arm.config.ppo
+    planned = ppo.epochs * np.ceil(arm.config.steps_per_update / ppo.minibatch_size)
+    share = mean(arm.curves("train/policy_steps")) / planned
+    if not ppo.target_kl or not share < 0.1:
+        return None
+    remedy = {"ppo.target_kl": max(0.02, 4 * ppo.target_kl)}
+    if ppo.policy_lr >= USUAL_POLICY_LR * FAR_OFF:
+        remedy = {"ppo.policy_lr": USUAL_POLICY_LR}
+    return Finding(f"The KL stop leaves the policy only {share:.0%} of its steps.", remedy)
+
+
+def actions_at_bounds(arm: ArmResult) -> Finding | None:
+    """With the usual scale and spread, extremes may just suit the task."""
+    share, config = arm.late("train/action_bound_fraction"), arm.config
+    what = f"Actions sit at their bounds: {share:.0%} of them late in training."
+    if share > 0.75 and config.network.log_std_init > 0:
+        return Finding(what, {"network.log_std_init": 0})
+    if share > 0.75 and config.ppo.entropy_coef > USUAL_ENTROPY_COEF:
+        return Finding(what, {"ppo.entropy_coef": USUAL_ENTROPY_COEF})
+    if share > 0.75 and not config.env.scale_actions:
+        return Finding(what, {"env.scale_actions": True})
+    return None
+
+
+def entropy_collapsed(arm: ArmResult) -> Finding | None:
+    entropy, ppo = arm.curves("train/entropy"), arm.config.ppo
     first, last = entropy[:, 0], mean(last_share(entropy, 0.1), 1)
     # A Gaussian's entropy has no floor at 0: there, a fall of 3 nats is a twentieth of the spread.
     dimensions = arm.facts["continuous_actions"]
-    collapsed = last < (first - 3 * dimensions if dimensions else first / 20)
-    if collapsed.mean() >= 0.5 and not _solved(arm):
-        yield (
-            f"Entropy collapsed in {collapsed.sum()} of {len(first)} seeds, from"
-            f" {mean(first):.2g} to {mean(last):.2g}. If the return has stalled, raise"
-            " ppo.entropy_coef or its schedule's end, or lower ppo.policy_lr."
-        )
+    collapsed = last < (first - 3 * dimensions if dimensions else 0.03)
+    if collapsed.mean() < 0.5:
+        return None
+    remedy = {"ppo.entropy_coef": max(0.05, 3 * ppo.entropy_coef)}
+    if ppo.policy_lr >= USUAL_POLICY_LR * FAR_OFF:
+        remedy = {"ppo.policy_lr": USUAL_POLICY_LR}
+    return Finding(
+        f"Entropy collapsed in {collapsed.sum()} of {len(first)} seeds, to {mean(last):.2g}.",
+        remedy,
+    )
 
 
-def critic_explains_nothing(arm: ArmResult) -> Iterator[str]:
-    # The better updates are judged: once a task is solved, no variance is left to explain.
-    explained = arm.curves("train/explained_variance")
-    explained = explained[~np.isnan(explained)]
-    if arm.config.updates < FEWEST_UPDATES or not len(explained) or any(critic_frozen(arm)):
-        return
-    if (best := np.quantile(explained, 0.9)) < 0.1:
-        clip = " or ppo.value_clip" if arm.config.ppo.value_clip else ""
-        extra = "" if arm.config.ppo.normalize_values else ", or set ppo.normalize_values to true"
-        yield (
-            f"The critic explains nothing: explained variance is at most {best:.2f} in nine updates"
-            f" out of ten. Raise ppo.value_lr{clip}{extra}."
-        )
-
-
-def kl_stop_always(arm: ArmResult) -> Iterator[str]:
-    rate, target = mean(arm.curves("train/kl_stopped")), arm.config.ppo.target_kl
-    if target and rate >= 0.95:
-        yield (
-            f"The KL stop fires almost always ({rate:.0%} of updates): raise ppo.target_kl from"
-            f" {target:g}, or lower ppo.policy_lr."
-        )
-
-
-def kl_stop_never(arm: ArmResult) -> Iterator[str]:
-    if (target := arm.config.ppo.target_kl) and mean(arm.curves("train/kl_stopped")) == 0:
-        yield (
-            f"The KL stop never fired, so ppo.target_kl = {target:g} had no effect: lower it, or"
-            " set it to null."
-        )
-
-
-def _value_clip_key(arm: ArmResult) -> str:
-    scheduled = arm.config.schedules()["value_clip"].final is not None
-    return "schedule.value_clip_final" if scheduled else "ppo.value_clip"
-
-
-def value_clip_binds(arm: ArmResult) -> Iterator[str]:
-    if (share := arm.late("train/value_clip_fraction")) > 0.75:
-        yield (
-            f"The value clip nearly always binds: late in training it held back {share:.0%} of the"
-            f" critic's predictions. Raise {_value_clip_key(arm)}, which is in units of return, or"
-            " set it to null."
-        )
-
-
-def value_clip_idle(arm: ArmResult) -> Iterator[str]:
-    if mean(arm.curves("train/value_clip_fraction")) == 0 and not any(critic_frozen(arm)):
-        yield (
-            f"The value clip never engaged, so it had no effect: lower {_value_clip_key(arm)},"
-            " which is in units of return."
-        )
-
-
-def value_coef_idle(arm: ArmResult) -> Iterator[str]:
-    if "value_coef" in arm.config.scheduled() and not arm.config.network.shared:
-        yield (
-            "A value_coef schedule can do next to nothing on separate networks, where Adam cancels"
-            " the loss's scale: use schedule.value_lr_final, or set network.shared to true."
-        )
-
-
-def metric_never_seen(arm: ArmResult) -> Iterator[str]:
-    for key in arm.config.env.metrics:
-        if np.isnan(arm.per_seed("evaluate", f"info/{key}")).all():
-            yield (
-                f"No held-out episode has a value for info[{key!r}]: it is NaN in some step of"
-                " each, or no step's info had the key. Give a number in every step, or correct the"
-                " key in env.metrics."
-            )
-        elif lacking := episodes_without(arm, f"info/{key}").sum():
-            yield (
-                f"info[{key!r}] is NaN or missing in {lacking} held-out episodes, so info/{key} is"
-                " the mean of the others, and cannot judge this arm: give a number in each."
-            )
-
-
-def environment_remarks(arm: ArmResult) -> Iterator[str]:
-    return (f"{arm.config.env.id}: {remark}." for remark in arm.facts.get("remarks", ()))
-
-
-CHECKS = (
-    diverged,
-    no_episodes,
-    environment_remarks,
-    nothing_learned,
-    seeds_stuck,
+HARMFUL = (
     observations_off_scale,
-    actions_at_bounds,
     critic_frozen,
     critic_dominates,
     value_clip_binds,
-    entropy_collapsed,
-    critic_explains_nothing,
-    kl_stop_always,
-    kl_stop_never,
-    value_clip_idle,
-    value_coef_idle,
-    metric_never_seen,
+    kl_stop_too_early,
 )
-
-
-def diagnose(arm: ArmResult) -> list[str]:
-    return [message for check in CHECKS for message in check(arm)]
+SUSPECT = (actions_at_bounds, entropy_collapsed)  # healthy runs can show these too

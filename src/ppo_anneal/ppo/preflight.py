@@ -102,6 +102,8 @@ def arm_problems(arm: Arm, study: Study | None, trainer: "PPOTrainer") -> Iterat
             f" raise env.max_instances to {2 * env.num_envs}"
         )
     yield from _head_problems(config, interface)
+    if config.evaluate.reference:
+        trainer.inputs(config)  # it tries the rule
     if config.network.encoder and trainer.compute.backend == "compiled":
         yield "compute.backend = compiled cannot run a network.encoder: use auto or torch"
     needed = JOB_BYTES + WORKER_BYTES + trainer.cost(config).memory_bytes

@@ -21,10 +21,13 @@ from ppo_anneal.envs.tasks import classic_task
 from ppo_anneal.errors import InputError, ProbeFailed, RunError
 from ppo_anneal.ppo.auto import Scales, measure_scales
 from ppo_anneal.ppo.costs import EncoderCost
+from ppo_anneal.ppo.phases import reference
+from ppo_anneal.runner.caller_globals import user_modules
 from ppo_anneal.runner.digests import digest
-from ppo_anneal.runner.inputs import PROBE, Inputs, Prober
+from ppo_anneal.runner.inputs import PROBE, Inputs, Prober, sent_digest
 from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.workers.context import Context
+from ppo_anneal.trainers.function_task import import_function, probe_function
 
 REWARD_PROBE_STEPS, REWARD_PROBE_SECONDS = 1000, 5.0
 LEARNERS_OWN = {
@@ -116,6 +119,28 @@ class ProbedInputs:
 
         return self.once(probe, "encoder", named, description)
 
+    def reference(self, config: PPOConfig) -> Inputs:
+        """Of the user's own rule. Its code shapes only the evaluation. Data that it reads counts
+        for training too, since the environment may come to read the same."""
+        environment, its_inputs = self.environment(config.env)
+
+        def probe() -> Inputs:
+            rule = reference_rule(config)
+            context = Context(str(config.evaluate.reference), config.env.files)
+            arguments = (rule, reference.KEY, list(user_modules()))
+            inputs = self._in_worker(config.env, context, probe_function, *arguments)[1]
+            context = replace(its_inputs.together_with(inputs).context, recheck=None)
+            self._prober.workers.call(context, reference.try_rule, rule, environment)
+            code, data = {"the rule": sent_digest("the rule", rule)}, {}
+            for name, value in inputs.digests.items():
+                if name.endswith(".py") or name == "package:numpy":  # whose version all keys have
+                    code[name] = value
+                else:
+                    data[name] = value
+            return replace(inputs, subject="", digests=data, evaluation_digests=code)
+
+        return self.once(probe, "reference", config.evaluate.reference, its_inputs.subject)
+
     def rewards_differ(self, env: Env, baseline: Env) -> bool:
         """Whether the same seed and actions earn other returns under the baseline's wrappers."""
         if env.wrappers == baseline.wrappers or env.id != baseline.id:
@@ -186,6 +211,14 @@ def encoder_class(config: PPOConfig) -> Any:
             f"network.encoder = {named.name!r} is neither cnn nor a module:Class that can be"
             f" imported ({type(error).__name__}: {error})"
         ) from None
+
+
+def reference_rule(config: PPOConfig) -> reference.Rule | None:
+    """A script's or a notebook's function is sent to workers. Any other they import by name."""
+    name = config.evaluate.reference
+    if name and name.startswith(MAIN):
+        return import_function(name, reference.KEY)
+    return name
 
 
 def _rewards_differ(*both: Environment) -> bool:

@@ -51,7 +51,7 @@ class Rollout(NamedTuple):
 
 
 class Actor(Protocol):
-    """A backend's view of an agent's weights, as they were when it was made."""
+    """Whatever chooses actions."""
 
     def act(
         self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
@@ -60,6 +60,10 @@ class Actor(Protocol):
 
         Only in `training` do the observation statistics move, and are values needed.
         """
+
+
+class ActorCritic(Actor, Protocol):
+    """A backend's view of an agent's weights, as they were when it was made."""
 
     def predict(
         self, observations: np.ndarray, lstm_state: np.ndarray
@@ -101,7 +105,7 @@ def draw_sampling_noise(heads: Heads, generator: np.random.Generator, out: np.nd
         out[..., head.mean] = sample(size=(*out.shape[:-1], head.size))
 
 
-def collect_rollout(collector: Collector, actor: Actor, update: int) -> Rollout:
+def collect_rollout(collector: Collector, actor: ActorCritic, update: int) -> Rollout:
     envs, rollout, lstm_state = collector.envs, collector.rollout, collector.lstm_state
     collector.draw_noise(update)
     if envs.autoreset_step is not None:
@@ -149,7 +153,7 @@ def _step(collector: Collector, actor: Actor, t: int) -> np.ndarray:
 
 
 def _collect_without_autoreset_steps(
-    collector: Collector, actor: Actor, autoreset_step: np.ndarray
+    collector: Collector, actor: ActorCritic, autoreset_step: np.ndarray
 ) -> Rollout:
     """For copies that spend a step on each reset: go on until all have enough real steps.
 

@@ -40,6 +40,7 @@ class RunSpec:
     device: str = "cpu"
     encoder: Any = None  # the user's class, if `network.encoder` names one
     dataset: Sequence[Recording] = ()
+    reference: Any = None  # the user's rule or its name, if `evaluate.reference` gives one
 
     def interface(self, start: Checkpoint | None) -> Interface:
         """A learner that starts from a checkpoint keeps that checkpoint's scaling of actions."""

@@ -19,7 +19,7 @@ from ppo_anneal.ppo.costs import EncoderCost, learner_bytes, learner_seconds
 from ppo_anneal.ppo.diagnostics import PPODiagnostics
 from ppo_anneal.ppo.kernels.cache import is_compiled
 from ppo_anneal.ppo.phases.task import PPOTask, our_versions
-from ppo_anneal.ppo.probed_inputs import ProbedInputs, encoder_class
+from ppo_anneal.ppo.probed_inputs import ProbedInputs, encoder_class, reference_rule
 from ppo_anneal.ppo.run_spec import RunSpec, backend_for
 from ppo_anneal.runner.digests import path_digest
 from ppo_anneal.runner.inputs import Inputs, Prober
@@ -90,6 +90,8 @@ class PPOTrainer:
         inputs = self._probed.environment(config.env)[1]
         if config.network.encoder:
             inputs = inputs.together_with(self._probed.encoder(config)[1])
+        if config.evaluate.reference:
+            inputs = inputs.together_with(self._probed.reference(config))
         hardware = {"compute.backend": self.backend(config), "compute.device": self.device}
         return inputs.with_digests(our_versions() | hardware)
 
@@ -115,6 +117,7 @@ class PPOTrainer:
             self.device,
             encoder_class(config),
             self.dataset(config) if phase == "pretrain" else (),
+            reference_rule(config) if phase == "evaluate" else None,
         )
         return PPOTask(spec, our_versions())
 

@@ -100,10 +100,10 @@ def _seeds(study: StudyResult, task: str | None, name: str) -> Chart:
     arm, style = _with_most_seeds(study, task, name), f"{names.style(study, name)} seed"
     steps, curves = _thinned(arm, arm.returns[:MOST_SEEDS], SEED_POINTS)
     series = []
-    for learner, curve in zip(arm.ordered, curves, strict=False):
+    for learner, run_name, curve in zip(arm.ordered, arm.run_names, curves, strict=False):
         if learner.divergence:  # its curve ends there
             curve[steps > learner.table("train")["step"][-1]] = np.nan
-        series.append(Series("", style, steps, curve, name=f"seed {learner.seed}"))
+        series.append(Series("", style, steps, curve, name=run_name))
     which = "each seed" if len(arm.seeds) <= MOST_SEEDS else f"the first {MOST_SEEDS} seeds"
     return chart(f"{RETURN} of {which}", study.diagnostics.step_name, series)
 
@@ -113,7 +113,8 @@ def performance_profile(ranking: Ranking) -> Chart:
     study, levels, series = ranking.study, np.linspace(0, 1, 101), []
     for row in _leading(ranking):
         shares = []
-        for task, (low, high) in study.spans.items():
+        for task in study.table.averaged:
+            low, high = study.spans[task]
             normalised = (study.table.scores[task, row.arm] - low) / (high - low or 1)
             if not study.table.higher_is_better:
                 normalised = 1 - normalised

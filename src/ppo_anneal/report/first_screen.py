@@ -7,14 +7,15 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from ppo_anneal.analysis.formatting import number
+from ppo_anneal.analysis.formatting import listed, number
 from ppo_anneal.analysis.race import Decision
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.config.project import BEST_SCHEDULE, CONFIGURED
-from ppo_anneal.report import names, verdicts, your_run
+from ppo_anneal.report import names, search, verdicts, your_run
+from ppo_anneal.report.lengths import whether_the_answer_changed
 from ppo_anneal.report.notices import final_policy_disagrees, loses_to_your_rule, notices
 from ppo_anneal.report.paste import Snippet, snippets
-from ppo_anneal.report.phrases import confidence, is_overall, listed, place, sentences, upper_bound
+from ppo_anneal.report.phrases import confidence, is_main, is_overall, place, sentences, upper_bound
 from ppo_anneal.report.ranking import Ranking
 from ppo_anneal.report.report import Report
 
@@ -27,7 +28,7 @@ SCORE_WORDS = {
 def answers(report: Report) -> list["Answer"]:
     """One for each study. That which judges the user's run comes first, and a run that none
     judges comes last."""
-    found = [Answer(report, study, None) for study in report.studies]
+    found = [Answer(report, study, study.study.main_task) for study in report.studies]
     return sorted(found, key=lambda each: (each.is_lone_run, CONFIGURED not in each.study.arms))
 
 
@@ -76,6 +77,8 @@ class Answer:
         if self.is_lone_run:
             return "To compare it, add a study without tasks under ablation.studies."
         if decision.pick is None:
+            if failures := search.failures(self.study, self.task):
+                return failures
             return f"In each arm, {' or '.join(dict.fromkeys(decision.left_out.values()))}."
         if tried == 1:
             return "It is the only one that can be ranked."
@@ -101,6 +104,7 @@ class Answer:
             self._why_among_ties(pick),
             self._against_baseline(pick),
             self._whether_a_schedule_is_needed(pick),
+            search.time_of_pick(study, self.task, pick),
         )
 
     def _why_among_ties(self, pick: str) -> str:
@@ -108,9 +112,10 @@ class Answer:
         if decision.reason == "simplest":
             rivals = [arm for arm in decision.tied if arm not in decision.slower] or decision.tied
             tied = listed(names.label(study, arm) for arm in rivals)
-            is_yours = CONFIGURED in (pick, *self._same_as(pick))
-            why = "what you have already" if is_yours else "no more complex"
-            return f"The score cannot tell it from {tied}, and it is {why}."
+            why = "comes first" if study.made_elsewhere else "is no more complex"
+            if CONFIGURED in (pick, *self._same_as(pick)):
+                why = "is what you have already"
+            return f"The score cannot tell it from {tied}, and it {why}."
         if decision.slower and decision.reason in ("tiebreak", "lowest_bound"):
             rival = min(decision.slower, key=study.table.simplest_first.index)
             scores = verdicts.versus(study, (self.task, pick), rival, by_tiebreak=True)
@@ -146,13 +151,19 @@ class Answer:
 
     @property
     def your_run(self) -> str:
-        return your_run.judged(self.study) if self.task is None else ""
+        if self.task is not None or self.study.made_elsewhere:
+            return ""
+        return your_run.judged(self.study)
+
+    @property
+    def lengths(self) -> str:
+        return whether_the_answer_changed(self.study) if is_main(self.study, self.task) else ""
 
     @cached_property
     def notices(self) -> list[str]:
         found = notices(self.report, self.study, self.task)
         for each in self.tasks:  # those that must not wait for the task's own section
-            if pick := each.decision.pick:
+            if (pick := each.decision.pick) and each.task in self.study.study.longest_tasks:
                 for check in (final_policy_disagrees, loses_to_your_rule):
                     said = check(self.report, self.study, each.task, pick)
                     about = f"On {each.task}, the pick is {names.label(self.study, pick)}."
@@ -192,16 +203,17 @@ class Answer:
 
     @cached_property
     def tasks(self) -> list["Answer"]:
-        """Each task's own answer, if this is the one over all of them."""
-        if not self.is_overall:
+        """Each other task's own answer, if this one has the study's pick."""
+        if not is_main(self.study, self.task):
             return []
-        return [Answer(self.report, self.study, task) for task in self.study.study.tasks]
+        others = [task for task in self.study.study.tasks if task != self.task]
+        return [Answer(self.report, self.study, task) for task in others]
 
     @property
     def task_table(self) -> list[list[str]]:
         """The header, then one line for each task."""
         rows = [["task", "ship", "its score", "at most behind", "settled"]]
-        for each in self.tasks:
+        for each in [*self.tasks, self] if self.task else self.tasks:
             decision, task = each.decision, str(each.task)
             if decision.pick is None:
                 rows.append([task, "nothing", "", "", ""])

@@ -20,7 +20,7 @@ def label(study: StudyResult, arm: str) -> str:
 
 def result_of(study: StudyResult, task: str | None, arm: str) -> ArmResult:
     """Over all tasks, that on the first."""
-    return study.results[task or study.study.tasks[0], arm]
+    return study.results[task or study.study.longest_tasks[0], arm]
 
 
 def settings_in_words(study: StudyResult, task: str | None, arm: str) -> str:
@@ -29,7 +29,7 @@ def settings_in_words(study: StudyResult, task: str | None, arm: str) -> str:
     Over all tasks, it is empty if that differs between them.
     """
     if is_overall(study, task):
-        each, *others = {settings_in_words(study, on, arm) for on in study.study.tasks}
+        each, *others = {settings_in_words(study, on, arm) for on in study.study.longest_tasks}
         return "" if others else each
     result, baseline = study.results[task, arm], study.baseline(task)
     if result is baseline:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppo_anneal.analysis.caveats import other_measure
-from ppo_anneal.analysis.formatting import counted, number
+from ppo_anneal.analysis.formatting import counted, listed, number
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.statistics import mean_interval
 from ppo_anneal.analysis.study_result import StudyResult, metric_for
 from ppo_anneal.config.project import CONFIGURED, FINAL_POLICY
 from ppo_anneal.report import verdicts
 from ppo_anneal.report.names import label
-from ppo_anneal.report.phrases import gap, is_overall, listed, sentences
+from ppo_anneal.report.phrases import gap, is_main, is_overall, sentences
 from ppo_anneal.report.report import Report
 
 Notices = Iterator[str]
@@ -38,7 +38,7 @@ def not_settled(report: Report, study: StudyResult, task: str | None, pick: str)
 
 def tasks_not_settled(report: Report, study: StudyResult, task: str | None, pick: str) -> Notices:
     """The advice is for the task that takes the most seeds."""
-    if not is_overall(study, task) or not study.decision(None).settled:
+    if not is_main(study, task) or not study.decision(task).settled:
         return
     decisions = {on: study.decision(on) for on in study.study.tasks}
     unsettled = [on for on, each in decisions.items() if len(each.ranking) > 1 and not each.settled]

@@ -6,12 +6,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ppo_anneal.analysis.formatting import number
+from ppo_anneal.analysis.formatting import listed, number
 from ppo_anneal.report import (
     curves,
     first_screen,
     names,
     phrases,
+    search,
     search_charts,
     svg,
     tables,
@@ -26,6 +27,7 @@ MODULES = {
     "first_screen": first_screen,
     "names": names,
     "phrases": phrases,
+    "search": search,
     "search_charts": search_charts,
     "svg": svg,
     "tables": tables,
@@ -51,7 +53,7 @@ def _render(template: str, report: Report, **escaping: Any) -> str:
         **escaping,
     )
     environment.filters |= {"fenced": _fenced, "number": number}
-    environment.globals |= MODULES | {"report": report}
+    environment.globals |= MODULES | {"report": report, "listed": listed}
     scores = {name: score for study in report.studies for name, score in study.score_kinds.items()}
     scores.pop("diverged", None)
     return environment.get_template(template).render(glossary=scores)

@@ -1,27 +1,16 @@
 """Numbers, lists, settings and scores in words. All is plain text, which each output escapes."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.study_result import StudyResult
 
-MOST_LISTED = 4
-
 
 def confidence(alpha: float) -> str:
     return f"{100 * (1 - alpha):g}%"
-
-
-def listed(items: Iterable[Any]) -> str:
-    """Such as "a, b and c", or "a, b, c and 47 more"."""
-    names = list(map(str, items))
-    if len(names) > MOST_LISTED:
-        names[MOST_LISTED - 1 :] = [f"{len(names) - MOST_LISTED + 1} more"]
-    *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def sentences(*parts: str | None) -> str:
@@ -43,10 +32,20 @@ def is_overall(study: StudyResult, task: str | None) -> bool:
     return task is None and bool(study.study.options.tasks)
 
 
+def is_main(study: StudyResult, task: str | None) -> bool:
+    """Whether this row has the pick of a study with tasks or lengths."""
+    return bool(study.study.options.tasks) and task == study.study.main_task
+
+
 def place(study: StudyResult, task: str | None) -> str:
     """Such as " on pendulum". Empty in a study without tasks."""
+    if task and task in study.study.lengths:
+        declared, times = study.study.lengths[task]
+        return f"{f' on {declared}' if declared else ''} at {times:g}× the length"
     if task:
         return f" on {task}"
+    if study.study.lengths:
+        return f" over all tasks, at {max(study.study.options.lengths):g}× the length"
     return " over all tasks" if is_overall(study, task) else ""
 
 

@@ -144,8 +144,8 @@ class Ranking:
         scores = self.study.table.scores[self.task, arm] - zero
         if is_overall(self.study, self.task):
             return [Seed("a seed", score, False) for score in scores.tolist()]
-        seeds = zip(result.ordered_seeds, scores.tolist(), result.diverged, strict=True)
-        return [Seed(f"seed {seed}", score, bool(diverged)) for seed, score, diverged in seeds]
+        seeds = zip(result.run_names, scores.tolist(), result.diverged, strict=True)
+        return [Seed(name, score, bool(diverged)) for name, score, diverged in seeds]
 
     def _status(self, standing: Standing) -> str:
         decision = self.study.decision(self.task)

@@ -53,7 +53,7 @@ class Report:
         decision = study.decision(task)
         row: Row = {"arm": decision.pick, "settings": {}, "command": None}
         if decision.pick is not None and self.yours is not None:
-            result = study.results[task or study.study.tasks[0], decision.pick]
+            result = study.results[task or study.study.longest_tasks[0], decision.pick]
             row["settings"] = self.settings_for(result)
             row["command"] = self.command_for(study, result)
             if code := study.diagnostics.code_to_paste(result):
@@ -71,7 +71,7 @@ class Report:
         if task is None and study.study.options.tasks:
             return {
                 str(each): _levels(study, each, arm, study.table.on_task(each, name))
-                for each in study.study.tasks
+                for each in study.study.longest_tasks
             }
         return _levels(study, task, arm, name)
 
@@ -79,7 +79,7 @@ class Report:
         names = dict.fromkeys(name for study in self.studies for name in study.all_scores)
         return [
             self._place(study, member.arm.task, member.name)
-            | {"seed": seed}
+            | {"seed": learner.name.removeprefix("seed ") or learner.seed}
             | dict.fromkeys(name.removeprefix("-") for name in names)
             | {
                 name.removeprefix("-"): _plain(each[key][index].item())
@@ -87,7 +87,7 @@ class Report:
             }
             for study in self.studies
             for key, member in study.results.items()
-            for index, seed in enumerate(member.ordered_seeds)
+            for index, learner in enumerate(member.ordered)
         ]
 
     def summary(self) -> dict[str, Any]:
@@ -111,6 +111,7 @@ class Report:
                 self._place(study, task, arm) | {"message": message}
                 for study, (task, arm, message) in self.warnings
             ],
+            "remarks": list(self.remarks),
             "fingerprints": {
                 m.arm.label: m.arm.fingerprint for s in self.studies for m in s.members
             },
@@ -140,7 +141,7 @@ class Report:
     def _recommendation_row(self, study: StudyResult) -> Row:
         row = {"study": study.name, **self.recommendation(study, None)}
         if study.study.options.tasks:
-            row["settings_for"] = study.study.tasks[0]
+            row["settings_for"] = study.study.longest_tasks[0]
             row["tasks"] = {task: self.recommendation(study, task) for task in study.study.tasks}
         return row
 

@@ -21,14 +21,23 @@ class Series(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     error: np.ndarray | None = None  # half the height of a band around the line
-    dots: np.ndarray | None = None  # if given, each point is a dot of this opacity
     name: str = ""  # what the page calls the line when the pointer is near it
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    radius: float
+    opacity: float
+    style: str
+    title: str  # shown when the pointer is on it
+    label: str  # of its kind, in the legend
 
 
 class Chart(NamedTuple):
     title: str
     svg: Markup
-    legend: list[tuple[str, str]]  # label and style
+    legend: list[tuple[str, Markup]]  # each label with its sample
 
 
 class Axis:
@@ -89,40 +98,71 @@ def tick_label(value: float) -> str:
 
 
 def chart(
-    title: str,
-    x_label: str,
-    series: Sequence[Series],
-    log: tuple[bool, bool] = (False, False),
-    y_range: Sequence[float] = (),
+    title: str, x_label: str, series: Sequence[Series], y_range: Sequence[float] = ()
 ) -> Chart:
-    """The y axis covers `y_range` too, so that charts can share one."""
+    """Of lines. The y axis covers `y_range` too."""
     bands = [
         each.y + sign * each.error for each in series if each.error is not None for sign in (-1, 1)
     ]
-    x = Axis(np.concatenate([each.x for each in series]).astype(float), LEFT, RIGHT, log[0])
-    y = Axis(np.concatenate([*(each.y for each in series), *bands, y_range]), BOTTOM, TOP, log[1])
+    x = Axis(np.concatenate([each.x for each in series]).astype(float), LEFT, RIGHT, False)
+    y = Axis(np.concatenate([*(each.y for each in series), *bands, y_range]), BOTTOM, TOP, False)
     parts = [*_grid(x, y), *(part for each in series for part in _marks(each, x, y))]
+    sample = Markup('<polyline class="{}" points="0,6 22,6"/>')
+    legend = [(each.label, sample.format(each.style)) for each in series if each.label]
+    return Chart(title, _framed(title, x_label, parts, x, y), legend)
+
+
+def scatter(
+    title: str,
+    x_label: str,
+    dots: Sequence[Dot],
+    log: tuple[bool, bool],
+    marked_x: float,
+    x_names: Sequence[str] = (),
+) -> Chart:
+    """A dashed line stands at `marked_x`. With `x_names`, each x is the index of a name."""
+    across = [marked_x, *(dot.x for dot in dots)]
+    if x_names:
+        across += [-0.4, len(x_names) - 0.6]
+    x = Axis(np.array(across, float), LEFT, RIGHT, log[0])
+    y = Axis(np.array([dot.y for dot in dots], float), BOTTOM, TOP, log[1])
+    parts, legend = list(_grid(x, y, x_names)), {}
+    if math.isfinite(marked_x):
+        at = x.place(np.array(marked_x))
+        parts.append(f'<path class="reference" d="M{at:.1f} {TOP}V{BOTTOM}"/>')
+    circle = Markup(
+        '<circle class="{}" cx="{:.1f}" cy="{:.1f}" r="{:.1f}" fill-opacity="{:.2f}">'
+        "<title>{}</title></circle>"
+    )
+    for index, dot in enumerate(sorted(dots, key=lambda dot: (dot.style, dot.radius))):
+        jitter = (index * 31 % 51 / 50 - 0.5) * 0.4 if x_names else 0
+        place = (float(x.place(np.array(dot.x + jitter))), float(y.place(np.array(dot.y))))
+        parts.append(circle.format(dot.style, *place, dot.radius, dot.opacity, dot.title))
+        legend[dot.label] = circle.format(dot.style, 14, 6, min(dot.radius, 6), 0.6, "")
+    return Chart(title, _framed(title, x_label, parts, x, y), list(legend.items()))
+
+
+def _framed(title: str, x_label: str, parts: Sequence[str], x: Axis, y: Axis) -> Markup:
     # With these, the page's script reads values off the lines.
     axes = json.dumps([[axis.start, axis.end, axis.low, axis.high] for axis in (x, y)])
-    svg = Markup(
+    return Markup(
         '<svg viewBox="0 0 {} {}" role="img" aria-label="{}" data-axes="{}">{}'
         '<text x="{}" y="{}" text-anchor="middle">{}</text></svg>'
     ).format(
         WIDTH, HEIGHT, title, axes, Markup("".join(parts)), (LEFT + RIGHT) // 2, HEIGHT - 5, x_label
     )
-    return Chart(title, svg, [(each.label, each.style) for each in series if each.label])
 
 
-def _grid(x: Axis, y: Axis) -> Iterator[str]:
+def _grid(x: Axis, y: Axis, x_names: Sequence[str] = ()) -> Iterator[str]:
     for value in y.ticks():
         at = y.place(np.array(value))
         yield f'<path class="grid" d="M{LEFT} {at:.1f}H{RIGHT}"/>'
         yield f'<text x="{LEFT - 4}" y="{at + 4:.1f}" text-anchor="end">{tick_label(value)}</text>'
-    for value in x.ticks():
+    labels = [(value, tick_label(value)) for value in x.ticks()]
+    for value, label in list(enumerate(x_names)) or labels:
         at = x.place(np.array(value))
         yield f'<path class="grid" d="M{at:.1f} {TOP}V{BOTTOM}"/>'
-        label = tick_label(value)
-        yield f'<text x="{at:.1f}" y="{BOTTOM + 15}" text-anchor="middle">{label}</text>'
+        yield f'<text x="{at:.1f}" y="{BOTTOM + 15}" text-anchor="middle">{escape(label)}</text>'
 
 
 def _marks(series: Series, x: Axis, y: Axis) -> Iterator[str]:
@@ -134,11 +174,9 @@ def _marks(series: Series, x: Axis, y: Axis) -> Iterator[str]:
             f"{a:.2f},{b:.2f}" for a, b in zip(xs.tolist(), y.place(ys).tolist(), strict=True)
         )
 
-    if series.dots is not None or len(values) == 1:
-        opacities = np.ones(1) if series.dots is None else series.dots[known]
-        for a, b, opacity in zip(across, y.place(values), opacities, strict=True):
-            place = f'cx="{a:.1f}" cy="{b:.1f}" r="4"'
-            yield f'<circle class="{series.style}" {place} fill-opacity="{opacity:.2f}"/>'
+    if len(values) == 1:
+        place = f'cx="{across[0]:.1f}" cy="{y.place(values)[0]:.1f}" r="4"'
+        yield f'<circle class="{series.style}" {place}/>'
         return
     if series.error is not None:
         error = series.error[known]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ppo_anneal.analysis.formatting import number
+from ppo_anneal.analysis.formatting import listed, number
 from ppo_anneal.analysis.results import mean
 from ppo_anneal.analysis.scores import reached_threshold
 from ppo_anneal.analysis.statistics import interquartile_mean
@@ -12,7 +12,7 @@ from ppo_anneal.config.project import CONFIGURED
 from ppo_anneal.report import verdicts
 from ppo_anneal.report.names import label
 from ppo_anneal.report.notices import has_curves
-from ppo_anneal.report.phrases import assignments, confidence, gap, is_overall, listed, sentences
+from ppo_anneal.report.phrases import assignments, confidence, gap, is_overall, sentences
 from ppo_anneal.report.ranking import RankedArm, Ranking
 from ppo_anneal.report.report import Report
 

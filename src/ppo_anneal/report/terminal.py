@@ -2,7 +2,7 @@
 
 import textwrap
 
-from ppo_anneal.report import tables
+from ppo_anneal.report import search, tables
 from ppo_anneal.report.first_screen import Answer, answers
 from ppo_anneal.report.phrases import sentences
 from ppo_anneal.report.report import Report
@@ -30,7 +30,13 @@ def print_report(report: Report) -> None:
 
 
 def _opening(each: Answer) -> str:
-    lines = [sentences(each.headline, each.bound), each.why, *each.notices, each.your_run]
+    lines = [
+        sentences(each.headline, each.bound),
+        each.why,
+        each.lengths,
+        *each.notices,
+        each.your_run,
+    ]
     if each.tasks:
         lines.append(_aligned(each.task_table))
     return "\n".join(filter(None, lines))
@@ -44,7 +50,12 @@ def _details(each: Answer) -> list[str]:
         if hidden := each.ranking.other_rows:
             lines.append(f"  and {len(hidden)} more, in the report")
         blocks.append("\n".join(lines))
-    if remarks:
+    if each.study.candidates and not each.is_overall:
+        remarks += [
+            search.what_mattered(each.study, each.task),
+            search.failures(each.study, each.task),
+        ]
+    if remarks := list(filter(None, remarks)):
         blocks.append("\n".join(remarks))
     for snippet in each.snippets:
         separator = " " if snippet.language == "sh" else "\n"

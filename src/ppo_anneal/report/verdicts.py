@@ -5,13 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ppo_anneal.analysis.formatting import number
+from ppo_anneal.analysis.formatting import listed, number
 from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.analysis.verdicts import ArmComparison, ControlComparison
 from ppo_anneal.config.project import CONFIGURED
 from ppo_anneal.report.names import label, with_settings
-from ppo_anneal.report.phrases import confidence, gap, is_overall, listed, sentences
+from ppo_anneal.report.phrases import confidence, gap, is_overall, sentences
 from ppo_anneal.report.svg import Axis, score_axis
 
 WORDS = {
@@ -154,9 +154,10 @@ def _smallness(
 
 def divergence(study: StudyResult, key: Key) -> str:
     """A sentence, if any of the arm's seeds diverged."""
-    tasks = study.study.tasks if is_overall(study, key[0]) else [key[0]]
+    tasks = study.study.longest_tasks if is_overall(study, key[0]) else [key[0]]
     diverged = [each for task in tasks for each in study.results[task, key[1]].diverged]
-    return f"{sum(diverged)} of its {len(diverged)} runs diverged." if any(diverged) else ""
+    verb = "failed" if study.made_elsewhere else "diverged"
+    return f"{sum(diverged)} of its {len(diverged)} runs {verb}." if any(diverged) else ""
 
 
 def control_verdict(study: StudyResult, key: Key) -> str:

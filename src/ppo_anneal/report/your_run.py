@@ -1,13 +1,13 @@
 """The answer to the user's own question: was the configured run worth it?"""
 
-from ppo_anneal.analysis.formatting import number
+from ppo_anneal.analysis.formatting import listed, number
 from ppo_anneal.analysis.race import Race
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.study_result import StudyResult, metric_for
 from ppo_anneal.config.project import CONFIGURED, FINAL_POLICY
 from ppo_anneal.report import verdicts
 from ppo_anneal.report.names import label, settings_in_words
-from ppo_anneal.report.phrases import listed, sentences
+from ppo_anneal.report.phrases import sentences
 
 KEY = (None, CONFIGURED)
 
@@ -49,7 +49,7 @@ def judged(study: StudyResult) -> str:
 
 
 def _tiebreak(study: StudyResult) -> str | None:
-    """Whether it is "better" or "worse" than the baseline, if only the tiebreak tells them apart."""
+    """Its verdict by the tiebreak, "better" or "worse", if only that tells them apart."""
     if study.comparisons[KEY].verdict not in ("equivalent", "inconclusive"):
         return None
     race, baseline = Race(study.table, None), study.arms[0]

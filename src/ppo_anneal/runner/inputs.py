@@ -1,7 +1,7 @@
 """The code and data behind a learner, found by trying its user's code in a fresh process."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +30,12 @@ class Inputs:
     digests: Mapping[str, str]
     context: Context
     deterministic: bool = True  # False if the same seed is known to give other results
+    evaluation_digests: Mapping[str, str] = field(default_factory=dict)  # for that phase alone
+
+    def of_phase(self, phase: str) -> list[tuple[str, str]]:
+        """All the digests that its key holds."""
+        more = self.evaluation_digests if phase == "evaluate" else {}
+        return sorted({**self.digests, **more}.items())
 
     def with_digests(self, digests: Mapping[str, str]) -> "Inputs":
         return replace(self, digests={**self.digests, **digests})
@@ -47,8 +53,13 @@ class Inputs:
             reads={**ours.reads, **theirs.reads},
             globals_digest=ours.globals_digest + theirs.globals_digest,
         )
-        digests = {**self.digests, **other.digests}
-        return replace(self, subject=self.subject + other.subject, digests=digests, context=context)
+        return replace(
+            self,
+            subject=self.subject + other.subject,
+            digests={**self.digests, **other.digests},
+            context=context,
+            evaluation_digests={**self.evaluation_digests, **other.evaluation_digests},
+        )
 
 
 class Prober:

@@ -1,6 +1,6 @@
 """Turn arms into results. Every way into the product comes through here."""
 
-import time
+import statistics
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from functools import partial
 
 from ppo_anneal.analysis.results import ArmResult, LearnerResult
 from ppo_anneal.analysis.table import Table
-from ppo_anneal.config.project import Arm, Compute
+from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.reader import read_arm, read_blobs, stored_arm
 from ppo_anneal.outputs.writer import StageWriter
@@ -17,12 +17,13 @@ from ppo_anneal.runner.input_history import InputHistory
 from ppo_anneal.runner.keys import chain_of, fingerprint
 from ppo_anneal.runner.learners import Learner, LearnerQueue
 from ppo_anneal.runner.listener import Listener
-from ppo_anneal.runner.machine import worker_count
 from ppo_anneal.runner.progress import ProgressDisplay
 from ppo_anneal.runner.store import Store
 from ppo_anneal.runner.workers.dispatch import dispatch
 from ppo_anneal.runner.workers.pool import Workers
 from ppo_anneal.trainers.protocol import Row, Trainer
+
+TIMED_SEEDS = 5
 
 
 class Job:
@@ -39,15 +40,16 @@ class Job:
         self.trainer, self.store, self.history, self.progress = trainer, store, history, progress
         self._workers, self.say = workers, say
         self._unrepeatable: set[str] = set()
-        self._seconds, self._learners_trained = 0.0, 0
 
-    def learner_seconds(self, arm: Arm, compute: Compute) -> float | None:
-        """About how long one more learner keeps the user waiting: by the trainer's estimate, or
-        else as this job has seen it. None if neither is known."""
-        cost = self.trainer.cost(arm.config)
-        if cost.seconds is not None:
-            return cost.seconds / worker_count(compute, [cost])
-        return self._seconds / self._learners_trained if self._learners_trained else None
+    def learner_seconds(self, arm: Arm) -> float | None:
+        """About how long one learner keeps a worker busy: by the trainer's estimate, or else as the
+        store has it for the first seeds. None if neither is known."""
+        if (estimate := self.trainer.cost(arm.config).seconds) is not None:
+            return estimate
+        learners = self.learners_of(replace(arm, seeds=arm.seeds[:TIMED_SEEDS]))
+        entries = [self.store.get(learner.key()) for learner in learners]
+        seconds = [entry.seconds for entry in entries if entry and entry.finished]
+        return statistics.median(seconds) if seconds else None
 
     def fingerprint(self, arm: Arm) -> str:
         return fingerprint(self.trainer, self.history, arm)
@@ -82,10 +84,7 @@ class Job:
             learners, self.trainer, self.store, self.history, on_rows, on_phase, self.say
         )
         if (first_batch := queue.next_batch()) or not queue.is_empty():
-            workers, began = self._workers(), time.monotonic()
-            dispatch(workers, queue, first_batch)
-            self._seconds += time.monotonic() - began
-            self._learners_trained += sum("train" in learner.trained for learner in learners)
+            dispatch(self._workers(), queue, first_batch)
         self._unrepeatable |= queue.unrepeatable
         for learner in learners:
             if learner.failure:

@@ -28,7 +28,7 @@ class Step:
 
 def step_of(trainer: Trainer, config: RunConfig, phase: Phase) -> Step:
     data = trainer.data_digest(config) if phase == config.phases[0] else None
-    inputs = sorted(trainer.inputs(config).digests.items())
+    inputs = trainer.inputs(config).of_phase(phase)
     return Step(
         phase, config, digest(phase, config.read_by(phase), inputs, data, platform.machine())
     )
@@ -46,11 +46,13 @@ def chain_of(trainer: Trainer, config: RunConfig, phases: tuple[Phase, ...]) -> 
     return steps
 
 
-def inputs_digest(trainer: Trainer, history: InputHistory, config: RunConfig) -> str:
+def inputs_digest(
+    trainer: Trainer, history: InputHistory, config: RunConfig, phase: Phase = "train"
+) -> str:
     """Of all the code and data behind these settings, whenever a learner comes to read it."""
     inputs = trainer.inputs(config)
     late = sorted(history.late_changes(inputs).items())
-    return digest(sorted(inputs.digests.items()), trainer.data_digest(config), late)
+    return digest(inputs.of_phase(phase), trainer.data_digest(config), late)
 
 
 def fingerprint(trainer: Trainer, history: InputHistory, arm: Arm) -> str:

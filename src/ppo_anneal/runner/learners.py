@@ -105,6 +105,7 @@ class LearnerQueue:
         entry, step = claim.entry, claim.learners[0].steps[0]
         entry.reads |= self._late_reads(piece.reads, self.context([claim]))
         entry.add_rows(piece.rows)
+        entry.seconds += piece.seconds
         entry.blobs, entry.finished = piece.blobs, piece.finished
         entry.deterministic &= (
             piece.deterministic and self._trainer.inputs(step.config).deterministic

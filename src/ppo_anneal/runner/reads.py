@@ -162,7 +162,7 @@ class Recorder:
         if event == "import" and arguments[1] and not is_installed(arguments[1]):
             self.note("file", _absolute(arguments[1]))  # a compiled extension
         elif event in ("os.mkdir", "os.rename") and not getattr(self._thread, "paused", False):
-            self._note_written(arguments[event == "os.rename"])
+            self._note_written(arguments[1] if event == "os.rename" else arguments[0])
         elif event in PATH_EVENTS and not getattr(self._thread, "paused", False):
             with suppress(OSError, ValueError):  # the call itself will say what is wrong
                 self._on_path(event, arguments, sys._getframe(1))

@@ -38,6 +38,7 @@ class Entry:
     deterministic: bool = True  # False if training it again could give other bytes
     notes: list[str] = field(default_factory=list)
     reads: dict[str, str] = field(default_factory=dict)  # digests of what its key does not cover
+    seconds: float = 0.0  # that it took a worker
 
     def rows(self) -> Iterator[dict[str, Any]]:
         return map(json.loads, self.lines.splitlines())
@@ -183,7 +184,7 @@ def _encode(entry: Entry) -> list[bytes]:
     """The length of a header, the header in JSON, then the rows and each blob."""
     parts = {"": entry.lines, **entry.blobs}
     sizes = {name: len(part) for name, part in parts.items()}
-    flags = [entry.finished, entry.deterministic, entry.notes, entry.reads]
+    flags = [entry.finished, entry.deterministic, entry.notes, entry.reads, entry.seconds]
     header = json.dumps([sizes, *flags]).encode()
     return [len(header).to_bytes(4), header, *parts.values()]
 

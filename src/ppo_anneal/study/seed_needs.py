@@ -12,12 +12,11 @@ def seed_needs(study: Study) -> Iterator[tuple[bool, str]]:
     options, last_task = study.options, study.tasks[-1]
     arms = [arm for arm in study.arms if arm.task == last_task]
     configs = {arm.config.model_dump_json(): arm.config for arm in arms}.values()
-    rows = len(study.tasks) + (len(study.tasks) > 1)
+    rows = len(study.tasks) + (len(study.longest_tasks) > 1)
     against_baseline = len(configs) - 1 + study.search_sides
     against_constants = len(LEVELS) * options.controls * sum(bool(c.scheduled()) for c in configs)
-    if (
-        study.search_sides == 2
-    ):  # the best constant and the user's, and perhaps the best schedule's controls
+    if study.search_sides == 2:
+        # The best constant and the user's, and perhaps the best schedule's controls.
         against_constants = 2 + len(LEVELS) * options.controls
     most = options.max_seeds or len(arms[0].seeds)
     seeds = f"up to {most}" if options.max_seeds else most

@@ -9,6 +9,8 @@ from pathlib import Path
 from ppo_anneal.config.project import Arm
 
 WORKSPACE = "workspace"
+NAME = "mlflow.runName"
+BASELINE_RUN = "ppo_anneal.baseline_run"  # the id of the run that it was judged against
 
 
 def name(arm: Arm, experiment: str) -> str:

@@ -1,28 +1,38 @@
-"""The saved view that `ppo-anneal ui` opens: learning curves and schedules, with all runs."""
+"""The saved view that `ppo-anneal ui` opens: the curves of the user's run and its baseline."""
 
 import json
 import re
 from typing import Any
 
+from ppo_anneal.config.project import CONFIGURED
 from ppo_anneal.tracking.connection import Connection
+from ppo_anneal.tracking.labels import BASELINE_RUN
 
 NAME = "ppo-anneal"
-COLUMNS = ("tags.`verdict`", "metrics.`verdict/difference`", "tags.`against_constant`")
+COLUMNS = (
+    "tags.`recommended`",
+    "tags.`verdict`",
+    "tags.`metric`",
+    "tags.`baseline`",
+    "metrics.`verdict/difference`",
+    "tags.`against_constant`",
+)
 MOVES_A_SETTING = re.compile(r"schedule\.(.+)_(final|decay|warmup|points|target_kl)")
 
 
 def save_view(connection: Connection) -> str:
     """It returns the page's address, from the # on."""
     experiment = connection.experiment()
-    runs = connection.client.search_runs([experiment], max_results=100)
+    runs = connection.client.search_runs([experiment], max_results=1000)
+    shown = _run_and_baseline(runs)
     scheduled = dict.fromkeys(
         found[1]
-        for run in runs
+        for run in shown or runs
         for key, value in sorted(run.data.params.items())
         if (found := MOVES_A_SETTING.fullmatch(key)) and value != "null"
         if value != "0.0" or found[2] == "final"
     )
-    scores = ["score/return_auc", "score/final_return", "score/evaluation_return"]
+    scores = ["score/evaluation_return", "score_std/evaluation_return", "score/return_auc"]
     metrics = ["train/episode_return", *(f"schedule/{name}" for name in scheduled)]
     view: dict[str, Any] = {
         "runsHiddenMode": "SHOW_ALL",
@@ -59,9 +69,28 @@ def save_view(connection: Connection) -> str:
             for index, metric in enumerate(metrics)
         ],
     }
+    if shown:  # MLflow draws older runs on top, so an identical arm would hide the user's line
+        visible = {run.info.run_id: True for run in shown}
+        view |= {
+            "runsHiddenMode": "HIDE_ALL",
+            "runsVisibilityMap": visible,
+            "runsPinned": list(visible),
+        }
     connection.client.set_experiment_tag(
         experiment, f"mlflow.sharedViewState.{NAME}", json.dumps(view)
     )
     # Without `workflowType`, MLflow opens on a page for language models.
     query = f"workflowType=machine_learning&compareRunsMode=CHART&viewStateShareKey={NAME}"
     return f"#/experiments/{experiment}/runs?{query}"
+
+
+def _run_and_baseline(runs: list[Any]) -> list[Any]:
+    """The newest of the user's own runs and of searches' picks, and what it was judged against."""
+    judged = [run for run in runs if BASELINE_RUN in run.data.tags]  # the newest first
+    by_id = {run.info.run_id: run for run in runs}
+    for run in judged:
+        tags = run.data.tags
+        if tags["arm"] == CONFIGURED or (tags.get("recommended") == "true" and "search" in tags):
+            baseline = by_id.get(tags[BASELINE_RUN], run)
+            return [run] if baseline is run else [run, baseline]
+    return []

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
+from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.config.external import ExternalConfig, TrainerSection
 from ppo_anneal.config.project import Arm, Project, Study
 from ppo_anneal.config.run_config import Phase
@@ -12,16 +13,30 @@ from ppo_anneal.runner.caller_globals import user_modules
 from ppo_anneal.runner.digests import code_digest
 from ppo_anneal.runner.inputs import Inputs, Prober
 from ppo_anneal.runner.workers.context import Context
-from ppo_anneal.trainers.function_task import Function, FunctionTask, ScoresTask, probe_function
+from ppo_anneal.trainers.function_task import (
+    KEY,
+    Function,
+    FunctionTask,
+    ScoresTask,
+    probe_function,
+)
 from ppo_anneal.trainers.protocol import Batching, Blobs, Cost, Task
+from ppo_anneal.trainers.sb3_settings import MARK, callback_code
 
 RESULT_CODE = ("trainers/run.py", "trainers/function_task.py", "config/schedules.py", "sb3.py")
+
+
+class OwnTrainerDiagnostics(Diagnostics):
+    def code_to_paste(self, arm: ArmResult) -> str | None:
+        if any(name.startswith(MARK) for name in arm.column_names("train")):
+            return callback_code(arm.config)
+        return None
 
 
 class FunctionTrainer:
     """It implements `Trainer`, whose docstrings say what each method is for."""
 
-    diagnostics = Diagnostics()
+    diagnostics = OwnTrainerDiagnostics()
 
     def __init__(self, prober: Prober, functions: Mapping[str, Function]) -> None:
         """`functions` holds those that a Python call gave, by their name in `trainer.function`."""
@@ -33,7 +48,7 @@ class FunctionTrainer:
 
     def _probe(self, trainer: TrainerSection) -> Inputs:
         function, context = self._function(trainer), Context(str(trainer.function), trainer.files)
-        _, inputs = self._prober.run(context, probe_function, function, list(user_modules()))
+        _, inputs = self._prober.run(context, probe_function, function, KEY, list(user_modules()))
         inputs = inputs.with_sent_code("the training function", function)
         return inputs.with_digests({"ppo-anneal": code_digest(*RESULT_CODE)})
 

@@ -23,6 +23,7 @@ from ppo_anneal.trainers.protocol import Blobs, Row
 from ppo_anneal.trainers.run import Run, as_float
 
 Function = Callable[[Run], Any]
+KEY = "trainer.function"
 COLUMNS_OF_OURS = ("seed", "episode", "arm", "study", "task", "diverged")
 
 
@@ -57,7 +58,7 @@ class FunctionTask(InOneGo):
     seed: int
 
     def start(self, parent: Blobs, saved: Blobs) -> Finished:
-        function, config = import_function(self.function), self.config
+        function, config = import_function(self.function, KEY), self.config
         with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as folder:
             RECORDER.ignore(folder)
             run = Run(self.seed, config.hyperparams, config.scheduled(), Path(folder))
@@ -118,24 +119,25 @@ def _scores(returned: Any, title: str) -> dict[str, float | None]:
     return scores
 
 
-def import_function(function: Function | str) -> Function:
+def import_function(function: Callable[[Any], Any] | str, key: str) -> Callable[[Any], Any]:
+    """`key` is the setting that names it."""
     if not isinstance(function, str):
         return function
     try:
         found = pkgutil.resolve_name(function)
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"trainer.function = {function!r} cannot be imported ({type(error).__name__}: {error})."
+            f"{key} = {function!r} cannot be imported ({type(error).__name__}: {error})."
             " Write it as module:name, for a file in the project's root or in src/"
         ) from None
     if not callable(found):
-        raise InputError(f"trainer.function = {function!r} is no function")
+        raise InputError(f"{key} = {function!r} is no function")
     return found
 
 
-def probe_function(function: Function | str, imported_by_caller: Sequence[str]) -> None:
+def probe_function(function: Function | str, key: str, imported_by_caller: Sequence[str]) -> None:
     """Import it, and those of the caller's modules that it would import once it is called."""
-    code = getattr(import_function(function), "__code__", None)
+    code = getattr(import_function(function, key), "__code__", None)
     if code is None:
         return
     for step in dis.get_instructions(code):

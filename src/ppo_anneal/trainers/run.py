@@ -48,14 +48,14 @@ class Run:
             raise InputError("the progress given to run.at is nan")
         return _ScheduledValues(self, min(max(progress, 0.0), 1.0))
 
-    def log(self, step: int, episode_return: float | None, **others: float | None) -> None:
+    def log(self, step: float, episode_return: float | None, **others: float | None) -> None:
         """Add a point to the learning curve, after so many environment steps.
 
         Steps need not be evenly spaced. `others` become curves too. A return of None is left out,
         and one that is not finite marks the learner as diverged.
         """
         try:
-            step = operator.index(step)
+            step = operator.index(step)  # type: ignore[arg-type]
         except TypeError:
             step = round(as_float(step, "the step given to run.log"))
         earlier = self._last_step

@@ -38,7 +38,7 @@ def require(array: np.ndarray, shape: tuple[int, ...], dtype: type | np.dtype, n
 
 
 class CompiledBackend:
-    """It is its own `Actor`, on the weights that `actor` last copied in."""
+    """It is its own `ActorCritic`, on the weights that `actor` last copied in."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.net = agent, lay_out(agent)

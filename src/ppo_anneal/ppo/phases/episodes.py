@@ -7,7 +7,7 @@ import numpy as np
 from ppo_anneal.envs.random_streams import environment_keys, stream
 from ppo_anneal.envs.vec_env import Episode, VecEnv
 from ppo_anneal.ppo.backend import Backend
-from ppo_anneal.ppo.rollout import Rollout, act_and_step, draw_sampling_noise
+from ppo_anneal.ppo.rollout import Actor, Rollout, act_and_step, draw_sampling_noise
 from ppo_anneal.ppo.run_spec import RunSpec
 from ppo_anneal.trainers.protocol import Row
 
@@ -48,13 +48,19 @@ def play_episodes(
 
 
 def play_round(
-    spec: RunSpec, backend: Backend, envs: VecEnv, episodes: Episodes, first: int
+    spec: RunSpec,
+    backend: Backend,
+    envs: VecEnv,
+    episodes: Episodes,
+    first: int,
+    actor: Actor | None = None,
 ) -> list[Row]:
     """The episodes from number `first` on, one per environment, so that short ones count once.
 
-    An episode's seed and sampling noise depend on its number alone.
+    An episode's seed and sampling noise depend on its number alone. An `actor` plays in place of
+    the backend's policy.
     """
-    purpose, agent, actor = episodes.purpose, backend.agent, backend.actor()
+    purpose, agent, actor = episodes.purpose, backend.agent, actor or backend.actor()
     numbers = range(first, min(first + envs.num_envs, episodes.total))
     draws = {
         draw: environment_keys(spec.seed, purpose, KEYS_PER_DRAW, draw)

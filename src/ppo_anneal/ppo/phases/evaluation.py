@@ -3,9 +3,11 @@
 import json
 
 from ppo_anneal.config.run_config import AUTO
+from ppo_anneal.envs.global_random import seed_globals
 from ppo_anneal.ppo.checkpoint import decode
 from ppo_anneal.ppo.phases.action_choice import acts_greedily
 from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_round
+from ppo_anneal.ppo.phases.reference import RuleActor
 from ppo_anneal.ppo.run_spec import RunSpec
 from ppo_anneal.trainers.protocol import Blobs, Row
 
@@ -13,7 +15,7 @@ from ppo_anneal.trainers.protocol import Blobs, Row
 class Evaluation:
     """It has a `TrainingPhase`'s methods. A step plays one episode in each of its environments.
 
-    If the parent has a best checkpoint, that plays the same episodes.
+    If the parent has a best checkpoint, that plays the same episodes. So does the user's own rule.
     """
 
     deterministic = True
@@ -56,6 +58,13 @@ class Evaluation:
             row["sampled"] = not self.episodes["checkpoint"].deterministic
         for row, best in zip(rows, played.get("best", ()), strict=False):
             row["best_return"] = best["return"]
+        if self.spec.reference:
+            seed_globals(self.spec.seed)  # the rule may draw from them
+            backend, episodes = self.backends["checkpoint"], self.episodes["checkpoint"]
+            rule = RuleActor(self.spec.reference)
+            by_rule = play_round(self.spec, backend, self.envs, episodes, self.played, rule)
+            for row, reference in zip(rows, by_rule, strict=True):
+                row["reference_return"] = reference["return"]
         self.played += len(rows)
         return rows
 

@@ -42,6 +42,7 @@ NOT_RUN = (
     "diagnostics",
     "preflight",
     "probed_inputs",
+    "score_remarks",
     "scores",
     "trainer",
 )

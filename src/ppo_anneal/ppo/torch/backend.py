@@ -24,7 +24,7 @@ from ppo_anneal.ppo.torch.stacked_learners import StackedLearners, Tensors, Weig
 
 
 class TorchBackend:
-    """It is its own `Actor`, on the weights that `actor` last copied in."""
+    """It is its own `ActorCritic`, on the weights that `actor` last copied in."""
 
     def __init__(
         self, agent: Agent, device: str, encoders: dict[str, nn.Module] | None = None

@@ -4,6 +4,7 @@ It keeps the runs for the next call, but nothing relies on that. Progress, resum
 surviving a lost cluster worker are all this one mechanism.
 """
 
+import time
 import uuid
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,6 +28,7 @@ class Slice(NamedTuple):
     deterministic: bool
     notes: list[str]
     reads: dict[str, str]
+    seconds: float  # its share of the worker's time
 
 
 # The unfinished runs of the last slice, by the token that continues it.
@@ -45,15 +47,16 @@ def advance(
     while _kept:
         for abandoned in _kept.popitem()[1][1]:
             abandoned.close()
+    began = time.monotonic()
     try:
         for task, parent, saved in starts or ():
             runs.append(task.start(parent, saved))
         if task is None:
             return None
         rows = task.advance(runs, seconds)
-        reads = RECORDER.reads()
+        reads, spent = RECORDER.reads(), (time.monotonic() - began) / len(runs)
         slices = [
-            Slice(new, run.blobs(), run.finished, run.deterministic, run.notes, reads)
+            Slice(new, run.blobs(), run.finished, run.deterministic, run.notes, reads, spent)
             for run, new in zip(runs, rows, strict=True)
         ]
         next_token = uuid.uuid4().hex

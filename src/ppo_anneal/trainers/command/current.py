@@ -92,5 +92,5 @@ def replay(run: Run, file: Path) -> tuple[bool, dict[str, float]]:
 def _schedule(fields: dict[str, Any]) -> "Schedule":
     from ppo_anneal.config.schedules import Schedule  # pydantic is slow to import
 
-    points = fields["points"] and tuple(map(tuple, fields["points"]))
-    return Schedule(**fields | {"points": points})
+    fields["points"] = fields["points"] and tuple(map(tuple, fields["points"]))
+    return Schedule(**fields)

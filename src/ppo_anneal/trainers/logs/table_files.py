@@ -1,4 +1,4 @@
-"""Stable-Baselines3's Monitor files and evaluations.npz, and any CSV file with a column of steps."""
+"""Stable-Baselines3's Monitor files and evaluations.npz, and any CSV with a column of steps."""
 
 import json
 import os
