@@ -18,6 +18,7 @@ from ruamel.yaml import YAML
 
 from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.ppo import UNIT_SCALE_VALUES
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -33,6 +34,8 @@ TINY = {
     "evaluate.episodes": 2,
     "compute.workers": 1,
 }
+# With these written out, `auto` does not play the environment before training does.
+NO_AUTO = UNIT_SCALE_VALUES
 STUDY = {"tiny": {"arms": {"constant": {}, "clip": {"schedule": {"value_clip_final": 0.2}}}}}
 ENVIRONMENT = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -207,7 +210,7 @@ class Pausing(CartPoleEnv):
 gymnasium.registry.pop("Pausing-v0", None)  # an earlier test's
 gymnasium.register("Pausing-v0", f"{__name__}:Pausing", max_episode_steps=50)
 """
-PAUSING_SETTINGS = {
+PAUSING_SETTINGS = NO_AUTO | {
     "env.id": "user_envs.pausing:Pausing-v0",
     "pretrain.episodes": 0,
     "network.lstm": 4,

@@ -278,3 +278,13 @@ for _env in (
     Unrepeatable,
 ):
     gymnasium.register(f"{_env.__name__}-v0", f"{__name__}:{_env.__name__}")
+
+
+class Rescaled(gymnasium.ObservationWrapper):
+    def __init__(self, env, scale, shift):
+        super().__init__(env)
+        self.scale, self.shift = scale, shift
+        self.observation_space = spaces.Box(-np.inf, np.inf, env.observation_space.shape)
+
+    def observation(self, observation):
+        return observation * self.scale + self.shift

@@ -11,31 +11,32 @@ JITTER = np.random.default_rng(0).normal(size=(10, UPDATES))
 SEED, RISING = np.arange(10)[:, None], 10.0 * np.arange(UPDATES)
 SHARED, FALLING = {"network.shared": True}, np.geomspace(0.7, 0.001, UPDATES)
 KL, VALUE_COEF = {"ppo.target_kl": 0.01}, {"schedule.value_coef_final": 0.1}
+FLAT = {"train/episode_return": -200 + JITTER}
+UP_AND_DOWN = np.array([20, 100, 300, 500, 500, 500, 500, 300, 50, 20.0]) + JITTER
 DIAGNOSES = {
-    "dominates.*ppo.value_coef": (
+    "dominates.*network.shared to false": (
         {"settings": SHARED, "columns": {"train/value_grad_share": 0.99}},
         {"settings": SHARED, "columns": {"train/value_grad_share": 0.5}},
     ),
-    "Entropy collapsed.*ppo.entropy_coef": (
+    "Nothing was learned.*Entropy collapsed.*ppo.entropy_coef": (
+        {"columns": FLAT | {"train/entropy": FALLING}},
         {"columns": {"train/entropy": FALLING}},
-        {"columns": {"train/entropy": FALLING}, "threshold": 50},
     ),
     "Entropy collapsed.*to -3": (
+        {"columns": FLAT | {"train/entropy": np.linspace(1.4, -3, UPDATES)}, "continuous": 1},
         {"columns": {"train/entropy": np.linspace(1.4, -3, UPDATES)}, "continuous": 1},
-        {"columns": {"train/entropy": np.linspace(1.4, 0.01, UPDATES)}, "continuous": 1},
     ),
-    "explains nothing.*ppo.value_lr": (
-        {"columns": {"train/explained_variance": 0.01}},
-        {"columns": {"train/explained_variance": [0.8] * 3 + [-1] * 7}},
+    "KL stop leaves the policy only 6%.*ppo.target_kl": (
+        {"settings": KL, "columns": {"train/kl_stopped": 1, "train/policy_steps": 0.5}},
+        {"settings": KL, "columns": {"train/kl_stopped": 1, "train/policy_steps": 4}},
     ),
-    "always.*ppo.target_kl": (
-        {"settings": KL, "columns": {"train/kl_stopped": 1}},
-        {"settings": KL, "columns": {"train/kl_stopped": [0, 1] * 5}},
+    "collapsed in 10 of 10 seeds, from a peak of 501 to 19.*ppo.policy_lr": (
+        {"columns": {"train/episode_return": UP_AND_DOWN}},
+        {"columns": {"train/episode_return": np.maximum(UP_AND_DOWN, 40 * np.arange(UPDATES))}},
     ),
-    "never fired.*ppo.target_kl": ({"settings": KL, "columns": {"train/kl_stopped": 0}}, {}),
-    "never engaged.*ppo.value_clip": (
-        {"columns": {"train/value_clip_fraction": 0}},
-        {"columns": {"train/value_clip_fraction": np.nan}},
+    "started from worse.*from 500 to 100": (
+        {"columns": {"evaluate/start_return": 500}},
+        {"columns": {"evaluate/start_return": 110}},
     ),
     "next to nothing.*network.shared": (
         {"settings": VALUE_COEF},
@@ -49,11 +50,11 @@ DIAGNOSES = {
         {"columns": {"train/episode_return": 500}, "threshold": 475},
         {"columns": {"train/episode_return": 500 + 20 * NOISE}, "threshold": 475},
     ),
-    "Nothing was learned.*normalize_observations": (
+    "Nothing was learned.*ppo.total_steps": (
         {"columns": {"train/episode_return": -33_800 + 99 * JITTER}},
         {"columns": {"train/episode_return": np.linspace(-33_800, -30_000, UPDATES) + 99 * JITTER}},
     ),
-    "1 of 10 seeds learned next to nothing.*seed 3.*add seeds": (
+    "1 of 10 seeds learned next to nothing.*seed 3.*ppo.total_steps": (
         {"columns": {"train/episode_return": np.where(SEED == 3, 0, RISING) + JITTER}},
         {"columns": {"train/episode_return": np.where(SEED == 3, RISING / 2, RISING) + JITTER}},
     ),
@@ -61,9 +62,9 @@ DIAGNOSES = {
         {"columns": {"train/value_clip_fraction": 0.99}},
         {"columns": {"train/value_clip_fraction": 0.5}},
     ),
-    "at their bounds.*env.scale_actions": (
+    "at their bounds.*ppo.entropy_coef": (
+        {"columns": FLAT | {"train/action_bound_fraction": 0.9}},
         {"columns": {"train/action_bound_fraction": 0.9}},
-        {"columns": {"train/action_bound_fraction": 0.9}, "threshold": 50},
     ),
     "far from unit scale.*env.normalize_observations": (
         {"columns": {"train/observation_scale": 300}},
@@ -96,6 +97,17 @@ def test_each_diagnosis_fires_when_it_should_and_not_otherwise(pattern):
     assert name == "b"
     assert re.search(pattern, message)
     assert well == []
+
+
+def test_a_setting_that_did_no_harm_gets_no_word():
+    idle = {"train/value_clip_fraction": 0, "train/kl_stopped": 0, "train/explained_variance": 0}
+    assert not messages(study(arm(settings=KL, columns=idle)))
+
+
+def test_an_arm_with_every_symptom_gets_one_piece_of_advice():
+    symptoms = FLAT | {"train/entropy": FALLING, "train/action_bound_fraction": 0.9}
+    (message,) = messages(study(arm(columns=symptoms | {"train/value_clip_fraction": 0.99})))
+    assert message.count("Set ") == 1
 
 
 def messages(result):

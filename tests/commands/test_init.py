@@ -16,7 +16,7 @@ def made_in(folder):
     return project.configured.config, project.studies["schedules"]
 
 
-def test_it_names_the_environment_and_leaves_the_rest_to_auto(cli, monkeypatch):
+def test_it_names_the_environment_and_leaves_the_rest_to_auto(cli, monkeypatch, processes):
     shutil.copy(ROOT / "tests/warehouse.py", "my_store.py")
     output = cli("init project --env my_store:Warehouse-v0")
     assert "env.normalize_observations: true  (observation[" in output
@@ -60,7 +60,7 @@ def test_a_file_with_a_table_beside_it_serves_init_and_train(here):
     sh(here, "ppo-anneal", "init", "project", *env, **tests)
     assert "about 1000 in size" in sh(here / "project", "ppo-anneal", "check", **tests)
     short = ["--seeds", "1", "--total-steps", "1"]
-    assert "return 3,000" in sh(here, "ppo-anneal", "train", *env, *short, **tests)
+    assert "Evaluation return 3000.0" in sh(here, "ppo-anneal", "train", *env, *short, **tests)
 
 
 def test_an_environment_that_fails_makes_no_project(cli):

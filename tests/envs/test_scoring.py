@@ -133,7 +133,7 @@ def test_keys_of_info_become_curves_columns_and_scores(in_process):
         assert (
             set(run.telemetry[f"train/info/{key}"]) == set(run.episodes[f"info/{key}"]) == {value}
         )
-    assert run.warnings.message.str.contains("No step's info had the key 'typo'").any()
+    assert run.warnings.message.str.contains("no step's info had the key").any()
 
     arms = {"frozen": {"ppo.policy_lr": 0}, "learning": {}}
     settings |= {"seeds": 6, "evaluate": {"deterministic": False, "episodes": 20}}

@@ -34,28 +34,14 @@ def test_an_offset_is_applied_and_undone():
     assert codec.encode(np.array([-1, 1])).tolist() == [[0], [2]]
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "log_std_init", "scaled"),
-    [
-        (-2, 2, 0, False),
-        (0, 4, 0, False),
-        (-10, 10, 0, False),
-        (-0.1, 0.1, 0, False),
-        (0, 4.1, 0, True),
-        (-11, 11, 0, True),
-        (-0.05, 0.05, 0, True),
-        (50, 900, 1, False),
-        (50, np.inf, 0, False),
-    ],
-)
-def test_auto_scales_only_what_could_not_train_before(low, high, log_std_init, scaled):
-    space = spaces.Box(np.float32([-1, low]), np.float32([1, high]))
-    columns = ActionCodec(space).columns_to_scale("auto", log_std_init)
-    assert columns == [1] * scaled
-    codec, ends = ActionCodec(space, scaled=columns), np.float32([[0, -1], [0, 1]])
-    if scaled:
-        np.testing.assert_allclose(codec.decode(ends), [[0, low], [0, high]], atol=1e-6)
-        np.testing.assert_allclose(codec.encode(np.array(codec.decode(ends))), ends, atol=1e-6)
+@pytest.mark.parametrize(("low", "high"), [(-2, 2), (0, 4.1), (-0.05, 0.05), (50, 900)])
+def test_every_dimension_with_finite_bounds_is_scaled(low, high):
+    space = spaces.Box(np.float32([-9, low]), np.float32([np.inf, high]))
+    columns = ActionCodec(space).bounded.tolist()
+    assert columns == [1]
+    codec, ends = ActionCodec(space, scaled=columns), np.float32([[3, -1], [3, 1]])
+    np.testing.assert_allclose(codec.decode(ends), [[3, low], [3, high]], atol=1e-6)
+    np.testing.assert_allclose(codec.encode(np.array(codec.decode(ends))), ends, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def test_an_endless_episode_is_capped():
         toy("Counter", lengths=[-1]), {"evaluate.max_episode_steps": 9, "evaluate.episodes": 1}
     )
     assert evaluate(run, train(run)[1]) == [
-        {"episode": 0, "return": 9, "length": 9, "capped": True}
+        {"episode": 0, "return": 9, "length": 9, "capped": True, "sampled": False}
     ]
 
 
@@ -26,7 +26,8 @@ def test_an_endless_episode_is_capped():
 def test_sampling_differs_from_greedy_and_more_episodes_keep_the_first(env):
     checkpoint, sampled = train(config_of(env))[1], {"evaluate.deterministic": False}
     few = evaluate(config_of(env, sampled), checkpoint)
-    assert few != evaluate(config_of(env), checkpoint)
+    greedy = evaluate(config_of(env, {"evaluate.deterministic": True}), checkpoint)
+    assert column(few, "return") != column(greedy, "return")
     assert few == evaluate(config_of(env, sampled, {"evaluate.episodes": 70}), checkpoint)[:3]
 
 

@@ -30,6 +30,9 @@ class Fixed(SimpleNamespace):
         return self.logits, self.value, None
 
 
+SETTINGS = PPO(value_clip=10, entropy_coef=0.05)
+
+
 def terms_for(value=0.0, **fields):
     """The loss of one sample under a uniform policy, and the network's outputs."""
     network = Fixed(
@@ -40,7 +43,7 @@ def terms_for(value=0.0, **fields):
     batch = {name: torch.full((1, 1, 1), float(each)) for name, each in given.items()}
     batch |= {name: batch[name][0] for name in ("old_values", "advantages", "returns")}
     batch["action_masks"] = torch.ones(1, 1, 4, dtype=torch.bool)
-    hp = Hyperparameters.of(PPO(), value_clip=0.2, value_coef=1)
+    hp = Hyperparameters.of(SETTINGS, value_clip=0.2, value_coef=1)
     return ppo.ppo_loss(network, Batch(**batch), hp), network
 
 
@@ -109,7 +112,10 @@ def test_gae_is_the_naive_sum_on_both_backends(seed, steps, gamma, gae_lambda):
             if done[t, copy]:
                 break
     reference = ppo.gae(rewards, values, next_values * ~terminated, done, gamma, gae_lambda)
-    hp, ours = Hyperparameters.of(PPO(), gamma=gamma, gae_lambda=gae_lambda), np.empty_like(rewards)
+    hp, ours = (
+        Hyperparameters.of(SETTINGS, gamma=gamma, gae_lambda=gae_lambda),
+        np.empty_like(rewards),
+    )
     compiled.gae(rewards, values, next_values, terminated, done, hp, ours)
     np.testing.assert_allclose([reference, ours], [expected] * 2, atol=1e-9)
 

@@ -64,7 +64,7 @@ def test_repro_then_the_headline_experiment(tmp_path):
     commit(project)
     output = sh(project, "dvc", "repro")
     assert stages_run(output) == ["inputs", *EVERY_STAGE]
-    assert "so few seeds give no bound" in output
+    assert re.search("Ship .*, for now.*\n.*\nNot settled", output), output
     assert len(output.splitlines()) < 70
     assert "WARNING" not in output
     files = outputs(project)
@@ -74,7 +74,7 @@ def test_repro_then_the_headline_experiment(tmp_path):
         ("clip", "too_few_seeds"),
         ("configured", "identical"),
     ]
-    assert files["data/evaluate/episodes.csv"].startswith(b"seed,episode,return,length,capped\n")
+    assert files["data/evaluate/episodes.csv"].startswith(b"seed,episode,return,length,capped,")
     assert files["data/report/scores.csv"].startswith(b"study,arm,seed,return_auc,final_return,")
 
     output = sh(
@@ -189,7 +189,7 @@ def test_temporary_and_queued_runs_use_their_own_code_and_the_one_store(tmp_path
     shutil.copy(blank_database, project)
     training = project / "src/ppo_anneal/ppo/phases/on_policy.py"
     original = training.read_text()
-    anchor = '**({"evaluate/return": None} if self.config.ppo.evaluate_every else {}),'
+    anchor = '**{f"schedule/{name}": value for name, value in self.scheduled.items()},'
     assert anchor in original
 
     def mark(number):

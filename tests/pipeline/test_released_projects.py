@@ -45,15 +45,22 @@ def test_what_it_stored_opens_whole(version, arms, here, cli):
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
-def test_its_outputs_give_the_same_verdicts(version, here, cli):
+def test_its_outputs_give_the_same_scores_and_verdicts(version, here, cli):
+    """All but return_auc, which now charges pretraining's steps."""
+
+    def reported():
+        comparisons = json.loads(Path("data/report/summary.json").read_text())["comparisons"]
+        verdicts = [(row["study"], row["arm"], row["verdict"]) for row in comparisons]
+        return verdicts, pd.read_csv("data/report/scores.csv")
+
     unpack(version, here)
-    before = json.loads(Path("data/report/summary.json").read_text())["comparisons"]
+    verdicts, scores = reported()
     if version == "v1":
         cli("upgrade")
     stages.report()
-    after = json.loads(Path("data/report/summary.json").read_text())["comparisons"]
-    for old, new in zip(before, after, strict=True):
-        assert {key: new[key] for key in old} == pytest.approx(old)
+    assert reported()[0] == verdicts
+    same = scores.columns.drop("return_auc")
+    pd.testing.assert_frame_equal(reported()[1][same], scores[same])
 
 
 def test_a_project_of_0_2_runs_unchanged(here):

@@ -129,7 +129,7 @@ def test_it_says_when_the_final_policy_disagrees_with_a_declared_score():
 
     assert text("return_auc", 70).startswith("Ship fast.")
     assert (
-        "The final policy disagrees: constant ends better (evaluation_return 99.8 against 70.2)"
+        "The final policy disagrees: constant ends better (evaluation_return 100 against 70.2)"
     ) in text("return_auc", 70)
     assert "disagrees" not in text("return_auc", 130) + text("evaluation_return", 70)
 
@@ -154,7 +154,8 @@ def test_it_says_when_training_longer_would_gain_more_than_any_arm():
     )
     assert "still improving" not in said(study(arm(), arm("b", 25, GAMMA)))
     level = {"train/episode_return": np.minimum(10 * np.arange(UPDATES), 40) + NOISE}
-    assert "still improving" not in said(study(arm(columns=level), arm("b", -1, GAMMA)))
+    lower = {"train/episode_return": level["train/episode_return"] - 1}
+    assert "still improving" not in said(study(arm(columns=level), arm("b", 0, GAMMA, lower)))
     assert "still improving" not in said(study(arm(), arm("b", 5, GAMMA), **FINAL))  # all at 100
 
 

@@ -97,7 +97,12 @@ def test_a_recommended_command_reaches_its_settings_whatever_their_names(kwargs,
     assert pasted(config) == config
 
 
-@given(st.dictionaries(NAMES, VALUES | st.integers(0, 9)))
+@given(st.dictionaries(NAMES.filter(lambda name: "." not in name), VALUES | st.integers(0, 9)))
 def test_so_does_one_for_a_trainer_of_ones_own(hyperparams):
     config = ExternalConfig(trainer={"function": "a:b"}, hyperparams=hyperparams)
     assert pasted(config) == config
+
+
+def test_a_dot_in_a_hyperparams_name_is_refused_with_a_way_out():
+    (problem,) = parse({"trainer": {"command": "x"}, "hyperparams": {"agent.lr": 1}})[1]
+    assert "agent.lr={agent_lr}" in problem

@@ -161,14 +161,14 @@ def test_a_checkpoint_never_chooses_code_to_import(cli, here):
     assert "Mean return" in cli(f"play {path} -S network.encoder=toy_encoders:Noisy")
 
 
-def test_editing_an_encoder_retrains(work, monkeypatch, tmp_path_factory):
+def test_editing_an_encoder_retrains(here, capsys, monkeypatch, tmp_path_factory):
     module = tmp_path_factory.mktemp("outside") / "my_networks.py"
     monkeypatch.syspath_prepend(module.parent)
     trained = []
     for comment in ("", "", "# an edit"):
         module.write_text(f"import toy_encoders\nclass Mine(toy_encoders.Noisy): pass\n{comment}")
         ppo_anneal.train("CartPole-v1", TINY | {"network.encoder": "my_networks:Mine", "seeds": 1})
-        trained.append(bool(work()))
+        trained.append("reused" not in capsys.readouterr().out)
     assert trained == [True, False, True]
 
 

@@ -56,7 +56,7 @@ def as_row(action):
 @pytest.mark.parametrize("kind", POLICIES)
 def test_under_onnxruntime_it_acts_as_the_policy_does(kind, here):
     env = saved_policy(POLICIES[kind])()
-    model, names = to_onnx(decode(Path("a.pt").read_bytes(), "a.pt"), None, None)
+    model, names = to_onnx(decode(Path("a.pt").read_bytes(), "a.pt"), None, None, True)
     assert ("action_mask" in names) == (kind in ("mask in info", "operations"))
     session, policy = onnxruntime.InferenceSession(model), load_policy("a.pt", env)
     interface, shapes = Interface.of(env), {each.name: each.shape for each in session.get_inputs()}

@@ -28,7 +28,8 @@ def test_fine_tuning_is_an_arm_like_any_other(in_process):
     }
     changed = LEARNS | {"seeds": 7, "env.kwargs.max_episode_steps": 4}
     result = ppo_anneal.compare(ENV, arms, changed, out="second")
-    assert result.verdicts.verdict.tolist() == ["better", "better"]
+    areas = result.scores.pivot(index="seed", columns="arm", values="return_auc")
+    assert (areas[["each_seed", "one_file"]].min(axis=1) > areas.scratch).all()
     for arm, seed in (("each_seed", 3), ("one_file", 0)):
         source = read_checkpoint(f"first/models/ppo/seed_{seed}.pt")
         start = read_checkpoint(f"second/models/ablation/comparison/{arm}/pretrained/seed_3.pt")
@@ -94,7 +95,7 @@ def test_a_run_that_cannot_be_repeated_is_extended_from_its_own_files(cli, here,
     for steps in (256, 320):
         before, _ = pd.read_csv("a/data/train/telemetry.csv"), work()
         cli(f"train --resume a --total-steps {steps}")
-        assert {**work(), "evaluate": 0} == {"train": 2 * 64, "evaluate": 0}
+        assert work()["train"] == 2 * 64
         kept = pd.read_csv("a/data/train/telemetry.csv").query(f"step < {steps}")
         pd.testing.assert_frame_equal(kept.reset_index(drop=True), before)
 

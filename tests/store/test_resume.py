@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 from projects import (
+    NO_AUTO,
     PAUSING_SETTINGS,
     STUDY,
     add_pausing_env,
@@ -203,7 +204,7 @@ def test_a_full_disk_leaves_the_last_good_file(tmp_path):
 
 
 def test_a_faulty_environment_fails_the_run_in_mlflow_too(cli, here):
-    write_params(here, {"env.id": "toy_envs:Counter-v0", "env.kwargs": LATE_FAULT})
+    write_params(here, NO_AUTO | {"env.id": "toy_envs:Counter-v0", "env.kwargs": LATE_FAULT})
     assert "the gearbox jammed" in cli("train", code=1)
     assert {
         run.info.status
@@ -215,5 +216,6 @@ def test_a_faulty_environment_fails_the_run_in_mlflow_too(cli, here):
 def test_a_dead_worker_fails_the_job_with_its_cause(here):
     with pytest.raises(RunError, match=r"worker process died \(SIGKILL"):
         train(
-            "toy_envs:Counter-v0", {"seeds": 1, "env.kwargs": {"fault": "crash", "fault_step": 60}}
+            "toy_envs:Counter-v0",
+            NO_AUTO | {"seeds": 1, "env.kwargs": {"fault": "crash", "fault_step": 60}},
         )

@@ -8,8 +8,9 @@ from ppo_anneal.analysis.formatting import counted, listed
 from ppo_anneal.analysis.results import ArmResult, LearnerResult
 from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.study_result import StudyResult
-from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.config.project import MAX_SEEDS, Alpha, Arm, Study, StudySection
+from ppo_anneal.config.run_config import RunConfig
+from ppo_anneal.config.schedules import Schedule
 from ppo_anneal.config.validation import validate
 from ppo_anneal.errors import InputError, did_you_mean, refuse
 
@@ -20,6 +21,15 @@ Runs = Mapping[Key, Sequence[LearnerResult]]  # by task and arm. Runs of one nam
 
 class Options(StudySection):
     alpha: Alpha = 0.05
+
+
+class UnknownSettings(RunConfig):
+    phases = ("train", "evaluate")
+    start_section = ""
+    no_effect = ()
+
+    def schedules(self) -> dict[str, Schedule]:
+        return {}
 
 
 class Judged(NamedTuple):
@@ -62,7 +72,7 @@ def as_study(
                 )
             learners = tuple(runs[task, name])
             seeds = tuple(learner.seed for learner in learners)
-            members.append(ArmResult(Arm("runs", name, ExternalConfig(), seeds, task), learners))
+            members.append(ArmResult(Arm("runs", name, UnknownSettings(), seeds, task), learners))
     section = options.model_copy(update={"tasks": {task: {} for task in tasks if task}})
     arms = tuple(member.arm for member in members)
     study = Study("runs", arms, section, metric, options.alpha, options.tiebreak)

@@ -217,6 +217,8 @@ def decide(table: ScoreTable, task: str | None = None) -> Decision:
     elif not settled:
         reason = "lowest_bound"
     seeds, learners = (None, None) if settled else race.cost_to_settle(pick)
+    if not settled and seeds is None:  # more seeds would settle on the arm that is ahead
+        seeds, learners = race.cost_to_settle(max(race.arms, key=race.mean))
     closest = max(race.gaps[pick], key=race.gaps[pick].__getitem__, default=None)
     return Decision(
         pick,

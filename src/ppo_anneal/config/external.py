@@ -44,6 +44,18 @@ class ExternalConfig(RunConfig):
     hyperparams: dict[str, JsonValue] = {}
     schedule: dict[str, Any] = Field(default={}, validate_default=True)
 
+    @field_validator("hyperparams")
+    @classmethod
+    def _plain_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name in given:
+            if "." in name:
+                plain = name.replace(".", "_")
+                raise ValueError(
+                    f"-S would read the dot in {name} as nesting, so call it {plain}. A command can"
+                    f" still pass it as {name}={{{plain}}}"
+                )
+        return given
+
     @field_validator("schedule")
     @classmethod
     def _complete_schedule(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:

@@ -95,8 +95,9 @@ def fell(arm: ArmResult) -> Finding | None:
     returns, window = arm.returns, max(1, round(len(arm.steps) / 10))
     smoothed = np.lib.stride_tricks.sliding_window_view(returns, window, axis=1).mean(2)
     start, peak, end = starting_return(returns), smoothed.max(1), smoothed[:, -1]
-    noise = np.diff(returns).std(1) / np.sqrt(2 * window)
-    have_fallen = peak - end > np.maximum((peak - start) / 2, 6 * noise)
+    noise = np.quantile(abs(np.diff(returns, 2)), 0.5, axis=1) / np.sqrt(3 * window)
+    is_noticeable = (returns > start[:, None]).mean(1) > 0.2  # not one lucky episode
+    have_fallen = is_noticeable & (peak - end > np.maximum((peak - start) / 2, 7 * noise))
     if have_fallen.mean() < 0.25:
         return None
     return Finding(

@@ -11,7 +11,7 @@ from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.statistics import mean_interval
 from ppo_anneal.analysis.study_result import StudyResult, metric_for
 from ppo_anneal.config.project import CONFIGURED, FINAL_POLICY
-from ppo_anneal.report import verdicts
+from ppo_anneal.report import search, verdicts
 from ppo_anneal.report.names import label
 from ppo_anneal.report.phrases import gap, is_main, is_overall, sentences
 from ppo_anneal.report.report import Report
@@ -173,12 +173,18 @@ def no_better_than_your_run(
         yield f"That holds within this study only: your own run already scores {number(theirs)}."
 
 
+def failed_candidates(report: Report, study: StudyResult, task: str | None, pick: str) -> Notices:
+    if said := search.failures(study, task):
+        yield said
+
+
 NOTICES = [
     final_policy_disagrees,
     loses_to_your_rule,
     not_settled,
     tasks_not_settled,
     diverged,
+    failed_candidates,
     scored_differently,
     worse_on_a_task,
     no_better_than_your_run,

@@ -66,7 +66,7 @@ def failures(study: StudyResult, task: str | None) -> str:
     """It names the first candidate that failed. Empty if none did."""
     rows = candidates(study, task)
     failed = [row for row in rows if row["failure"]]
-    if not failed:
+    if not failed or not is_shown_for(study, task):
         return ""
     first = {each.name: failed[0].get(each.key) for each in _varied(study, task)}
     count = "Every candidate" if len(failed) == len(rows) else counted(len(failed), "candidate")

@@ -51,11 +51,8 @@ def _details(each: Answer) -> list[str]:
             lines.append(f"  and {len(hidden)} more, in the report")
         blocks.append("\n".join(lines))
     if each.study.candidates and not each.is_overall:
-        remarks += [
-            search.what_mattered(each.study, each.task),
-            search.failures(each.study, each.task),
-        ]
-    if remarks := list(filter(None, remarks)):
+        remarks.append(search.what_mattered(each.study, each.task))
+    if remarks:
         blocks.append("\n".join(remarks))
     for snippet in each.snippets:
         separator = " " if snippet.language == "sh" else "\n"

@@ -16,7 +16,7 @@ from ppo_anneal.runner.inputs import PROBE, Inputs
 
 class InputHistory:
     """For each subject, a file with the inputs that were `last` used, and the digest that each
-    `late` read had when a learner was first seen to make it."""
+    `late` read had when a learner was first seen to make it, and in the last job."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -30,7 +30,8 @@ class InputHistory:
 
     def changes(self, inputs: Inputs) -> list[str]:
         """The names of the inputs that differ from those of the last job."""
-        last = self._at_start(inputs.subject)["last"]
+        record = self._at_start(inputs.subject)
+        last = record["last"]
         if not last:
             return []
         names = [
@@ -38,6 +39,7 @@ class InputHistory:
             for name in last | dict(inputs.digests)
             if last.get(name) != inputs.digests.get(name)
         ]
+        names += self.stale(record["last_late"])
         return [name for name in names if name != PROBE] or names
 
     def late_changes(self, inputs: Inputs) -> dict[str, str]:
@@ -56,9 +58,11 @@ class InputHistory:
         return [name for name in self.stale(reads) if name not in known]
 
     def note_use(self, inputs: Inputs) -> None:
-        if self._at_start(inputs.subject)["last"] != inputs.digests:
+        known = self._read(inputs.subject)
+        late = {name: self.current(name) for name in known["late"]}
+        if (known["last"], known["last_late"]) != (inputs.digests, late):
             with self._editing(inputs.subject) as record:
-                record["last"] = dict(inputs.digests)
+                record["last"], record["last_late"] = dict(inputs.digests), late
 
     def note_late_reads(self, inputs: Inputs, reads: Mapping[str, str]) -> None:
         names = {(inputs.subject, name) for name in reads}
@@ -73,7 +77,7 @@ class InputHistory:
     def _read(self, subject: str) -> dict[str, Any]:
         with suppress(OSError, ValueError):
             return json.loads(self._path(subject).read_bytes())
-        return {"last": {}, "late": {}}
+        return {"last": {}, "late": {}, "last_late": {}}
 
     @contextmanager
     def _editing(self, subject: str) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,89 @@
+"""`evaluate.reference`: the user's own rule, on the episodes that score the policy."""
+
+import json
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from learners import config_of, evaluate, train
+from projects import TINY
+
+import ppo_anneal
+from ppo_anneal import InputError
+
+RULES = """
+def balance(observation):
+    return int(observation[2] + {gain} * observation[3] > 0)
+"""
+
+
+def coast(observation):
+    return [0.0]
+
+
+def out_of_range(observation):
+    return 2
+
+
+def broken(observation):
+    return observation["angle"]
+
+
+@pytest.mark.parametrize("env", [{}, {"env.kwargs.g": 10.0}], ids=["ours", "python"])
+def test_it_plays_the_policys_own_episodes(env):
+    """A policy that never learned acts next to 0, as the rule does, so their returns agree."""
+    config = config_of(env, {"env.id": "Pendulum-v1", "ppo.policy_lr": 0})
+    rows = evaluate(config, train(config)[1], reference=coast)
+    policy, rule = ([row[name] for row in rows] for name in ("return", "reference_return"))
+    assert np.ptp(rule) > 100
+    assert rule == pytest.approx(policy, rel=0.02)
+    assert rule != policy
+
+
+def test_it_sees_and_gives_what_gymnasium_does():
+    def order_up_to(observation):
+        assert gymnasium.make("warehouse:Warehouse-v0").observation_space.contains(observation)
+        return 390 - observation["stock"] - observation["on_order"].sum()
+
+    config = config_of({"env.id": "warehouse:Warehouse-v0", "evaluate.episodes": 1})
+    (row,) = evaluate(config, train(config)[1], reference=order_up_to)
+    assert 50_000 < row["reference_return"] < 110_000
+
+
+def test_a_better_rule_is_on_the_first_screen_and_editing_it_trains_nothing(here, capsys):
+    def compare(gain):
+        Path("src").mkdir(exist_ok=True)
+        Path("src/my_rules.py").write_text(RULES.format(gain=gain))
+        settings = TINY | {"seeds": 6, "evaluate.reference": "my_rules:balance"}
+        result = ppo_anneal.compare("CartPole-v1", arms, settings, out=str(gain))
+        metrics = Path(f"{gain}/data/ablation/comparison/a/evaluate/metrics.json").read_text()
+        return result.answer, json.loads(metrics)["reference_return_mean"]
+
+    def checkpoints_made():
+        return sum(b"checkpoint" in path.read_bytes()[:200] for path in store.glob("??/*"))
+
+    arms, store = {"a": {}, "b": {"ppo.gamma": 0.9}}, here / ".ppo-anneal/store"
+    ppo_anneal.compare("CartPole-v1", arms, TINY | {"seeds": 6})
+    assert checkpoints_made() == 2 * 6 * 2
+    answer, score = compare(1)
+    assert score > 400
+    assert "Your own rule (evaluate.reference) beats it" in answer
+    answer, score = compare(-9)
+    assert score < 12
+    assert "Your own rule" not in answer
+    assert checkpoints_made() == 2 * 6 * 2
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("nowhere:rule", "evaluate.reference = 'nowhere:rule' cannot be imported"),
+        (out_of_range, r"returned 2, which is no action of Discrete\(2\)"),
+        (broken, "evaluate.reference raised IndexError"),
+    ],
+)
+def test_a_rule_that_cannot_play_is_named_before_any_work(rule, message, work):
+    with pytest.raises(InputError, match=message):
+        ppo_anneal.train("toy_envs:Counter-v0", TINY | {"evaluate.reference": rule})
+    assert not work()
