@@ -8,7 +8,8 @@ import gymnasium
 import pandas as pd
 import pytest
 import toy_envs
-from projects import NO_AUTO, (
+from projects import (
+    NO_AUTO,
     PAUSING_SETTINGS,
     ROOT,
     STUDY,
@@ -188,7 +189,8 @@ def test_a_preset_replaces_earlier_settings_and_keeps_every_key(name, cli, here)
 def test_resume_keeps_the_tracking_settings_and_says_when_it_starts_over(cli, here, monkeypatch):
     write_params(
         here,
-        NO_AUTO | {"env.id": "toy_envs:Counter-v0", "env.kwargs": {"fault": "exception", "fault_step": 60}},
+        NO_AUTO
+        | {"env.id": "toy_envs:Counter-v0", "env.kwargs": {"fault": "exception", "fault_step": 60}},
     )
     cli("train --out a -S tracking.experiment=mine -S pretrain.episodes=0", code=1)
     monkeypatch.setattr(toy_envs.Counter, "action_space", gymnasium.spaces.Discrete(3))
