@@ -1,79 +1,93 @@
-"""Reproduce the simulations in docs/report.md and docs/search.md:
+"""Reproduce the simulations in docs/report.md: python benchmarks/error_rates.py [SECTION ...]
 
-python benchmarks/error_rates.py [SECTION ...]
+Every study goes through the real study loop, with the default rules.
 """
 
 import sys
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 from measuring import run_sections
 
-from ppo_anneal.config.project import Search
-from ppo_anneal.study.tuner import Tuner
-
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from simulation import NOISES, run_study, tune
+from simulation import (
+    NOISES,
+    UNTRAINED,
+    Truth,
+    made_up,
+    real_scores,
+    resampled,
+    simulate,
+    trainer_of,
+)
 
-TRIALS, SEEDS = 2000, 10
+from ppo_anneal.analysis.score_table import ScoreTable
+from ppo_anneal.analysis.statistics import looks
 
-
-def rare_failures(generator, size):
-    """One seed in ten fails badly. The mean is 0."""
-    return 0.3 * generator.normal(size=size) + 0.3 - 3 * (generator.random(size) < 0.1)
-
-
-def asymmetric():
-    """The arm's noise is lopsided and the baseline's is small, so differences are not symmetric."""
-    generator = np.random.default_rng(0)
-    for name, noise in (NOISES | {"rare failures": rare_failures}).items():
-        claims = np.zeros(2)
-        for _ in range(TRIALS):
-            baseline, arm = 0.3 * generator.normal(size=SEEDS), noise(generator, SEEDS)
-            # First the means are equal. Then the arm is worse by exactly the margin.
-            for index, (shift, margin) in enumerate([(0, None), (-0.5, 0.5)]):
-                scores = {"baseline": baseline, "arm": arm + shift}
-                verdict = run_study(scores, {}, SEEDS, None, margin)[0]["arm"]
-                claims[index] += verdict in (("better", "worse"), ("equivalent",))[index]
-        differs, equivalent = claims / TRIALS
-        print(f"{name}: false better or worse {differs:.1%}, false equivalent {equivalent:.1%}")
+TRIALS, REAL_TRIALS = 1000, 400
+CLAIMS = ("false verdict", "false equivalent", "wrong settled pick", "broken bound")
 
 
-def tuner():
-    """How far below the best possible score the chosen candidate truly is, over 10 landscapes.
+def distributions():
+    """A steady baseline against an arm with that noise. Each cell is the worst of its truths."""
+    print(f"| noise | {' | '.join(CLAIMS)} | wrong pick | power |")
+    for name, noise in NOISES.items():
+        truths = [made_up({"baseline": 0, "arm": lead}, noise) for lead in (-1e-9, -0.501)]
+        racing = [simulate(truth, TRIALS, margin=0.5) for truth in truths]
+        fixed = [simulate(truth, TRIALS, margin=0.5, seeds=10) for truth in truths]
+        cells = [max(each[claim] for each in racing + fixed) for claim in CLAIMS]
+        better = simulate(made_up({"baseline": 0, "arm": 0.501}, noise), TRIALS // 4, margin=0.5)
+        cells += [max(racing[1]["wrong pick"], better["wrong pick"]), better["picks arm"]]
+        print(f"| {name} | {' | '.join(f'{cell:.1%}' for cell in cells)} |", flush=True)
 
-    The score falls by the squared distance, in decades, of the start and the end from their best
-    values. Random search gives each candidate one seed, or four, and takes the best mean.
+
+def rare_losses():
+    def draw(generator, seeds):
+        risky = generator.normal(5, 2, seeds) - 400 * (generator.random(seeds) < 0.1)
+        return trainer_of({"baseline": np.zeros(seeds), "risky": risky}, -400)
+
+    shares = simulate(Truth({"baseline": 0, "risky": -35}, draw), TRIALS)
+    print(f"gains 5 ± 2, and loses 400 in one seed of ten: picked in {shares['picks risky']:.1%}")
+
+
+def real():
+    print(f"| scores | {' | '.join(CLAIMS)} | wrong pick | settled | learners |")
+    for task in UNTRAINED:
+        for label, equal, most in (("", False, 80), ("", False, 1000), (", equal", True, 80)):
+            shares = simulate(resampled(task, equal=equal), REAL_TRIALS, max_seeds=most)
+            cells = " | ".join(f"{shares[each]:.1%}" for each in (*CLAIMS, "wrong pick", "settled"))
+            print(f"| {task}{label}, {most} | {cells} | {shares['learners']:.0f} |", flush=True)
+
+
+def every_pair():
+    """The learners that it takes to decide every pair of arms, by the same test and margin.
+
+    An arm gets seeds, up to 1,000, for as long as one of its pairs is open.
     """
     generator = np.random.default_rng(0)
-    for scheduled, noise in ((s, n) for s in (False, True) for n in (0.1, 0.5)):
-        search = Search(ranges={"policy_lr": (1e-5, 1e-2)}, budget=128)
-        regrets = {"ours": [], "random, 1 seed": [], "random, 4 seeds": []}
-        keys = ("ppo.policy_lr", "schedule.policy_lr_final")[: 1 + scheduled]
-        for _ in range(10):
-            peak = dict(zip(keys, generator.uniform(-4.5, -2.5, 2), strict=False))
-
-            def truth(settings, peak=peak):
-                return -sum((np.log10(settings[key]) - best) ** 2 for key, best in peak.items())
-
-            chosen = tune(search, scheduled, truth, generator, noise)[0].leaders[0]
-            regrets["ours"].append(-truth(chosen.settings))
-            space = Tuner(search, scheduled, "ppo")
-            for name, seeds in (("random, 1 seed", 1), ("random, 4 seeds", 4)):
-                points = generator.random((search.budget // seeds, len(space.axes)))
-                true = np.array(
-                    [
-                        truth(space.settings_at(dict(zip(space.axes, p, strict=True))))
-                        for p in points
-                    ]
-                )
-                seen = true + generator.normal(0, noise / seeds**0.5, len(true))
-                regrets[name].append(-true[seen.argmax()])
-        cells = (
-            f"{name} {np.mean(each):.3f} ± {np.std(each, ddof=1) / len(each) ** 0.5:.3f}"
-            for name, each in regrets.items()
-        )
-        print(f"{'schedules' if scheduled else 'constants'}, noise {noise}:", *cells, sep="  ")
+    for task, untrained in UNTRAINED.items():
+        scores = {arm: values[:, 0] for arm, values in real_scores(task).items()}
+        margin = 0.02 * (max(each.mean() for each in scores.values()) - untrained)
+        pairs, totals = list(combinations(scores, 2)), []
+        for _ in range(REAL_TRIALS // 4):
+            drawn, seeds, open_pairs = generator.integers(200, size=1000), {}, pairs
+            for look in looks(10):
+                seeds |= {arm: min(look, 1000) for pair in open_pairs for arm in pair}
+                so_far = {(None, arm): scores[arm][drawn[: seeds[arm]]] for arm in scores}
+                starts = dict.fromkeys(so_far, untrained)
+                table = ScoreTable(so_far, list(scores), first_seeds=10, starts=starts)
+                open_pairs = [p for p in open_pairs if _is_open(table, *p, margin, len(pairs))]
+                if not open_pairs or look >= 1000:
+                    break
+            totals.append(sum(seeds.values()))
+        print(f"{task}: {np.mean(totals):.0f} learners")
 
 
-run_sections(asymmetric, tuner)
+def _is_open(table, first, second, margin, claims):
+    leads = [table.lead((None, a), b, claims) for a, b in ((first, second), (second, first))]
+    at_least = [lead.at_least(table.alpha / 2 / claims) for lead in leads]
+    return max(at_least) <= 0 and min(at_least) <= -margin
+
+
+run_sections(distributions, rare_losses, real, every_pair)

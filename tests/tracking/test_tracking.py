@@ -14,6 +14,7 @@ from ppo_anneal.outputs.reader import stored_arm
 from ppo_anneal.tracking import publisher, tracker
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
+from ppo_anneal.tracking.view import save_view
 
 
 def test_each_arms_run_says_how_it_did_and_how_to_get_it_back(cli, here):
@@ -38,12 +39,31 @@ def test_each_arms_run_says_how_it_did_and_how_to_get_it_back(cli, here):
     assert clip.metrics["score/return_auc"] == pytest.approx(scores.mean())
     assert clip.metrics["score_std/return_auc"] == pytest.approx(scores.std())
     assert clip.metrics["verdict/difference"] == row["difference"]
+    (pick,) = json.loads(Path("a/data/report/summary.json").read_text())["recommendations"]
+    everyone = [*found, *runs(here, "ppo-anneal-controls")[1]]
+    marked = [run.data.tags["arm"] for run in everyone if run.data.tags["recommended"] == "true"]
+    assert marked == [pick["arm"]]
+    assert (clip.tags["metric"], clip.tags["baseline"]) == ("evaluation_return", "constant")
+    assert "with a deviation of" in clip.tags["mlflow.note.content"]
+    save_view(Connection(Address.of(Tracking(), here)))
+    view = json.loads(client.get_experiment("1").tags["mlflow.sharedViewState.ppo-anneal"])
+    shown = [client.get_run(run).data.tags["arm"] for run in view["runsVisibilityMap"]]
+    assert (view["runsHiddenMode"], shown) == ("HIDE_ALL", ["configured", "constant"])
     holder, _, path = clip.tags["report"].partition("/runs/")[2].partition("/artifacts/")
     report = Path(client.download_artifacts(holder, path))
     assert report.read_text() == Path("a/data/report/index.html").read_text()
     cli(clip.tags["restore"].removeprefix("ppo-anneal"))
     (restored,) = here.glob("runs/restored-*/models")
     assert outputs(restored, ["ppo"]) == outputs("a/models/ablation/tiny/clip", ["ppo"])
+
+
+def test_runs_of_different_searches_can_be_told_apart(cli, here):
+    write_params(here)
+    for setting in ("epochs=1:3", "epochs=1:4", "gamma=0.8,0.9"):
+        cli(f"search {setting} --budget 4 --seeds 2")
+    names = [run.info.run_name for run in runs(here)[1]]
+    assert len(set(names)) == len(names) == 6
+    assert sum("of gamma on CartPole-v1" in name for name in names) == 2
 
 
 @pytest.mark.parametrize("silent", [False, True], ids=["down", "silent"])

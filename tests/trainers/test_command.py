@@ -1,0 +1,143 @@
+"""`trainer.command`: any script, with or without `current_run`."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from projects import alive, background, wait_for
+from ruamel.yaml import YAML
+
+from ppo_anneal.config.dotted import merge, nest
+
+pytestmark = pytest.mark.usefixtures("processes")
+
+PLAIN = """
+import json, pathlib, sys, rules
+folder, seed, start, end, *rest = sys.argv[1:]
+pathlib.Path(folder, "arguments.json").write_text(json.dumps(rest))
+first, last = (rules.GAIN * float(rate) + int(seed) for rate in (start, end))
+pathlib.Path(folder, "progress.csv").write_text(f"step,return\\n100,{first}\\n200,{last}\\n")
+"""
+AWARE = """
+import ppo_anneal
+run = ppo_anneal.current_run()
+for step in range(3):
+    run.log(step + 1, run.at(step / 2)["lr"])
+run.finish(run.seed + 0.5)
+"""
+PYTHON = sys.executable
+COMMAND = f"{PYTHON} script.py {{folder}} {{seed}} {{lr}} {{lr_final}}"
+
+
+def project(script=PLAIN, command=COMMAND, **settings):
+    Path("script.py").write_text(script)
+    Path("rules.py").write_text("GAIN = 10")
+    data = {"seeds": 2, "trainer": {"command": command}, "hyperparams": {"lr": 4.0}}
+    YAML().dump(merge(data, nest(settings | {"compute.workers": 1})), Path("params.yaml"))
+
+
+def returns(cli, out, options=""):
+    output = cli(f"train --no-tracking --out {out} {options}")
+    return pd.read_csv(f"{out}/data/train/telemetry.csv")["train/episode_return"].tolist(), output
+
+
+def test_an_unmodified_script_is_reused_until_it_or_what_it_imports_changes(cli):
+    project(**{"schedule.lr_final": 2.0})
+    assert returns(cli, "a")[0] == [40, 20, 41, 21]
+    Path("unrelated.py").write_text("")
+    assert "train: 2 learners done (2 reused)" in returns(cli, "b")[1]
+    Path("rules.py").write_text("GAIN = 50")
+    found, output = returns(cli, "c")
+    assert found == [200, 100, 201, 101]
+    assert "rules.py changed" in output
+    Path("script.py").write_text(PLAIN.replace("+ int(seed)", "- int(seed)"))
+    assert returns(cli, "d")[0] == [200, 100, 199, 99]
+
+
+def test_values_stay_single_arguments(cli):
+    awkward = "a b; touch hacked $(touch hacked) \"'{seed}"
+    project(command=COMMAND + " {note} --x={note}", **{"hyperparams.note": awkward, "seeds": 1})
+    returns(cli, "a")
+    given = json.loads(Path("a/models/ppo/seed_0/arguments.json").read_text())
+    assert given == [awkward, f"--x={awkward}"]
+    assert not Path("hacked").exists()
+
+
+def test_a_script_that_asks_for_its_run_gets_any_schedule(cli):
+    project(AWARE, f"{PYTHON} script.py", schedule={"lr_final": 1.0, "lr_shape": "geometric"})
+    assert returns(cli, "a")[0] == pytest.approx([4, 2, 1] * 2)
+    assert pd.read_csv("a/data/evaluate/episodes.csv")["return"].tolist() == [0.5, 1.5]
+
+
+def test_asking_for_the_run_imports_nothing_heavy():
+    code = "import sys, ppo_anneal; ppo_anneal.current_run; print(*sys.modules)"
+    imported = subprocess.check_output([PYTHON, "-c", code], text=True).split()
+    assert not {"numpy", "torch", "pandas", "pydantic"} & set(imported)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"schedule": {"lr_final": 1.0, "lr_shape": "cosine"}}, "is no straight line"),
+        ({"hyperparams.gamma": 0.9}, "hyperparams.gamma would have no effect"),
+        ({"command": COMMAND.replace("{seed}", "0")}, "has no {seed}"),
+        ({"command": COMMAND.replace("{lr}", "{rl}")}, "{rl}, which is no placeholder"),
+        ({"command": COMMAND + " > log"}, "runs without a shell"),
+        ({"command": COMMAND.replace("script", "scrpt")}, "names scrpt.py, which is not in"),
+        ({"command": COMMAND.replace("{lr_final}", "1"), "schedule.lr_final": 1}, "{lr_final}"),
+    ],
+)
+def test_what_would_never_reach_the_script_is_refused_before_it_runs(settings, message, cli):
+    project("open('ran', 'w')", **settings)
+    assert message in cli("train", code=2)
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("print('loading'); 1 / 0", r"seed 0: script.py failed \(exit code 1.*loading.*ZeroDiv"),
+        ("print('all done')", "seed 0: script.py left no curve.*all done"),
+    ],
+)
+def test_a_crash_or_a_missing_curve_is_named_with_the_end_of_its_output(script, message, cli):
+    project(script)
+    assert re.search(message, cli("train --no-tracking", code=1), re.DOTALL)
+
+
+SPAWNS = """
+import subprocess
+child = subprocess.Popen(["sleep", "200"], start_new_session=True)
+open("child.pid", "w").write(str(child.pid))
+"""
+
+
+def child():
+    return int(wait_for(lambda: Path("child.pid").exists() and Path("child.pid").read_text()))
+
+
+def test_no_process_outlives_its_learner(cli):
+    project(SPAWNS + PLAIN, seeds=1)
+    returns(cli, "a")
+    assert not alive(child())
+
+
+def test_none_outlives_a_stage_that_is_killed(here):
+    project(SPAWNS + "child.wait()", seeds=1)
+    with background(here, "ppo-anneal", "train", "--no-tracking") as stage:
+        pid = child()
+        stage.kill()
+        wait_for(lambda: not alive(pid), 60)
+
+
+def test_a_study_reads_logs_from_a_place_of_the_scripts_own(cli):
+    script = "import os, sys; os.makedirs(sys.argv[1])\n" + PLAIN
+    arms = {"constant": {}, "rising": {"schedule": {"lr_final": 9.0}}}
+    settings = {"trainer.logs": "out/*_{id}", "ablation.studies.s": {"arms": arms}, "seeds": 6}
+    project(script, COMMAND.replace("{folder}", "out/x_{id}"), **settings)
+    assert "Ship rising" in cli("compare --out a")
+    assert "12 reused" in cli("compare --out b")
