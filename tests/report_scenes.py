@@ -30,14 +30,16 @@ def settings(**more):
 
 
 def winning_search():
-    return ppo_anneal.search(None, {"lr": (0.01, 1.0)}, settings(), 48, trainer=trainer)
+    return ppo_anneal.search(
+        None, {"lr": (0.01, 1.0)}, settings(), 48, trainer=trainer, max_seeds=80
+    )
 
 
 def tasks():
     decay = {"hyperparams.lr": 0.6, "schedule.lr_final": 0.0}
     arms = {"slow": {}, "fast": {"hyperparams.lr": 0.6}, "decay": decay}
     each = {"noisy": {"hyperparams.jitter": 150}, "large": {"hyperparams.goal": 900}}
-    return ppo_anneal.compare(None, arms, settings(), trainer=trainer, tasks=each, max_seeds=40)
+    return ppo_anneal.compare(None, arms, settings(), trainer=trainer, tasks=each, max_seeds=80)
 
 
 def diverged_seeds_and_long_names():

@@ -12,7 +12,7 @@ SEED, RISING = np.arange(10)[:, None], 10.0 * np.arange(UPDATES)
 SHARED, FALLING = {"network.shared": True}, np.geomspace(0.7, 0.001, UPDATES)
 KL, VALUE_COEF = {"ppo.target_kl": 0.01}, {"schedule.value_coef_final": 0.1}
 FLAT = {"train/episode_return": -200 + JITTER}
-UP_AND_DOWN = np.array([20, 100, 300, 500, 500, 500, 500, 300, 50, 20.0]) + JITTER
+UP_AND_DOWN = np.array([20, 260, 500, 500, 500, 500, 500, 500, 260, 20.0]) + JITTER
 DIAGNOSES = {
     "dominates.*network.shared to false": (
         {"settings": SHARED, "columns": {"train/value_grad_share": 0.99}},
@@ -30,9 +30,9 @@ DIAGNOSES = {
         {"settings": KL, "columns": {"train/kl_stopped": 1, "train/policy_steps": 0.5}},
         {"settings": KL, "columns": {"train/kl_stopped": 1, "train/policy_steps": 4}},
     ),
-    "collapsed in 10 of 10 seeds, from a peak of 501 to 19.*ppo.policy_lr": (
-        {"columns": {"train/episode_return": UP_AND_DOWN}},
-        {"columns": {"train/episode_return": np.maximum(UP_AND_DOWN, 40 * np.arange(UPDATES))}},
+    "collapsed in 10 of 10 seeds, from a peak of 501 to 20.*ppo.policy_lr": (
+        {"columns": {"train/episode_return": UP_AND_DOWN}, "evaluation": 20},
+        {"columns": {"train/episode_return": UP_AND_DOWN}, "evaluation": 480},
     ),
     "started from worse.*from 500 to 100": (
         {"columns": {"evaluate/start_return": 500}},
@@ -63,8 +63,8 @@ DIAGNOSES = {
         {"columns": {"train/value_clip_fraction": 0.5}},
     ),
     "at their bounds.*ppo.entropy_coef": (
-        {"columns": FLAT | {"train/action_bound_fraction": 0.9}},
         {"columns": {"train/action_bound_fraction": 0.9}},
+        {"columns": {"train/action_bound_fraction": 0.9}, "settings": {"ppo.entropy_coef": 0}},
     ),
     "far from unit scale.*env.normalize_observations": (
         {"columns": {"train/observation_scale": 300}},

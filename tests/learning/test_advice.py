@@ -15,7 +15,7 @@ PENDULUM = {"ppo.gamma": 0.9, "ppo.policy_lr": 1e-3, "ppo.total_steps": 40_960}
 SCALED = [{"name": "toy_envs:Rescaled", "kwargs": {"scale": 1000, "shift": 5000}}]
 FAULTS = {
     "seeds diverged": {"ppo.policy_lr": 1e7, "ppo.value_lr": 1e7},
-    "return collapsed": {"ppo.policy_lr": 0.03, "ppo.entropy_coef": 0, "ppo.total_steps": 61_440},
+    "return collapsed": {"ppo.policy_lr": 0.1, "ppo.entropy_coef": 0, "ppo.total_steps": 81_920},
     "Nothing was learned": {"ppo.policy_lr": 1e-8},
     "far from unit scale": {"env.wrappers": SCALED, "env.normalize_observations": False},
     "critic is frozen": PENDULUM | {"env.id": "Pendulum-v1", "ppo.value_lr": 0},
@@ -50,9 +50,9 @@ def test_following_the_advice_mends_the_run(sign):
 
 
 def test_a_run_that_is_too_short_is_told_how_long_to_train():
-    short = {"env.id": "Acrobot-v1", "ppo.total_steps": 8192, "ppo.policy_lr": 1e-4}
+    short = {"env.id": "Acrobot-v1", "ppo.total_steps": 8192}
     before, diagnosis = trained(short)
-    assert advice_in(diagnosis) == {"ppo.total_steps": 32_768}
+    assert advice_in(diagnosis) == {"ppo.total_steps": 250_000}
     assert trained(short | advice_in(diagnosis))[0] > before + 100
 
 

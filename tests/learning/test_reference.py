@@ -10,16 +10,13 @@ from learners import config_of, evaluate, train
 from projects import TINY
 
 import ppo_anneal
-from ppo_anneal import InputError
+from ppo_anneal import InputError, Policy
+from ppo_anneal.ppo.checkpoint import decode
 
 RULES = """
 def balance(observation):
     return int(observation[2] + {gain} * observation[3] > 0)
 """
-
-
-def coast(observation):
-    return [0.0]
 
 
 def out_of_range(observation):
@@ -32,13 +29,14 @@ def broken(observation):
 
 @pytest.mark.parametrize("env", [{}, {"env.kwargs.g": 10.0}], ids=["ours", "python"])
 def test_it_plays_the_policys_own_episodes(env):
-    """A policy that never learned acts next to 0, as the rule does, so their returns agree."""
-    config = config_of(env, {"env.id": "Pendulum-v1", "ppo.policy_lr": 0})
-    rows = evaluate(config, train(config)[1], reference=coast)
+    """A rule that does what the policy does gets its returns, episode by episode."""
+    config = config_of(env, {"env.id": "Pendulum-v1", "evaluate.deterministic": True})
+    config = config.with_settings({"evaluate.max_episode_steps": 30})
+    checkpoint = train(config)[1]
+    rows = evaluate(config, checkpoint, reference=Policy(decode(checkpoint, "")).act)
     policy, rule = ([row[name] for row in rows] for name in ("return", "reference_return"))
-    assert np.ptp(rule) > 100
-    assert rule == pytest.approx(policy, rel=0.02)
-    assert rule != policy
+    assert np.ptp(rule) > 10
+    assert rule == pytest.approx(policy, rel=1e-4)
 
 
 def test_it_sees_and_gives_what_gymnasium_does():

@@ -46,9 +46,7 @@ def test_it_shows_what_mattered_and_where_the_users_own_settings_lie(searched):
     assert "What mattered: lr. The others had no clear effect." in terminal.answer(
         report_on(searched)
     )
-    assert re.search(
-        r"\| lr \| \d+% of the variation \| 5, not searched \|", pages.markdown(report_on(searched))
-    )
+    assert re.search(r"\| lr \| large \| 5, not searched \|", pages.markdown(report_on(searched)))
     page = pages.html(report_on(searched))
     assert page.count('<path class="reference"') == 3
     assert ">&lt;b&gt;</text>" in page

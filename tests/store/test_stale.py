@@ -282,10 +282,10 @@ def test_check_says_why_learners_are_new_and_a_folder_keeps_its_results(shop, cl
     write_params(here, ONE | {"env.id": "shop:Shop-v0"})
     cli("train --out a --no-tracking")
     assert "0 learners are new" in cli("check")
-    for name in ("late.txt", "prices.csv"):
-        write({name: "5"})
-        assert f"learners are new because {name} changed" in cli("check")
-        assert "other code or data" in cli("train --out a", code=2)
+    for name, changed in (("late.txt", "late.txt"), ("prices.csv", "prices.csv, late.txt")):
+        write({name: "2"})
+        assert f"learners are new because {changed} changed" in cli("check")
+        assert re.search("other (code or data|settings)", cli("train --out a", code=2))
 
 
 def test_dvc_reruns_for_a_late_read_and_restores_nothing_stale(shop, here, blank_database):

@@ -69,7 +69,7 @@ def test_a_schedule_gets_no_credit_for_luck_and_gets_it_when_due():
     assert sum(leads) >= 5  # a tuner that trusts its own scores would be fooled so often
 
     for seed in range(3):
-        result = searched(a_decay_is_best, seed=seed)[0]
+        result = searched(a_decay_is_best, seed=seed, seeds=None)[0]
         assert result.controls[None, "best_schedule"].verdict == "schedule_better"
         assert result.recommended(None) == "best_schedule"
 

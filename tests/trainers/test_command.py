@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from projects import alive, background, wait_for
+from projects import alive, background, family, wait_for
 from ruamel.yaml import YAML
 
 from ppo_anneal.config.dotted import merge, nest
@@ -123,15 +123,15 @@ def child():
 def test_no_process_outlives_its_learner(cli):
     project(SPAWNS + PLAIN, seeds=1)
     returns(cli, "a")
-    assert not alive(child())
+    assert not any(map(alive, family(child())))
 
 
 def test_none_outlives_a_stage_that_is_killed(here):
     project(SPAWNS + "child.wait()", seeds=1)
     with background(here, "ppo-anneal", "train", "--no-tracking") as stage:
-        pid = child()
+        (process,) = family(child())
         stage.kill()
-        wait_for(lambda: not alive(pid), 60)
+        wait_for(lambda: not alive(process), 60)
 
 
 def test_a_study_reads_logs_from_a_place_of_the_scripts_own(cli):

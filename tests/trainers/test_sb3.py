@@ -111,9 +111,8 @@ def test_a_study_gets_its_curve_and_gives_code_that_trains_the_pick(in_process):
 
 def test_init_makes_a_project_in_which_dvc_and_mlflow_work(cli, here, database):
     small = "-S seeds=2 -S hyperparams.total_timesteps=512 -S hyperparams.n_epochs=1"
-    cli(
-        f"init --trainer sb3 {small} -S ablation.studies.schedules.max_seeds=null -S compute.workers=1"
-    )
+    fixed = "-S ablation.studies.schedules.max_seeds=null -S compute.workers=1"
+    cli(f"init --trainer sb3 {small} {fixed}")
     assert stages_run(sh(here, "dvc", "repro"))[-1] == "report"
     assert Path("models/ppo/seed_1/model.zip").exists()
     output = sh(here, "dvc", "exp", "run", "-S", "schedule.ent_coef_final=0.0")

@@ -19,6 +19,7 @@ FEWEST_UPDATES = 5  # with fewer, a curve says too little
 UNIT_SCALE = (0.01, 30.0)  # of the largest observed feature
 USUAL_POLICY_LR, USUAL_VALUE_LR, USUAL_ENTROPY_COEF = 3e-4, 1e-3, 0.01
 START_EPISODES = 8  # the fewest that score a warm start
+ENOUGH_STEPS = 250_000  # for a small task to show some learning
 FAR_OFF = 10  # times the usual rate, or a tenth of it
 
 
@@ -39,13 +40,16 @@ def diagnose(arm: ArmResult) -> list[str]:
 
 
 def learning_problem(arm: ArmResult) -> Finding | None:
-    """What went wrong, with its likeliest cause. A run that has solved its task has none."""
-    if finding := _first(arm, (diverged, ruined_start, fell)):
+    """What went wrong, with its likeliest cause."""
+    if finding := _first(arm, (diverged, ruined_start)):
         return finding
-    if arm.reward_threshold is not None and mean(final_return(arm)) >= arm.reward_threshold:
-        return None
-    harm = _first(arm, (nothing_learned, seeds_stuck))
-    cause = _first(arm, (*HARMFUL, *SUSPECT) if harm else HARMFUL)
+    threshold = arm.reward_threshold
+    if threshold is not None and mean(final_return(arm)) >= threshold:
+        return fell(arm)
+    harm = _first(arm, (fell, nothing_learned, seeds_stuck))
+    cause = _first(arm, HARMFUL)
+    if harm and not cause:  # a healthy run may end with no entropy too
+        cause = entropy_collapsed(arm)
     if harm and cause:
         return Finding(f"{harm.what} {cause.what}", cause.remedy)
     return harm or cause
@@ -88,17 +92,20 @@ def ruined_start(arm: ArmResult) -> Finding | None:
 
 
 def fell(arm: ArmResult) -> Finding | None:
-    """A quarter of the seeds end with under half of what they had gained. A curriculum may do that
-    by design."""
+    """Some seeds end with under half of what they had gained, both in training and on held-out
+    episodes. A curriculum may do that by design."""
     if arm.config.updates < FEWEST_UPDATES or arm.config.env.curriculum:
         return None
     returns, window = arm.returns, max(1, round(len(arm.steps) / 10))
-    smoothed = np.lib.stride_tricks.sliding_window_view(returns, window, axis=1).mean(2)
-    start, peak, end = starting_return(returns), smoothed.max(1), smoothed[:, -1]
-    noise = np.quantile(abs(np.diff(returns, 2)), 0.5, axis=1) / np.sqrt(3 * window)
-    is_noticeable = (returns > start[:, None]).mean(1) > 0.2  # not one lucky episode
-    have_fallen = is_noticeable & (peak - end > np.maximum((peak - start) / 2, 7 * noise))
-    if have_fallen.mean() < 0.25:
+    peak = np.lib.stride_tricks.sliding_window_view(returns, window, axis=1).mean(2).max(1)
+    start, end = (
+        starting_return(returns),
+        np.fmax(returns[:, -1], arm.per_seed("evaluate", "return")),
+    )
+    noise = np.median(abs(np.diff(returns, 2)), axis=1) / np.sqrt(3)  # a fall does not widen it
+    had_learned = (returns > start[:, None]).mean(1) > 0.2  # by more than one lucky episode
+    have_fallen = had_learned & (peak - end > np.maximum((peak - start) / 2, 5 * noise))
+    if not have_fallen.any():
         return None
     return Finding(
         f"The return collapsed in {have_fallen.sum()} of {len(peak)} seeds, from a peak of"
@@ -117,7 +124,7 @@ def _usual_rate_or_longer(arm: ArmResult) -> dict[str, Any]:
     ppo = arm.config.ppo
     if not USUAL_POLICY_LR / FAR_OFF < ppo.policy_lr < USUAL_POLICY_LR * FAR_OFF:
         return {"ppo.policy_lr": USUAL_POLICY_LR}
-    return {"ppo.total_steps": 4 * ppo.total_steps}
+    return {"ppo.total_steps": max(4 * ppo.total_steps, ENOUGH_STEPS)}
 
 
 def nothing_learned(arm: ArmResult) -> Finding | None:
@@ -250,5 +257,5 @@ HARMFUL = (
     critic_dominates,
     value_clip_binds,
     kl_stop_too_early,
+    actions_at_bounds,
 )
-SUSPECT = (actions_at_bounds, entropy_collapsed)  # healthy runs can show these too

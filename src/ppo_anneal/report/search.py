@@ -13,6 +13,7 @@ from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.search import ADAPTIVE, Tunable, as_written
 from ppo_anneal.report.phrases import assignments, is_overall
 
+LARGE_SHARE = 0.2  # of the variance among the candidates
 SAME_TIME = 1.15  # a ratio of times within this is not worth a number
 
 
@@ -65,7 +66,7 @@ def what_mattered(study: StudyResult, task: str | None) -> str:
 def failures(study: StudyResult, task: str | None) -> str:
     """It names the first candidate that failed. Empty if none did."""
     rows = candidates(study, task)
-    failed = [row for row in rows if row["failure"]]
+    failed = [row for row in rows if row.get("failure")]  # 0.2 wrote no such column
     if not failed or not is_shown_for(study, task):
         return ""
     first = {each.name: failed[0].get(each.key) for each in _varied(study, task)}
@@ -88,7 +89,7 @@ def settings_table(study: StudyResult, task: str | None) -> list[list[str]]:
     for each in varied(study, task):
         effect = "not clear"
         if found and found[each.name].is_clear:
-            effect = f"{found[each.name].share:.0%} of the variation"
+            effect = "large" if found[each.name].share >= LARGE_SHARE else "small"
         own = study.baseline(task).config
         yours = _course(own, each)
         place = each.position(own.value_of(each.key))

@@ -90,9 +90,10 @@ def _joined(tag: str, pieces: list[Piece], notes: list[str]) -> Series:
                 " runs. Each run must be a match of its own"
             )
         notes.append("it was started again from the beginning, so only the last attempt counts")
-    steps, values = [], []
+    steps, values = np.empty(0), np.empty(0)
     for piece in pieces:
+        kept = steps < min(piece.steps)  # the rest was lost, and has been trained again
         order = np.argsort(piece.steps, kind="stable")
-        steps.append(np.asarray(piece.steps)[order])
-        values.append(np.asarray(piece.values)[order])
-    return Series.as_logged(tag, np.concatenate(steps), np.concatenate(values))
+        steps = np.concatenate([steps[kept], np.asarray(piece.steps)[order]])
+        values = np.concatenate([values[kept], np.asarray(piece.values)[order]])
+    return Series(tag, steps, values)
