@@ -273,3 +273,16 @@ def test_a_run_with_no_study_and_one_seed_still_gets_a_page():
     for text in everywhere(report_of(study(arm("configured", seeds=1)))):
         assert "Your run (no schedule) scored 100 in evaluation_return." in text
         assert "Ship" not in text
+
+
+def test_a_return_is_drawn_after_the_steps_of_its_pretraining():
+    page = pages.html(report_of(study(arm(pretraining_steps=320), arm("b", 1, GAMMA))))
+    overview = page.partition("How they learned")[2]
+    first_x = dict(re.findall(r'data-name="(\w+)" points="([\d.]+)', overview)[:2])
+    assert float(first_x["constant"]) > float(first_x["b"]) + 100
+
+
+def test_a_run_that_a_settled_pick_does_without_gets_a_plain_answer():
+    yours = arm("configured", 5 * NOISE, evaluation=[100] * 9 + [60], **CLIP)
+    result = study(sure(), yours, metric="evaluation_return", margin=5)
+    assert "There is no need to tighten the value clip: the pick does as well" in said(result)

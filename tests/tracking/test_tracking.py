@@ -47,8 +47,8 @@ def test_each_arms_run_says_how_it_did_and_how_to_get_it_back(cli, here):
     assert "with a deviation of" in clip.tags["mlflow.note.content"]
     save_view(Connection(Address.of(Tracking(), here)))
     view = json.loads(client.get_experiment("1").tags["mlflow.sharedViewState.ppo-anneal"])
-    shown = [client.get_run(run).data.tags["arm"] for run in view["runsVisibilityMap"]]
-    assert (view["runsHiddenMode"], shown) == ("HIDE_ALL", ["configured", "constant"])
+    shown = {run.data.tags["arm"] for run in client.search_runs(["1"], view["searchFilter"])}
+    assert shown == {"configured", "constant"}
     holder, _, path = clip.tags["report"].partition("/runs/")[2].partition("/artifacts/")
     report = Path(client.download_artifacts(holder, path))
     assert report.read_text() == Path("a/data/report/index.html").read_text()

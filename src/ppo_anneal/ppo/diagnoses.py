@@ -44,7 +44,8 @@ def learning_problem(arm: ArmResult) -> Finding | None:
     if finding := _first(arm, (diverged, ruined_start)):
         return finding
     threshold = arm.reward_threshold
-    if threshold is not None and mean(final_return(arm)) >= threshold:
+    best_score = np.fmax(mean(final_return(arm)), mean(arm.per_seed("evaluate", "return")))
+    if threshold is not None and best_score >= threshold:
         return fell(arm)
     harm = _first(arm, (fell, nothing_learned, seeds_stuck))
     cause = _first(arm, HARMFUL)

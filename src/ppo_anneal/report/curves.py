@@ -88,12 +88,22 @@ def _means(
         arm = _with_most_seeds(study, task, name)
         steps, curves = _thinned(arm, arm.curves(column) if column else arm.returns, MEAN_POINTS)
         centre, error = mean(curves, 0), None
+        if column is None:
+            steps = steps + arm.pretraining_steps.mean()
         if column is None and not arm.arm.control_of:
             error = np.sqrt(mean((curves - centre) ** 2, 0) / max(len(curves) - 1, 1))
         legend, style = names.with_settings(study, task, name), names.style(study, name)
         series.append(Series(legend, style, steps, centre, error, name=names.label(study, name)))
     defined = [each for each in series if np.isfinite(each.y).any()]
-    return chart(title, study.diagnostics.step_name, defined or series[-1:])
+    x_label = study.diagnostics.step_name if column else _charged_steps_label(study, task)
+    return chart(title, x_label, defined or series[-1:])
+
+
+def _charged_steps_label(study: StudyResult, task: str | None) -> str:
+    """A return is drawn after the steps that its score is charged."""
+    if any(each.pretraining_steps.any() for each in study.on(task)):
+        return "steps, with those of pretraining"
+    return study.diagnostics.step_name
 
 
 def _seeds(study: StudyResult, task: str | None, name: str) -> Chart:
@@ -103,9 +113,10 @@ def _seeds(study: StudyResult, task: str | None, name: str) -> Chart:
     for learner, run_name, curve in zip(arm.ordered, arm.run_names, curves, strict=False):
         if learner.divergence:  # its curve ends there
             curve[steps > learner.table("train")["step"][-1]] = np.nan
-        series.append(Series("", style, steps, curve, name=run_name))
+        before = arm.pretraining_steps[len(series)]
+        series.append(Series("", style, steps + before, curve, name=run_name))
     which = "each seed" if len(arm.seeds) <= MOST_SEEDS else f"the first {MOST_SEEDS} seeds"
-    return chart(f"{RETURN} of {which}", study.diagnostics.step_name, series)
+    return chart(f"{RETURN} of {which}", _charged_steps_label(study, task), series)
 
 
 def performance_profile(ranking: Ranking) -> Chart:

@@ -109,14 +109,14 @@ class Answer:
 
     def _why_among_ties(self, pick: str) -> str:
         study, decision = self.study, self.decision
-        if decision.reason == "simplest":
-            rivals = [arm for arm in decision.tied if arm not in decision.slower] or decision.tied
+        rivals = [arm for arm in decision.tied if arm not in decision.slower]
+        if decision.reason == "simplest" and rivals:
             tied = listed(names.label(study, arm) for arm in rivals)
             why = "comes first" if study.made_elsewhere else "is no more complex"
             if CONFIGURED in (pick, *self._same_as(pick)):
                 why = "is what you have already"
             return f"The score cannot tell it from {tied}, and it {why}."
-        if decision.slower and decision.reason in ("tiebreak", "lowest_bound"):
+        if decision.slower:
             rival = min(decision.slower, key=study.table.simplest_first.index)
             scores = verdicts.versus(study, (self.task, pick), rival, by_tiebreak=True)
             wins = "learns faster" if study.tiebreak == "return_auc" else "wins the tiebreak"

@@ -71,12 +71,22 @@ def _advice(study: StudyResult) -> str:
     action = _action(study, study.results[KEY], study.baseline(None))
     if verdict == "better" and control and control.verdict == "constant_better":
         return "Hold one value throughout, rather than a schedule."
+    if verdict == "inconclusive" and _pick_does_without(study):
+        return f"There is no need to {action}: the pick does as well without."
     return {
         "better": f"It helps to {action}.",
         "worse": f"Don't {action}.",
         "equivalent": f"There is no need to {action}.",
         "inconclusive": f"There is no case yet to {action}.",
     }.get(verdict, "")
+
+
+def _pick_does_without(study: StudyResult) -> bool:
+    """Whether the study has settled on an arm that has none of the run's changes."""
+    decision, yours = study.decision(None), study.results[KEY].config
+    changes = yours.changes_from(study.baseline(None).config)
+    from_pick = yours.changes_from(study.results[None, str(decision.pick)].config)
+    return decision.settled and changes.keys() <= from_pick.keys()
 
 
 def _action(study: StudyResult, arm: ArmResult, baseline: ArmResult) -> str:

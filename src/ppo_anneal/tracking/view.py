@@ -70,12 +70,8 @@ def save_view(connection: Connection) -> str:
         ],
     }
     if shown:  # MLflow draws older runs on top, so an identical arm would hide the user's line
-        visible = {run.info.run_id: True for run in shown}
-        view |= {
-            "runsHiddenMode": "HIDE_ALL",
-            "runsVisibilityMap": visible,
-            "runsPinned": list(visible),
-        }
+        ids = ", ".join(f"'{run.info.run_id}'" for run in shown)
+        view["searchFilter"] = f"attributes.run_id IN ({ids})"  # a shared view keeps no hidden runs
     connection.client.set_experiment_tag(
         experiment, f"mlflow.sharedViewState.{NAME}", json.dumps(view)
     )
