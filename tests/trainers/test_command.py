@@ -58,6 +58,13 @@ def test_an_unmodified_script_is_reused_until_it_or_what_it_imports_changes(cli)
     assert returns(cli, "d")[0] == [200, 100, 199, 99]
 
 
+def test_its_last_evaluation_counts_though_its_curve_ends_before_that(cli):
+    """A Monitor file lacks the steps of the episodes that were still running."""
+    evaluation = "numpy.savez(folder + '/evaluations.npz', timesteps=[300], results=[[6, 8]])"
+    project(f"{PLAIN}import numpy; {evaluation}", seeds=1)
+    assert "Evaluation return 7.0" in returns(cli, "a")[1]
+
+
 def test_values_stay_single_arguments(cli):
     awkward = "a b; touch hacked $(touch hacked) \"'{seed}"
     project(command=COMMAND + " {note} --x={note}", **{"hyperparams.note": awkward, "seeds": 1})

@@ -211,3 +211,10 @@ def test_an_arms_name_stays_text(cli):
     summary_of(cli, CLEAN.replace("new", "=1+<b>"))
     assert "<b>=1+&lt;b&gt;</b>" in Path("o/data/report/index.html").read_text()
     assert "'=1+<b>" in Path("o/data/report/scores.csv").read_text()
+
+
+def test_a_table_with_a_column_for_each_arm(cli):
+    Path("wide.csv").write_text(",sac,ppo\n0,9.5,1\n1,8.5,2\n,sac,ppo\n0,,3\n1,,nan\n")
+    assert "1 run of ppo failed" in cli("judge wide.csv --out o")
+    scores = pd.read_csv("o/data/report/scores.csv").groupby("arm").score.agg(list).to_dict()
+    assert scores == {"sac": [9.5, 8.5], "ppo": [1, 2, 3, 1]}

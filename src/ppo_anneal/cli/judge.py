@@ -16,7 +16,7 @@ from ppo_anneal.report.report import Report
 from ppo_anneal.report.terminal import print_report
 from ppo_anneal.trainers.logs.run_folders import judge_folders
 from ppo_anneal.trainers.logs.run_logs import reader_of
-from ppo_anneal.trainers.logs.scores_csv import read_scores
+from ppo_anneal.trainers.logs.scores_csv import read_scores, read_scores_by_column
 
 MARK = ".ppo-anneal-judge"  # in a folder whose report this command wrote, and may write again
 PROGRESS_SECONDS = 3
@@ -57,9 +57,12 @@ def _judge_file(
 ) -> Judged:
     if not path.is_file():
         raise InputError(f"{path} is no file: give a CSV of scores, or NAME=GLOB for each arm")
-    if not metric or curve:
-        raise InputError(
-            "for a table, name the column of scores with --metric, and give no --curve"
+    if curve:
+        raise InputError("--curve is for folders of logs, not for a table")
+    if not metric:
+        study, remarks = judge_table(read_scores_by_column(path), "score", baseline, options)
+        return Judged(
+            study, ["Each column was read as one arm's scores, higher being better.", *remarks]
         )
     return judge_table(read_scores(path, metric.removeprefix("-")), metric, baseline, options)
 

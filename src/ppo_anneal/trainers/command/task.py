@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ppo_anneal.analysis.results import FINAL_SHARE
 from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.errors import RunError, refuse
 from ppo_anneal.runner.digests import files_in
@@ -128,8 +129,11 @@ class _Learner:
                 run.log(max(step, 0), value)
             if logs.diverged:
                 run.log(max(curve.end, 0), float("nan"))
-        evaluation = logs.evaluation_near(curve.end)
-        return {} if evaluation is None else {"evaluation_return": evaluation}
+        if not logs.evaluations or not len(logs.evaluations.steps):
+            return {}
+        if logs.evaluations.end < (1 - FINAL_SHARE) * curve.end:
+            logs.notes.append("its last evaluation is well before its end: evaluate more often")
+        return {"evaluation_return": float(logs.evaluations.values[-1])}
 
     def _in_detail(self) -> str:
         with self.output.open("rb") as file:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -17,8 +17,40 @@ MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 def read_scores(path: Path, column: str) -> pd.DataFrame:
-    """Its cells as text, by line. The header may spell `column` and our names in any case."""
-    (_, header), *body = _rows(path)
+    """A row for each run, as text. The header may spell `column` and our names in any case."""
+    table = _table(path, lambda cells: "arm" in map(str.casefold, cells), column)
+    if table is None:
+        raise InputError(
+            f"{path} has no header with a column `arm`. It needs that, a column of scores, and if"
+            " you have them `seed` and `task`. For a column for each arm, leave out --metric"
+        )
+    if list(table).count(column) == 1:
+        table[column] = _with_decimal_points(table[column].tolist(), f"{path}: the column {column}")
+    return table
+
+
+def read_scores_by_column(path: Path) -> pd.DataFrame:
+    """From a column for each arm to a row for each run, with the column `score`.
+
+    An empty cell is no run, since the columns may differ in length. One without a name is an index.
+    """
+    table = _table(path, lambda cells: all(cell[0].isalpha() for cell in cells if cell), "score")
+    if table is None or "arm" in table:
+        raise InputError(f"name the column of scores in {path} with --metric")
+    if twice := [name for name in table.columns[table.columns.duplicated()] if name]:
+        raise InputError(f"{path} has two columns named {twice[0]!r}: keep one")
+    ids = [name for name in ("seed", "task") if name in table]
+    arms = [name for name in table if name and name not in ids]
+    runs = table[ids + arms].melt(ids, arms, "arm", "the score", ignore_index=False)
+    runs = runs[runs["the score"] != ""].rename(columns={"the score": "score"})
+    return runs.assign(score=_with_decimal_points(runs["score"].tolist(), str(path)))
+
+
+def _table(path: Path, is_header: Callable[[list[str]], bool], column: str) -> pd.DataFrame | None:
+    """Its cells as text, by line. None if it has no header."""
+    if not (found := _rows(path, is_header)):
+        return None
+    (_, header), *body = found
     known = {name.casefold(): name for name in ("arm", "seed", "task", column)}
     names = [known.get(name.casefold(), name) for name in header]
     rows = {}
@@ -31,40 +63,34 @@ def read_scores(path: Path, column: str) -> pd.DataFrame:
         if cells != header:  # files that were joined repeat it
             rows[line] = cells + [""] * (len(names) - len(cells))
     table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="line"), names, dtype=object)
-    if names.count(column) == 1:
-        table[column] = _with_decimal_points(table[column].tolist(), f"{path}: the column {column}")
     if names.count("seed") == 1:
         table["seed"] = [re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", seed) for seed in table["seed"]]
     return table
 
 
-def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    """From the header on, which is the first row with a cell `arm`. Blank ones are left out."""
+def _rows(path: Path, is_header: Callable[[list[str]], bool]) -> list[tuple[int, list[str]]]:
+    """From the header on, without blank ones. The delimiter is the first that gives a header."""
     if path.stat().st_size > LARGEST_BYTES:
         raise InputError(f"{path} is past the limit of {LARGEST_BYTES // 10**6} MB")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+    rows: list[tuple[int, list[str]]] = []
     for delimiter in DELIMITERS:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows: list[tuple[int, list[str]]] = []
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
-                is_header = len(cells) > 1 and "arm" in map(str.casefold, cells)
-                if cells and (rows or is_header):
+                if (rows and cells) or (len(cells) > 1 and is_header(cells)):
                     rows.append((reader.line_num, cells))
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}, is no CSV: {error}") from None
         if rows:
-            return rows
-    raise InputError(
-        f"{path} has no header with a column `arm`. It needs that, a column of scores, and if you"
-        " have them `seed` and `task`, with a row for each run"
-    )
+            break
+    return rows
 
 
 def _with_decimal_points(cells: Sequence[str], what: str) -> list[str]:
