@@ -15,12 +15,13 @@ from measuring import run_sections
 import ppo_anneal
 from ppo_anneal.config.dotted import merge
 from ppo_anneal.config.params_file import preset_path, read_params
+from ppo_anneal.config.project import FINAL_POLICY
 
 ROOT = Path(__file__).resolve().parents[1]
 HOME = Path("runs/findings")
 FIRST_SEED = 2000  # no setting was tuned on these
 DEFAULTS = read_params(ROOT / "params.yaml")
-STABILITY = ("final_return", "max_drawdown", "value_loss_spread", "ratio_spread")
+OTHER_SCORES = ("return_auc", "value_loss_spread")
 
 
 def fresh(count):
@@ -37,8 +38,8 @@ def run_study(params, name, seeds, **changes):
     study = ablation["studies"][name] | changes
     settings = {key: params[key] for key in params.keys() - {"schedule", "ablation", "tracking"}}
     settings = merge(settings, study.get("base", {})) | fresh(seeds)
-    settings["ablation"] = {"metric": study.get("metric") or ablation.get("metric", "return_auc")}
-    options = {key: study.get(key) for key in ("controls", "margin", "max_seeds")}
+    settings["ablation"] = {"metric": study.get("metric") or ablation.get("metric", FINAL_POLICY)}
+    options = {key: study[key] for key in ("controls", "margin", "max_seeds") if key in study}
     out = HOME / "-".join([name, *map(str, changes.values())])
     return ppo_anneal.compare(settings["env"]["id"], study["arms"], settings, out=out, **options)
 
@@ -46,7 +47,7 @@ def run_study(params, name, seeds, **changes):
 def show(result, *scores):
     interval = ["difference", "ci_low", "ci_high", "verdict"]
     names = list(dict.fromkeys([result.verdicts["metric"][0], *scores]))
-    print(result.answer)
+    print(result.answer, result.scores.groupby("arm", sort=False).size(), sep="\n")
     for table in (
         result.scores.groupby("arm", sort=False)[names].mean(),
         result.verdicts[["arm", *interval]],
@@ -56,7 +57,8 @@ def show(result, *scores):
 
 
 def draw_shared_trunk(result):
-    curves = result.telemetry.groupby(["arm", "step"])["train/episode_return"].mean()
+    first_seeds = result.telemetry.query(f"seed < {FIRST_SEED + 10}")
+    curves = first_seeds.groupby(["arm", "step"])["train/episode_return"].mean()
     figure, axes = plt.subplots(figsize=(7, 3.4), layout="constrained")
     for arm, label, color, style in (
         ("value_coef_decay@last", "constant 0.01", "#0072B2", "-"),
@@ -72,36 +74,33 @@ def draw_shared_trunk(result):
 
 
 def shared_trunk():
-    result = run_study(DEFAULTS, "shared_trunk", 24)
-    show(result, *STABILITY)
+    result = run_study(DEFAULTS, "shared_trunk", 10)
+    show(result, *OTHER_SCORES)
     draw_shared_trunk(result)
-    for metric in ("value_loss_spread", "ratio_spread"):  # is the critic steadier for a schedule?
-        show(run_study(DEFAULTS, "shared_trunk", 24, metric=metric, margin=None))
 
 
 def schedules():
-    show(run_study(DEFAULTS, "schedules", 24), *STABILITY)
+    show(run_study(DEFAULTS, "schedules", 10), *OTHER_SCORES)
 
 
-def added_seeds():
-    """What `max_seeds: 40` saves, against 40 seeds for every arm and control."""
-    for name in DEFAULTS["ablation"]["studies"]:
-        result = run_study(DEFAULTS, name, 10, max_seeds=40)
-        # A control that equals another arm is the same learner, and has the same scores.
-        learners = result.scores.drop(columns="arm").drop_duplicates()
-        arms = (learners["seed"] == FIRST_SEED).sum()
-        print(f"{name}: {len(learners)} learners of {40 * arms}")
-        print(result.verdicts["verdict"].tolist(), result.controls["verdict"].tolist())
+def pendulum():
+    """From the 200 seeds that real_scores.py has trained."""
+    scores = pd.read_csv(ROOT / "benchmarks/real_scores.csv").query("task == 'pendulum'")
+    scores, metrics = scores.drop(columns="task"), ["evaluation_return", "return_auc"]
+    print(scores.groupby("arm")[metrics].mean())
+    for metric in metrics:
+        verdicts = ppo_anneal.judge(scores, metric, "lr_3e-4")
+        print(verdicts[["arm", "metric", "difference", "ci_low", "ci_high", "verdict"]])
 
 
 def curriculum():
     params = read_params(preset_path("curriculum"))
-    show(run_study(params, "collapse", 10), "final_return", "return_auc")
+    show(run_study(params, "collapse", 40, controls=False, max_seeds=None), "evaluation_return")
 
 
 def slots():
     params = read_params(preset_path("slots"))
-    show(run_study(params, "credit", 10, controls=False), "evaluation_return")
+    show(run_study(params, "credit", 10, controls=False, max_seeds=None), "return_auc")
     with tempfile.TemporaryDirectory() as folder:
         shell(f"ppo-anneal record --preset slots --episodes 500 --out {folder}/random-v0")
 
@@ -121,8 +120,8 @@ def recorded(name, preset, options):
 def warm_start():
     dataset = recorded("mixed", "pendulum", "--episodes 5 --random-episodes 45")
     params = merge(read_params(preset_path("warm_start")), {"pretrain": {"dataset": dataset}})
-    result = run_study(params, "warm_start", 10)
-    show(result, "evaluation_return")
+    result = run_study(params, "warm_start", 10, controls=False, max_seeds=None)
+    show(result, "return_auc")
     returns = result.telemetry.groupby(["arm", "update"])["train/episode_return"].mean().unstack()
     parts = {"before PPO": [0], "updates 1 to 4": range(1, 5), "second half": range(10, 20)}
     print(pd.DataFrame({name: returns[list(at)].mean(axis=1) for name, at in parts.items()}))
@@ -136,13 +135,8 @@ def imitation():
     print("evaluation return by seed", episodes.groupby("seed")["return"].mean().tolist())
 
 
-def searches():
-    """A task on which a constant should win, and one on which a schedule should."""
-    shared = DEFAULTS["ablation"]["studies"]["shared_trunk"]["base"] | fresh(24)
-    ranges = {"value_coef": (0.001, 1)}
-    result = ppo_anneal.search("CartPole-v1", ranges, shared, margin=10, out=HOME / "search")
-    show(result)
-    print(result.candidates.query("chosen").to_string())
+def noisy_target():
+    """A task on which a schedule should win."""
     settings = {
         "env.num_envs": 4,
         "network.hidden": [16],
@@ -150,16 +144,15 @@ def searches():
         "ppo": {"total_steps": 6400, "rollout_steps": 16, "epochs": 4},
         "ppo.entropy_coef": 0,
         "ppo.value_clip": None,
-        "ablation.metric": "final_return",
     }
     ranges, out = {"policy_lr": (0.001, 0.1)}, HOME / "search-target"
     result = ppo_anneal.search(
-        "noisy_target:NoisyTarget-v0", ranges, settings | fresh(24), 256, out=out
+        "noisy_target:NoisyTarget-v0", ranges, settings | fresh(10), 256, max_seeds=80, out=out
     )
     show(result)
     print(result.candidates.query("chosen").to_string())
 
 
 run_sections(
-    shared_trunk, schedules, added_seeds, searches, curriculum, slots, warm_start, imitation
+    pendulum, shared_trunk, schedules, noisy_target, curriculum, slots, warm_start, imitation
 )
