@@ -7,7 +7,7 @@ from ppo_anneal.report.first_screen import Answer, answers
 from ppo_anneal.report.phrases import sentences
 from ppo_anneal.report.report import Report
 
-MOST_DIAGNOSES = 6  # the report has them all
+MOST_LINES = 6  # of diagnoses or remarks; the report has them all
 
 
 def answer(report: Report) -> str:
@@ -23,10 +23,10 @@ def answer(report: Report) -> str:
 def print_report(report: Report) -> None:
     print(f"\n{answer(report)}\n")
     diagnoses = tables.grouped_warnings(report)
-    for arms, message in diagnoses[:MOST_DIAGNOSES]:
+    for arms, message in diagnoses[:MOST_LINES]:
         print(f"diagnosis, {arms}: {message}")
-    if len(diagnoses) > MOST_DIAGNOSES:
-        print(f"diagnosis: the report has {len(diagnoses) - MOST_DIAGNOSES} more.")
+    if len(diagnoses) > MOST_LINES:
+        print(f"diagnosis: the report has {len(diagnoses) - MOST_LINES} more.")
 
 
 def _opening(each: Answer) -> str:
@@ -52,6 +52,8 @@ def _details(each: Answer) -> list[str]:
         blocks.append("\n".join(lines))
     if each.study.candidates and not each.is_overall:
         remarks.append(search.what_mattered(each.study, each.task))
+    if len(remarks) > MOST_LINES:
+        remarks[MOST_LINES:] = [f"The report has {len(remarks) - MOST_LINES} more remarks."]
     if remarks:
         blocks.append("\n".join(remarks))
     for snippet in each.snippets:
