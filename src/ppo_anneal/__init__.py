@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ppo_anneal.trainers.command.current import current_run
     from ppo_anneal.trainers.run import Run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Comparison",
     "InputError",
