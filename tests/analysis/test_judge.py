@@ -100,7 +100,7 @@ def test_each_task_gets_a_verdict():
         (lambda frame: frame.assign(return_auc="oops"), "'oops', which is no number"),
         (lambda frame: frame.assign(return_auc=np.nan), "holds no score"),
         (lambda frame: frame.rename(columns={"final_return": "return_auc"}), "two columns named"),
-        (lambda frame: frame.replace({"arm": {"twin": "UP"}}), "differ only in case"),
+        (lambda frame: frame.replace({"arm": {"twin": "UP"}}), "one and the same"),
         (lambda frame: frame.assign(task=frame.arm), "has no run on the task"),
         (lambda frame: frame[:60], "two arms or more"),
         (lambda frame: frame.to_dict(), "must be a pandas DataFrame"),

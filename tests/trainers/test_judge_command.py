@@ -199,6 +199,8 @@ def test_a_table_as_people_save_it(kind, cli):
         ("arm;seed;reward\na;0;1,234\nb;0;987\n", "decimals or thousands"),
         (CLEAN.replace("12.5", "NaT"), "in line 10, is 'NaT'"),
         (CLEAN.replace("seed", "reward"), "two columns named 'reward'"),
+        (CLEAN + "Total,,96\n", "line 18, is a Total, and no run"),
+        (CLEAN.replace("new,1", "new.,1"), "may be one and the same"),
         (CLEAN.replace("new,1", ",1"), "line 11 has no arm"),
         (CLEAN.replace("arm", "method"), "no header with a column `arm`"),
     ],

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from numbers import Real
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -125,10 +126,11 @@ def _require_columns(scores: pd.DataFrame, column: str) -> None:
 def _require_one_spelling(kind: str, names: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     for name in names:
-        if spellings.setdefault(name.casefold(), name) != name:
+        plain = normalize("NFKC", name).casefold().strip(".*\0")
+        if spellings.setdefault(plain, name) != name:
             raise InputError(
-                f"the {kind}s {spellings[name.casefold()]!r} and {name!r} differ only in case:"
-                " spell them alike, or further apart"
+                f"the {kind}s {spellings[plain]!r} and {name!r} may be one and the same: spell them"
+                " alike, or further apart"
             )
 
 
@@ -138,7 +140,7 @@ def _name(value: Any) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return " ".join(str(value).split())
+    return " ".join(normalize("NFC", str(value)).split())
 
 
 def _score(value: Any, what: str) -> float:

@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -12,6 +14,7 @@ from ppo_anneal.errors import InputError
 
 LARGEST_BYTES = 20_000_000
 DELIMITERS = ",;\t|"
+SUMMARIES = ("total", "sum", "mean", "average", "median", "std")
 WITH_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -62,6 +65,10 @@ def _table(path: Path, is_header: Callable[[list[str]], bool], column: str) -> p
             )
         if cells != header:  # files that were joined repeat it
             rows[line] = cells + [""] * (len(names) - len(cells))
+    first_cells = Counter(cells[0].casefold() for cells in rows.values())
+    for line, (first, *_) in rows.items():
+        if first.casefold() in SUMMARIES and first_cells[first.casefold()] == 1:
+            raise InputError(f"{path}, line {line}, is a {first}, and no run: delete it")
     table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="line"), names, dtype=object)
     if names.count("seed") == 1:
         table["seed"] = [re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", seed) for seed in table["seed"]]
@@ -94,7 +101,7 @@ def _rows(path: Path, is_header: Callable[[list[str]], bool]) -> list[tuple[int,
 
 
 def _with_decimal_points(cells: Sequence[str], what: str) -> list[str]:
-    cells = [cell.replace("−", "-") for cell in cells]
+    cells = [normalize("NFKC", cell).replace("−", "-") for cell in cells]
     with_comma = [cell for cell in cells if WITH_COMMA.fullmatch(cell)]
     if with_comma and (
         all(map(MAY_BE_THOUSANDS.fullmatch, with_comma)) or any("." in cell for cell in cells)
