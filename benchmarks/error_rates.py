@@ -25,7 +25,7 @@ from simulation import (
 from ppo_anneal.analysis.score_table import ScoreTable
 from ppo_anneal.analysis.statistics import looks
 
-TRIALS, REAL_TRIALS = 1000, 400
+TRIALS, REAL_TRIALS, LONG_TRIALS = 1000, 400, 60
 CLAIMS = ("false verdict", "false equivalent", "wrong settled pick", "broken bound")
 
 
@@ -54,14 +54,14 @@ def rare_losses():
 def real():
     print(f"| scores | {' | '.join(CLAIMS)} | wrong pick | settled | learners |")
     for task in UNTRAINED:
-        for label, equal, most in (("", False, 80), ("", False, 1000), (", equal", True, 80)):
-            shares = simulate(resampled(task, equal=equal), REAL_TRIALS, max_seeds=most)
+        for label, equal in (("", False), (", equal", True)):
+            shares = simulate(resampled(task, equal=equal), REAL_TRIALS)
             cells = " | ".join(f"{shares[each]:.1%}" for each in (*CLAIMS, "wrong pick", "settled"))
-            print(f"| {task}{label}, {most} | {cells} | {shares['learners']:.0f} |", flush=True)
+            print(f"| {task}{label} | {cells} | {shares['learners']:.0f} |", flush=True)
 
 
 def every_pair():
-    """The learners that it takes to decide every pair of arms, by the same test and margin.
+    """The race's learners, beside those that decide every pair by the same test and margin.
 
     An arm gets seeds, up to 1,000, for as long as one of its pairs is open.
     """
@@ -70,7 +70,7 @@ def every_pair():
         scores = {arm: values[:, 0] for arm, values in real_scores(task).items()}
         margin = 0.02 * (max(each.mean() for each in scores.values()) - untrained)
         pairs, totals = list(combinations(scores, 2)), []
-        for _ in range(REAL_TRIALS // 4):
+        for _ in range(LONG_TRIALS):
             drawn, seeds, open_pairs = generator.integers(200, size=1000), {}, pairs
             for look in looks(10):
                 seeds |= {arm: min(look, 1000) for pair in open_pairs for arm in pair}
@@ -81,7 +81,8 @@ def every_pair():
                 if not open_pairs or look >= 1000:
                     break
             totals.append(sum(seeds.values()))
-        print(f"{task}: {np.mean(totals):.0f} learners")
+        race = simulate(resampled(task), LONG_TRIALS, max_seeds=1000)
+        print(f"{task}: every pair {np.mean(totals):.0f} learners; the race {dict(race)}")
 
 
 def _is_open(table, first, second, margin, claims):
