@@ -95,7 +95,7 @@ def pendulum():
 
 def curriculum():
     params = read_params(preset_path("curriculum"))
-    show(run_study(params, "collapse", 40, controls=False, max_seeds=None), "evaluation_return")
+    show(run_study(params, "collapse", 10, controls=False, max_seeds=None), "evaluation_return")
 
 
 def slots():
