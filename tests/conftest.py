@@ -42,7 +42,11 @@ def here(tmp_path, monkeypatch):
     """An empty working directory."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))  # a command adds its project to that
-    return tmp_path
+    yield tmp_path
+    for name, module in list(sys.modules.items()):  # another project may have one of that name
+        file = vars(module).get("__file__") if module else None
+        if str(file).startswith(str(tmp_path)) and not name.startswith("user_envs"):
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="session", autouse=True)

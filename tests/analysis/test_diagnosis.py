@@ -63,8 +63,8 @@ DIAGNOSES = {
         {"columns": {"train/value_clip_fraction": 0.5}},
     ),
     "at their bounds.*ppo.entropy_coef": (
+        {"columns": FLAT | {"train/action_bound_fraction": 0.9}},
         {"columns": {"train/action_bound_fraction": 0.9}},
-        {"columns": {"train/action_bound_fraction": 0.9}, "settings": {"ppo.entropy_coef": 0}},
     ),
     "far from unit scale.*env.normalize_observations": (
         {"columns": {"train/observation_scale": 300}},

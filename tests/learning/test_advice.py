@@ -15,14 +15,20 @@ PENDULUM = {"ppo.gamma": 0.9, "ppo.policy_lr": 1e-3, "ppo.total_steps": 40_960}
 SCALED = [{"name": "toy_envs:Rescaled", "kwargs": {"scale": 1000, "shift": 5000}}]
 FAULTS = {
     "seeds diverged": {"ppo.policy_lr": 1e7, "ppo.value_lr": 1e7},
-    "return collapsed": {"ppo.policy_lr": 0.1, "ppo.entropy_coef": 0, "ppo.total_steps": 81_920},
+    "return collapsed": {
+        "ppo.policy_lr": 1e-3,
+        "schedule.policy_lr_final": 3,
+        "schedule.policy_lr_shape": "geometric",
+        "ppo.total_steps": 40_960,
+    },
+    "next to nothing": {"ppo.policy_lr": 0.1, "ppo.entropy_coef": 0, "ppo.total_steps": 40_960},
     "Nothing was learned": {"ppo.policy_lr": 1e-8},
     "far from unit scale": {"env.wrappers": SCALED, "env.normalize_observations": False},
     "critic is frozen": PENDULUM | {"env.id": "Pendulum-v1", "ppo.value_lr": 0},
     "critic dominates": {"network.shared": True, "ppo.normalize_values": False},
     "nearly always binds": PENDULUM | {"env.id": "Pendulum-v1", "ppo.value_clip": 1e-4},
     "KL stop leaves": {"ppo.target_kl": 1e-7},
-    "at their bounds": PENDULUM | {"env.id": "Pendulum-v1", "network.log_std_init": 4},
+    "at their bounds": {"env.id": "warehouse:Warehouse-v0", "env.scale_actions": False, "seeds": 2},
     "Entropy collapsed": {"ppo.policy_lr": 0.3, "ppo.entropy_coef": 0},
 }
 

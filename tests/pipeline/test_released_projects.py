@@ -46,7 +46,7 @@ def test_what_it_stored_opens_whole(version, arms, here, cli):
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_its_outputs_give_the_same_scores_and_verdicts(version, here, cli):
-    """All but return_auc, which now charges pretraining's steps."""
+    """All but the areas, which now charge pretraining's steps."""
 
     def reported():
         comparisons = json.loads(Path("data/report/summary.json").read_text())["comparisons"]
@@ -59,7 +59,7 @@ def test_its_outputs_give_the_same_scores_and_verdicts(version, here, cli):
         cli("upgrade")
     stages.report()
     assert reported()[0] == verdicts
-    same = scores.columns.drop("return_auc")
+    same = scores.columns.drop(["return_auc", "evaluation_auc"], errors="ignore")
     pd.testing.assert_frame_equal(reported()[1][same], scores[same])
 
 

@@ -91,7 +91,7 @@ def test_learning_faster_does_not_excuse_a_policy_that_looks_worse():
 
 
 def test_an_open_study_says_how_many_seeds_settle_it():
-    result = replace(study(arm(), arm("b", 2 + NOISE, **CLIP)), learner_seconds=60)
+    result = replace(study(arm(), arm("b", 2 + NOISE, **CLIP)), learner_seconds={(None, "b"): 60})
     decision, text = result.decision(None), said(result)
     assert re.match(r"Ship \w+, for now.", text)
     assert f'set "max_seeds: {decision.seeds_to_settle}" in the study.' in text

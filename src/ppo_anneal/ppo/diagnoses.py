@@ -47,10 +47,10 @@ def learning_problem(arm: ArmResult) -> Finding | None:
     best_score = np.fmax(mean(final_return(arm)), mean(arm.per_seed("evaluate", "return")))
     if threshold is not None and best_score >= threshold:
         return fell(arm)
-    harm = _first(arm, (fell, nothing_learned, seeds_stuck))
-    cause = _first(arm, HARMFUL)
-    if harm and not cause:  # a healthy run may end with no entropy too
-        cause = entropy_collapsed(arm)
+    fall, cause = fell(arm), _first(arm, HARMFUL)
+    harm = fall or _first(arm, (nothing_learned, seeds_stuck))
+    if harm and not fall and not cause:  # a healthy run may show these too, and a fall brings them
+        cause = _first(arm, (actions_at_bounds, entropy_collapsed))
     if harm and cause:
         return Finding(f"{harm.what} {cause.what}", cause.remedy)
     return harm or cause
@@ -111,8 +111,15 @@ def fell(arm: ArmResult) -> Finding | None:
     return Finding(
         f"The return collapsed in {have_fallen.sum()} of {len(peak)} seeds, from a peak of"
         f" {number(peak[have_fallen].mean())} to {number(end[have_fallen].mean())}.",
-        {"ppo.policy_lr": _lower(arm.config.ppo.policy_lr, USUAL_POLICY_LR)},
+        _gentler_updates(arm),
     )
+
+
+def _gentler_updates(arm: ArmResult) -> dict[str, Any]:
+    rate, final = arm.config.ppo.policy_lr, arm.config.schedule.policy_lr_final
+    if final is not None and final > rate:
+        return {"schedule.policy_lr_final": None}
+    return {"ppo.policy_lr": _lower(rate, USUAL_POLICY_LR)}
 
 
 def _learns_from_scratch(arm: ArmResult) -> bool:
@@ -145,17 +152,17 @@ def nothing_learned(arm: ArmResult) -> Finding | None:
 
 
 def seeds_stuck(arm: ArmResult) -> Finding | None:
-    """Some seeds gain under a tenth of what the median seed does, which stands out from noise."""
+    """Some seeds gain under a tenth of what the best seed does, which stands out from noise."""
     if not _learns_from_scratch(arm):
         return None
     gains = reached_return(arm.returns) - starting_return(arm.returns)
-    usual_gain, noise = np.median(gains), np.diff(arm.returns).std() / np.sqrt(2)
-    stuck = np.array(arm.ordered_seeds)[gains < usual_gain / 10]
-    if not usual_gain > 4 * noise or not len(stuck):
+    best_gain, noise = gains.max(), np.diff(arm.returns).std() / np.sqrt(2)
+    stuck = np.array(arm.ordered_seeds)[gains < best_gain / 10]
+    if not best_gain > 4 * noise or not len(stuck):
         return None
     return Finding(
         f"{len(stuck)} of {len(arm.seeds)} seeds learned next to nothing (first of them: seed"
-        f" {stuck[0]}), while the median seed's return rose by {number(usual_gain)}.",
+        f" {stuck[0]}), while the best seed's return rose by {number(best_gain)}.",
         _usual_rate_or_longer(arm),
     )
 
@@ -226,12 +233,12 @@ def actions_at_bounds(arm: ArmResult) -> Finding | None:
     """With the usual scale and spread, extremes may just suit the task."""
     share, config = arm.late("train/action_bound_fraction"), arm.config
     what = f"Actions sit at their bounds: {share:.0%} of them late in training."
+    if share > 0.4 and not config.env.scale_actions:  # half are cut off by a bound at 0
+        return Finding(what, {"env.scale_actions": True})
     if share > 0.75 and config.network.log_std_init > 0:
         return Finding(what, {"network.log_std_init": 0})
     if share > 0.75 and config.ppo.entropy_coef > USUAL_ENTROPY_COEF:
         return Finding(what, {"ppo.entropy_coef": USUAL_ENTROPY_COEF})
-    if share > 0.75 and not config.env.scale_actions:
-        return Finding(what, {"env.scale_actions": True})
     return None
 
 
@@ -258,5 +265,4 @@ HARMFUL = (
     critic_dominates,
     value_clip_binds,
     kl_stop_too_early,
-    actions_at_bounds,
 )

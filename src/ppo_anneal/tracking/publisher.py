@@ -218,4 +218,7 @@ def _add_points(arm: Arm, phase: Phase, run: TrackedRun | None, rows: Sequence[R
 
 
 def _key(arm: Arm) -> str:
-    return digest(arm.label, arm.fingerprint, arm.config.read_by("evaluate").get("evaluate"))
+    """A setting that is off is left out, so that runs from before it existed keep their key."""
+    evaluate = arm.config.read_by("evaluate").get("evaluate")
+    in_use = evaluate and {name: value for name, value in evaluate.items() if value is not None}
+    return digest(arm.label, arm.fingerprint, in_use)
