@@ -233,7 +233,9 @@ def actions_at_bounds(arm: ArmResult) -> Finding | None:
     """With the usual scale and spread, extremes may just suit the task."""
     share, config = arm.late("train/action_bound_fraction"), arm.config
     what = f"Actions sit at their bounds: {share:.0%} of them late in training."
-    if share > 0.4 and not config.env.scale_actions:  # half are cut off by a bound at 0
+    at_first = mean(arm.curves("train/action_bound_fraction")[:, 0])
+    if at_first > 0.4 and not config.env.scale_actions:  # a bound at 0 cuts off half
+        what = f"Actions are not scaled, and {at_first:.0%} of the first were at their bounds."
         return Finding(what, {"env.scale_actions": True})
     if share > 0.75 and config.network.log_std_init > 0:
         return Finding(what, {"network.log_std_init": 0})
