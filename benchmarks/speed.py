@@ -124,7 +124,7 @@ def offline():
 
 
 def pipeline():
-    """In fresh clones, so the store of learners starts empty. The kernels are compiled already."""
+    """In a fresh clone, so the store of learners starts empty. The kernels are compiled already."""
     yardsticks, times = [], {}
 
     def measure(name, folder, line):
@@ -132,18 +132,12 @@ def pipeline():
         times.setdefault(name, []).append(command(folder, line))
 
     Ours("A").update()
-    for controls in (False, True):
-        with tempfile.TemporaryDirectory() as folder:
-            subprocess.run(["git", "clone", "-q", HERE.parent, folder], check=True)
-            if not controls:
-                params = Path(folder, "params.yaml")
-                params.write_text(params.read_text().replace("controls: true", "controls: false"))
-            measure(f"dvc repro, controls: {controls}", folder, "dvc repro")
-            if not controls:
-                continue
-            for clip in (0.2, 0.3, 0.4):
-                name = "dvc exp run, " + ("a study's value" if clip == 0.2 else "a new value")
-                measure(name, folder, f"dvc exp run -S schedule.value_clip_final={clip}")
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["git", "clone", "-q", HERE.parent, folder], check=True)
+        measure("dvc repro", folder, "dvc repro")
+        for clip, kind in ((0.2, "a study's value"), (0.3, "a new value")):
+            line = f"dvc exp run -S schedule.value_clip_final={clip}"
+            measure(f"dvc exp run, {kind}", folder, line)
     yardstick = median(yardsticks)
     print(f"one {SB3} run: {yardstick:.1f} s ({min(yardsticks):.1f} to {max(yardsticks):.1f})")
     for name, each in times.items():
