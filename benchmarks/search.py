@@ -40,9 +40,9 @@ def on_fresh_seeds(name, env, settings):
     return returns.mean()
 
 
-def our_search(env, settings):
+def our_search(env, settings, budget=128):
     """As `ppo-anneal search --env ID --total-steps N`."""
-    result = ppo_anneal.search(env, settings=settings)
+    result = ppo_anneal.search(env, settings=settings, budget=budget)
     (pick,) = result.recommendations.itertuples()
     judged = result.scores.groupby("arm").evaluation_return.agg(["mean", "size"])
     chosen = result.candidates.query("chosen")[["side", "seeds", "score"]]
@@ -98,7 +98,8 @@ def acrobot():
 
 
 def inventory():
-    measure("warehouse:Warehouse-v0", 61_440)
+    our_search("warehouse:Warehouse-v0", {}, budget=48)
+    on_fresh_seeds("the defaults", "warehouse:Warehouse-v0", {})
 
 
 def rare_failures():
