@@ -21,7 +21,6 @@ ROOT = Path(__file__).resolve().parents[1]
 HOME = Path("runs/findings")
 FIRST_SEED = 2000  # no setting was tuned on these
 DEFAULTS = read_params(ROOT / "params.yaml")
-OTHER_SCORES = ("return_auc", "value_loss_spread")
 
 
 def fresh(count):
@@ -57,8 +56,7 @@ def show(result, *scores):
 
 
 def draw_shared_trunk(result):
-    first_seeds = result.telemetry.query(f"seed < {FIRST_SEED + 10}")
-    curves = first_seeds.groupby(["arm", "step"])["train/episode_return"].mean()
+    curves = result.telemetry.groupby(["arm", "step"])["train/episode_return"].mean()
     figure, axes = plt.subplots(figsize=(7, 3.4), layout="constrained")
     for arm, label, color, style in (
         ("value_coef_decay@last", "constant 0.01", "#0072B2", "-"),
@@ -73,14 +71,8 @@ def draw_shared_trunk(result):
     figure.savefig(ROOT / "docs/images/shared-trunk.png", dpi=110)
 
 
-def shared_trunk():
-    result = run_study(DEFAULTS, "shared_trunk", 10)
-    show(result, *OTHER_SCORES)
-    draw_shared_trunk(result)
-
-
-def schedules():
-    show(run_study(DEFAULTS, "schedules", 10), *OTHER_SCORES)
+def picture():
+    draw_shared_trunk(run_study(DEFAULTS, "shared_trunk", 24, max_seeds=None))
 
 
 def pendulum():
@@ -90,7 +82,7 @@ def pendulum():
     print(scores.groupby("arm")[metrics].mean())
     for metric in metrics:
         verdicts = ppo_anneal.judge(scores, metric, "lr_3e-4")
-        print(verdicts[["arm", "metric", "difference", "ci_low", "ci_high", "verdict"]])
+        print(verdicts[["arm", "difference", "ci_low", "ci_high", "verdict"]].to_string())
 
 
 def curriculum():
@@ -153,6 +145,4 @@ def noisy_target():
     print(result.candidates.query("chosen").to_string())
 
 
-run_sections(
-    pendulum, shared_trunk, schedules, noisy_target, curriculum, slots, warm_start, imitation
-)
+run_sections(pendulum, picture, noisy_target, curriculum, slots, warm_start, imitation)
