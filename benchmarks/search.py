@@ -78,8 +78,8 @@ def usual_practice(env, settings):
     )
 
 
-def measure(env, steps):
-    settings = {"ppo.total_steps": steps}
+def measure(env, steps, more=None):
+    settings = {"ppo.total_steps": steps, **(more or {})}
     our_search(env, settings)
     on_fresh_seeds("the defaults", env, settings)
     usual_practice(env, settings)
@@ -94,7 +94,7 @@ def mountain_car():
 
 
 def acrobot():
-    measure("Acrobot-v1", 300_000)
+    measure("Acrobot-v1", 300_000, {"env.normalize_observations": True})
 
 
 def inventory():

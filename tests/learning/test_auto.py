@@ -156,3 +156,8 @@ def test_a_gpu_under_too_old_a_driver_is_not_chosen(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert resolve_device("auto") == "cpu"
+
+
+def test_a_cosine_that_random_play_hardly_moves_is_not_normalised(cli):
+    Path("params.yaml").write_text("env: {id: Acrobot-v1}")
+    assert "env.normalize_observations: false" in cli("check")
