@@ -75,9 +75,10 @@ class InputHistory:
         return self._folder / f"{digest(subject)}.json"
 
     def _read(self, subject: str) -> dict[str, Any]:
+        record: dict[str, Any] = {"last": {}, "late": {}, "last_late": {}}
         with suppress(OSError, ValueError):
-            return json.loads(self._path(subject).read_bytes())
-        return {"last": {}, "late": {}, "last_late": {}}
+            record |= json.loads(self._path(subject).read_bytes())
+        return record
 
     @contextmanager
     def _editing(self, subject: str) -> Iterator[dict[str, Any]]:
