@@ -109,7 +109,7 @@ def _charged_steps_label(study: StudyResult, task: str | None) -> str:
 def _seeds(study: StudyResult, task: str | None, name: str) -> Chart:
     arm, style = _with_most_seeds(study, task, name), f"{names.style(study, name)} seed"
     steps, curves = _thinned(arm, arm.returns[:MOST_SEEDS], SEED_POINTS)
-    series = []
+    series: list[Series] = []
     for learner, run_name, curve in zip(arm.ordered, arm.run_names, curves, strict=False):
         if learner.divergence:  # its curve ends there
             curve[steps > learner.table("train")["step"][-1]] = np.nan
