@@ -13,12 +13,12 @@ from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, last_share, mean, reached_return, starting_return
 from ppo_anneal.analysis.scores import final_return
 from ppo_anneal.config.search import as_written
+from ppo_anneal.ppo.phases.on_policy import START_EPISODES
 from ppo_anneal.ppo.score_remarks import REMARKS
 
 FEWEST_UPDATES = 5  # with fewer, a curve says too little
 UNIT_SCALE = (0.01, 30.0)  # of the largest observed feature
 USUAL_POLICY_LR, USUAL_VALUE_LR, USUAL_ENTROPY_COEF = 3e-4, 1e-3, 0.01
-START_EPISODES = 8  # the fewest that score a warm start
 ENOUGH_STEPS = 250_000  # for a small task to show some learning
 FAR_OFF = 10  # times the usual rate, or a tenth of it
 
