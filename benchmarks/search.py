@@ -78,8 +78,8 @@ def usual_practice(env, settings):
     )
 
 
-def measure(env, steps, more=None):
-    settings = {"ppo.total_steps": steps, **(more or {})}
+def measure(env, steps):
+    settings = {"ppo.total_steps": steps}
     our_search(env, settings)
     on_fresh_seeds("the defaults", env, settings)
     usual_practice(env, settings)
@@ -94,12 +94,11 @@ def mountain_car():
 
 
 def acrobot():
-    measure("Acrobot-v1", 300_000, {"env.normalize_observations": True})
+    measure("Acrobot-v1", 300_000)
 
 
 def inventory():
-    our_search("warehouse:Warehouse-v0", {}, budget=48)
-    on_fresh_seeds("the defaults", "warehouse:Warehouse-v0", {})
+    measure("warehouse:Warehouse-v0", 61_440)
 
 
 def rare_failures():

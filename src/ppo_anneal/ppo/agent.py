@@ -93,6 +93,15 @@ class Agent:
         weight *= old_std / std
         bias[:] = (bias.item() * old_std + old_mean - mean) / std
 
+    def fit_value_level(self, errors: np.ndarray) -> None:
+        """Move the critic's bias by its mean error, which is in units of return.
+
+        Gradient steps would reach that level through the weights, and so overshoot in unfamiliar
+        states, where activations are larger. Where rewards are costs, those states then look worst,
+        and the policy learns to stay away from them.
+        """
+        self.named_weights["value.head.bias"] += errors.mean() / self.value_scale[1]
+
     def arrays(self) -> Arrays:
         """Views of everything, under the names that a checkpoint uses."""
         optimizers = {}

@@ -9,14 +9,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.run_config import AUTO
-from ppo_anneal.envs.interface import Interface, spaces_of
-from ppo_anneal.envs.make_env import Environment, close_env, make_env
+from ppo_anneal.envs.interface import Interface
+from ppo_anneal.envs.make_env import Environment
 from ppo_anneal.envs.probe import naming_failures, play_randomly
-from ppo_anneal.envs.spaces import leaves
 from ppo_anneal.ppo.checkpoint import Checkpoint
 
 STEPS = 512
@@ -25,7 +23,6 @@ MOST_NUMBERS = 50_000_000  # of observations, which limits the steps on large pi
 
 # Features within these limits learn better as they are than normalised.
 SMALLEST_STD, LARGEST_STD, LARGEST_MEAN = 0.05, 5.0, 1.5
-SMALLEST_STD_IF_UNIT = 0.01
 VALUE_CLIP_IN_REWARDS = 10.0
 DISCRETE_ENTROPY_COEF, CONTINUOUS_ENTROPY_COEF = 0.05, 0.01
 
@@ -50,10 +47,9 @@ def measure_scales(environment: Environment) -> Scales:
         trace = play_randomly(environment, min(STEPS, most_steps))
         if not trace.learned_rewards.any():
             trace = play_randomly(environment, min(STEPS_FOR_RARE_REWARDS, most_steps))
-        is_declared_unit = _declared_in_unit_range(environment, interface)
     return Scales(
         reward_unit(trace.learned_rewards),
-        off_scale_feature(interface, trace.observations, is_declared_unit),
+        off_scale_feature(interface, trace.observations),
         any(head.continuous for head in interface.heads.all),
     )
 
@@ -67,30 +63,12 @@ def reward_unit(rewards: np.ndarray) -> float | None:
     return float(f"1e{min(max(round(math.log10(size)), -12), 12)}")
 
 
-def _declared_in_unit_range(environment: Environment, interface: Interface) -> np.ndarray:
-    """By feature: whether its bounds are 0 or −1, and 1."""
-    env = make_env(environment.config, environment.source)
-    space = spaces_of(env)[0]
-    close_env(env)
-    declared = np.zeros(interface.features, bool)
-    for part, (_, leaf) in zip(interface.observations.parts, leaves(space), strict=True):
-        if isinstance(leaf, spaces.Box):
-            declared[part.columns] = (np.isin(leaf.low, (-1, 0)) & (leaf.high == 1)).ravel()
-    return declared
-
-
-def off_scale_feature(
-    interface: Interface, observations: np.ndarray, is_declared_unit: np.ndarray
-) -> str | None:
-    """Flags and one-hot codes never are: normalising would blow up those that are rarely set.
-
-    A feature that is declared from −1 to 1 may move little under random play, as the cosine of
-    Acrobot's angle does. Normalised, about half of that task's seeds never find its goal.
-    """
+def off_scale_feature(interface: Interface, observations: np.ndarray) -> str | None:
+    """Flags and one-hot codes never are: normalising would blow up those that are rarely set."""
     means, stds = observations.mean(0, np.float64), observations.std(0, np.float64)
     is_flag = ((observations == 0) | (observations == 1)).all(0)
     varies = np.ptp(observations, axis=0) > 1e-12  # less is a simulator's rounding
-    too_small = varies & (stds < np.where(is_declared_unit, SMALLEST_STD_IF_UNIT, SMALLEST_STD))
+    too_small = varies & (stds < SMALLEST_STD)
     too_large = (stds > LARGEST_STD) | (abs(means) > LARGEST_MEAN)
     off_scale = ~is_flag & (too_small | too_large)
     if not off_scale.any():

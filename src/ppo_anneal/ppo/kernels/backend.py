@@ -95,6 +95,8 @@ class CompiledBackend:
             ppo.gae(rewards, values, next_values, rollout.terminated, rollout.done, hp, advantages)
             returns = values + advantages
             agent.popart_update(returns)
+            if critic_only:
+                agent.fit_value_level(advantages)
             batch = make_batch(agent, rollout, advantages, returns)
             measured = backend.update(batch, shuffle(collector, number), hp, critic_only)
             outcomes.append(Outcome(rollout, batch, measured))

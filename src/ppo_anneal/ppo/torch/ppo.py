@@ -30,6 +30,8 @@ def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outc
         advantages = gae(rewards, values, next_values, rollout.done, hp.gamma, hp.gae_lambda)
         returns = values + advantages
         agent.popart_update(returns)
+        if critic_only:
+            agent.fit_value_level(advantages)
         rollouts.append(rollout)
         batches.append(make_batch(agent, rollout, advantages, returns))
         orders.append(shuffle(collector, number))
