@@ -1,12 +1,16 @@
 """Us and our peers on the same workloads, each as an object that trains one update at a time."""
 
+import sys
 import time
+from pathlib import Path
 
 import torch
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for the warehouse
 
 WORKLOADS = {
     "A": {"rollout_steps": 256, "minibatch_size": 64, "epochs": 10},

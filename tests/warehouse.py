@@ -6,6 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+import ppo_anneal
+
 PRICE, UNIT_COST, STORAGE, GOODWILL = 50, 30, 4, 10  # per unit
 ROOM, LARGEST_ORDER, DAYS = 2000, 400, 56
 
@@ -39,4 +41,31 @@ class Warehouse(gymnasium.Env):
         return amounts | {"weekday": self.day % 7}
 
 
+class CompiledWarehouse(ppo_anneal.CompiledEnv):
+    """The same task, step for step."""
+
+    action_space, observation_space = Warehouse.action_space, Warehouse.observation_space
+
+    def __init__(self):
+        self.day, self.stock, self.on_order = 0, 0.0, np.zeros(2)
+
+    def begin(self, rng):
+        self.day, self.stock = 0, 200.0
+        self.on_order[:] = 100.0
+
+    def advance(self, action, rng):
+        available = min(self.stock + self.on_order[0], ROOM)
+        self.on_order[0], self.on_order[1] = self.on_order[1], action[0]
+        wanted = rng.poisson(160 if self.day % 7 > 4 else 76)
+        sold = min(wanted, available)
+        self.day, self.stock = self.day + 1, available - sold
+        costs = UNIT_COST * action[0] + STORAGE * self.stock + GOODWILL * (wanted - sold)
+        return PRICE * sold - costs, False
+
+    def observe(self, out):
+        out[0], out[1], out[2] = self.stock, self.on_order[0], self.on_order[1]
+        out[3 + self.day % 7] = 1
+
+
 gymnasium.register("Warehouse-v0", Warehouse)
+gymnasium.register("CompiledWarehouse-v0", CompiledWarehouse, max_episode_steps=DAYS)

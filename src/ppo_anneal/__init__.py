@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ppo_anneal.analysis.judge import judge
     from ppo_anneal.api import Comparison, Training, compare, search, train
+    from ppo_anneal.envs.compiled_env import CompiledEnv
     from ppo_anneal.errors import InputError, RunError
     from ppo_anneal.policy.policy import Policy, load_policy
     from ppo_anneal.trainers.command.current import current_run
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "Comparison",
+    "CompiledEnv",
     "InputError",
     "Policy",
     "Run",
@@ -33,6 +35,7 @@ _HOMES = {
     "policy.policy": ("Policy", "load_policy"),
     "trainers.run": ("Run",),
     "trainers.command.current": ("current_run",),
+    "envs.compiled_env": ("CompiledEnv",),
     "errors": ("InputError", "RunError"),
 }
 

@@ -9,8 +9,8 @@ from learners import column, config_of, evaluate, start, train
 from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.make_env import find_spec
 from ppo_anneal.envs.random_streams import environment_keys, episode_seed
-from ppo_anneal.envs.tasks import classic_task
-from ppo_anneal.ppo.kernels.classic import ClassicVecEnv
+from ppo_anneal.envs.tasks import compiled_twin
+from ppo_anneal.ppo.compiled_envs.vec_env import CompiledVecEnv
 
 TASKS = ["CartPole-v1", "CartPole-v0", "ppo_anneal/HiddenVelocityCartPole-v1"]
 TASKS += ["Pendulum-v1", "MountainCar-v0", "Acrobot-v1"]
@@ -30,13 +30,14 @@ def pumping(env_id, state, generator):
 @pytest.mark.parametrize("env_id", TASKS)
 def test_step_for_step_like_gymnasium(env_id, scale):
     env, ours = gymnasium.make(env_id), start(config_of({"env.id": env_id, "env.num_envs": 1})).envs
-    assert isinstance(ours, ClassicVecEnv)
-    attributes = {name: scale * getattr(env.unwrapped, name) for name in ours.task.attributes}
+    assert isinstance(ours, CompiledVecEnv)
+    constants = set(vars(ours.env)) - {"state"}
+    attributes = {name: scale * getattr(env.unwrapped, name) for name in constants}
     vars(env.unwrapped).update(attributes)
     ours.set_attributes(attributes if scale != 1 else {})
     ours.reset([8])
     observation, _ = env.reset(seed=episode_seed(8, 0))
-    generator, state = np.random.default_rng(0), ours.copies.states[0, : len(ours.task.start)]
+    generator, state = np.random.default_rng(0), ours.states.records["state"][0]
     for _ in range(1200):
         np.testing.assert_allclose(ours.observations[0], observation, atol=1e-6)
         # Rounding grows in a chaotic system, so each step starts from the same state.
@@ -54,7 +55,7 @@ def test_step_for_step_like_gymnasium(env_id, scale):
 
 def test_a_no_op_kwarg_keeps_the_start_states_and_the_evaluation_episodes():
     ours, theirs = config_of(), config_of({"env.kwargs.sutton_barto_reward": False})
-    assert not isinstance(start(theirs).envs, ClassicVecEnv)
+    assert not isinstance(start(theirs).envs, CompiledVecEnv)
     (rows, checkpoint), (same_rows, _) = train(ours), train(theirs)
     assert column(rows, "train/episode_return") == column(same_rows, "train/episode_return")
     assert evaluate(ours, checkpoint) == evaluate(theirs, checkpoint)
@@ -72,8 +73,8 @@ def test_a_no_op_kwarg_keeps_the_start_states_and_the_evaluation_episodes():
 )
 def test_a_changed_environment_is_stepped_in_python(change):
     spec = find_spec("CartPole-v1")
-    assert classic_task(Env(), spec)
-    assert not classic_task(Env(**change), spec)
+    assert compiled_twin(Env(), spec)
+    assert not compiled_twin(Env(**change), spec)
 
 
 class Generous(CartPoleEnv):

@@ -1,9 +1,12 @@
+from enum import IntEnum
+
 import gymnasium
 import pytest
 
 from ppo_anneal.envs.interface import Interface
-from ppo_anneal.envs.tasks.slots import HEAD_SIZES, Op, SyntheticSlotsEnv
+from ppo_anneal.envs.tasks.slots import HEAD_SIZES, SyntheticSlotsEnv
 
+Op = IntEnum("Op", "WAIT GERMINATE SET_ALPHA_TARGET PRUNE ADVANCE FOSSILIZE", start=0)
 TABLE = {
     Op.WAIT: set(),
     Op.GERMINATE: {"slot", "blueprint", "style", "tempo", "alpha_target"},

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 from hypothesis import given
 from hypothesis import strategies as st
-from learners import config_of, toy, train
+from learners import advance, config_of, start, toy, train
 from projects import TINY
 
 import ppo_anneal
@@ -158,6 +158,18 @@ def test_a_gpu_under_too_old_a_driver_is_not_chosen(monkeypatch):
     assert resolve_device("auto") == "cpu"
 
 
-def test_a_cosine_that_random_play_hardly_moves_is_not_normalised(cli):
-    Path("params.yaml").write_text("env: {id: Acrobot-v1}")
-    assert "env.normalize_observations: false" in cli("check")
+def test_pretraining_leaves_unfamiliar_states_no_worse_than_familiar_ones():
+    """Each step of random play on Acrobot costs 1, so no state is known to be worse than another.
+
+    A critic that thinks otherwise keeps the policy from swinging up, and the goal is never found.
+    """
+    settings = {"env.id": "Acrobot-v1", "env.normalize_observations": True}
+    config = config_of(settings, {"pretrain.episodes": 24}, base={})
+    at_rest, swinging = [1, 0, 1, 0, 0, 0], [0, 1, -1, 0, 4, -8]
+    for seed in range(3):
+        trainer = start(config, seed, "pretrain")
+        advance(trainer)
+        observations, no_memory = np.float32([at_rest, swinging]), np.zeros((2, 0), np.float32)
+        values = trainer.backend.actor().predict(observations, no_memory)[0]
+        familiar, unfamiliar = trainer.agent.denormalize_values(values)
+        assert unfamiliar > 1.5 * familiar

@@ -33,6 +33,7 @@ class Traits:
     reward_threshold: float | None = None
     vector_size: int | None = None  # its copies, if it is a Gymnasium VectorEnv
     in_subprocesses: bool = False  # whether it is an AsyncVectorEnv
+    is_compiled: bool = False  # whether it is a CompiledEnv that nothing keeps in Python
     seeded_when_made: bool = False  # by its function's `seed`, as it ignores that of `reset`
     uses_global_random: bool = False
     reports_episodes: bool = False  # in info["episode"]

@@ -16,6 +16,7 @@ from gymnasium.utils.passive_env_checker import check_obs
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from ppo_anneal.config.ppo import Env
+from ppo_anneal.envs.compiled_env import CompiledEnv, python_parts
 from ppo_anneal.envs.contract import explain
 from ppo_anneal.envs.global_random import global_state
 from ppo_anneal.envs.interface import MASK, Interface, spaces_of, value_of
@@ -23,7 +24,7 @@ from ppo_anneal.envs.make_env import Environment, Source, Traits, close_env, mak
 from ppo_anneal.envs.make_vec_env import make_vec_env
 from ppo_anneal.envs.masks import random_action
 from ppo_anneal.envs.random_streams import environment_keys, stream
-from ppo_anneal.envs.tasks import classic_task
+from ppo_anneal.envs.tasks import compiled_twin
 from ppo_anneal.envs.vec_env import EnvFault
 from ppo_anneal.envs.vector_probe import with_vector_traits
 from ppo_anneal.errors import InputError, ProbeFailed, did_you_mean, install_hint
@@ -48,7 +49,7 @@ class Trace(NamedTuple):
 def probe_environment(config: Env, source: Source) -> Traits:
     with naming_failures(config):
         traits = _look(config, source)
-        if classic_task(config, source):
+        if compiled_twin(config, source):
             return traits
         if traits.vector_size:
             traits = with_vector_traits(traits, config, source)
@@ -165,7 +166,11 @@ def _look(config: Env, source: Source) -> Traits:
         paths = [part.path for part in interface.observations.parts]
         if not interface.observes_mask and any(path[:1] == (MASK,) for path in paths):
             remarks.append(f"its observation[{MASK!r}] does not fit its actions, so masks nothing")
-        if not classic_task(config, source):
+        is_compiled = not vector and isinstance(env.unwrapped, CompiledEnv)
+        if is_compiled and (parts := python_parts(env)):
+            is_compiled = False
+            remarks.append(f"it is a CompiledEnv, but steps in Python because of {parts[0]}")
+        if not compiled_twin(config, source):
             if not vector:
                 remarks += _gymnasium_remarks(env)
             if not config.max_instances:
@@ -180,6 +185,7 @@ def _look(config: Env, source: Source) -> Traits:
         reward_threshold=None if threshold is None else float(threshold),
         vector_size=env.num_envs if vector else None,
         in_subprocesses=isinstance(env.unwrapped, AsyncVectorEnv),
+        is_compiled=is_compiled,
         second_instance=second_instance,
         remarks=remarks,
     )

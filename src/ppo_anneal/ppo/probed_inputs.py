@@ -17,7 +17,7 @@ from ppo_anneal.envs.probe import (
     play_randomly,
     probe_environment,
 )
-from ppo_anneal.envs.tasks import classic_task
+from ppo_anneal.envs.tasks import compiled_twin
 from ppo_anneal.errors import InputError, ProbeFailed, RunError
 from ppo_anneal.ppo.auto import Scales, measure_scales
 from ppo_anneal.ppo.costs import EncoderCost
@@ -69,7 +69,7 @@ class ProbedInputs:
             if source is None and (not module or env.id.startswith(MAIN)):
                 source, module = find_spec(env.id), ""
             context = Context(env.id, env.files, env.timeout, main_objects(env))
-        if source and classic_task(env, source):  # none of the user's code runs
+        if source and compiled_twin(env, source):  # none of the user's code runs
             traits, inputs = (
                 probe_environment(env, source),
                 Inputs("", self._prober.listed(context), Context(env.id)),
@@ -92,18 +92,29 @@ class ProbedInputs:
         environment, inputs = self.environment(env)
 
         def measure() -> Scales:
-            if classic_task(env, environment.source):
+            if compiled_twin(env, environment.source):
                 return measure_scales(environment)
-            context = replace(inputs.context, recheck=None)
-            try:
-                return self._prober.workers.call(context, measure_scales, environment)
-            except InputError:
-                raise
-            except RunError as error:
-                self._prober.workers.close()
-                raise ProbeFailed(f"env.id = {env.id!r}: {error}") from error
+            return self._call(env, measure_scales)
 
         return self.once(measure, "scales", inputs.subject)
+
+    def check_compiled(self, env: Env) -> None:
+        """Compile the user's `CompiledEnv`, and refuse it unless it then steps as in Python."""
+        self.once(
+            lambda: self._call(env, _check_compiled), "compiled", self.environment(env)[1].subject
+        )
+
+    def _call(self, env: Env, function: Callable[[Environment], Value]) -> Value:
+        environment, inputs = self.environment(env)
+        try:
+            return self._prober.workers.call(
+                replace(inputs.context, recheck=None), function, environment
+            )
+        except InputError:
+            raise
+        except RunError as error:
+            self._prober.workers.close()
+            raise ProbeFailed(f"env.id = {env.id!r}: {error}") from error
 
     def encoder(self, config: PPOConfig) -> tuple[EncoderCost, Inputs]:
         named = config.network.encoder
@@ -197,6 +208,13 @@ def _find_and_probe(env: Env, source: Source | None) -> tuple[Source, Traits]:
     arguments += [wrapper.kwargs for wrapper in (*env.wrappers, *env.train_wrappers)]
     with RECORDER.naming(arguments, folders_too=True):
         return source, probe_environment(env, source)
+
+
+def _check_compiled(environment: Environment) -> None:
+    with RECORDER.importing_our_own():
+        from ppo_anneal.ppo.compiled_envs.check import check_compiled
+
+    check_compiled(environment)
 
 
 def encoder_class(config: PPOConfig) -> Any:

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
-
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.envs.contract import explain
@@ -15,7 +13,7 @@ from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment
 from ppo_anneal.envs.make_vec_env import make_vec_env
 from ppo_anneal.envs.random_streams import stream
-from ppo_anneal.envs.tasks import classic_task
+from ppo_anneal.envs.tasks import compiled_twin
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.errors import RunError
 from ppo_anneal.ppo.agent import Agent
@@ -73,20 +71,18 @@ class RunSpec:
 
     @property
     def steps_in_kernel(self) -> bool:
-        environment = self.environment
-        return self.backend == "compiled" and bool(
-            classic_task(environment.config, environment.source)
-        )
+        config, source = self.environment.config, self.environment.source
+        can = self.environment.traits.is_compiled or compiled_twin(config, source) is not None
+        return self.backend == "compiled" and can
 
     def make_envs(self, interface: Interface, num_envs: int, purpose: str) -> VecEnv:
-        config, source = self.environment.config, self.environment.source
-        if self.steps_in_kernel and (task := classic_task(config, source)):
-            from ppo_anneal.ppo.kernels.classic import ClassicVecEnv
-
-            assert isinstance(source, EnvSpec)
-            return ClassicVecEnv(task, source.max_episode_steps, interface, num_envs)
+        config = self.environment.config
         seed = int(stream(self.seed, f"{purpose} constructors").integers(2**31))
         try:
+            if self.steps_in_kernel:
+                from ppo_anneal.ppo.compiled_envs.vec_env import open_copies
+
+                return open_copies(self.environment, interface, num_envs, seed)
             return make_vec_env(
                 self.environment, interface, num_envs, seed, purpose in ("pretrain", "train")
             )

@@ -29,6 +29,7 @@ from ppo_anneal.trainers.protocol import Batching, Blobs, Cost
 
 LARGEST_BATCH, BATCH_BYTES = 64, 4e9  # of the learners that share a GPU's gradient steps
 COMPILE_SECONDS = 30
+COMPILED_SPEEDUP = 100  # roughly, of a CompiledEnv's step on the same step in Python
 
 
 class PPOTrainer:
@@ -77,6 +78,9 @@ class PPOTrainer:
 
     def problems(self, arm: Arm, study: Study | None) -> Iterable[str]:
         yield from preflight.arm_problems(arm, study, self)
+        config = preflight.ppo_config(arm)
+        if self._steps_compiled(config):
+            self._probed.check_compiled(config.env)
         if self._unresolved:
             raise self._unresolved[0]
 
@@ -142,6 +146,8 @@ class PPOTrainer:
         )
         folder, limit = config.pretrain.dataset_in_use, config.env.max_instances
         step_seconds = self.environment(config).traits.step_seconds
+        if self._steps_compiled(config):
+            step_seconds /= COMPILED_SPEEDUP
         return Cost(
             seconds=learner_seconds(config, interface, encoder, backend, step_seconds),
             memory_bytes=learner_bytes(
@@ -192,6 +198,9 @@ class PPOTrainer:
         return self._probed.once(
             lambda: load_dataset(Path(folder), interface), folder, interface.description
         )
+
+    def _steps_compiled(self, config: PPOConfig) -> bool:
+        return self.environment(config).traits.is_compiled and self.backend(config) == "compiled"
 
     def _encoder_cost(self, config: PPOConfig) -> EncoderCost | None:
         return self._probed.encoder(config)[0] if config.network.encoder else None

@@ -53,7 +53,7 @@ def file_digest(path: Path) -> str:
     if status.st_size < LARGE_FILE_BYTES or not settled:
         return read()
     state = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return _remembered(digest(str(path.resolve()), state), read)
+    return remembered(digest(str(path.resolve()), state), read)
 
 
 def path_digest(path: Path) -> str:
@@ -82,7 +82,7 @@ def code_digest(*parts: str, without: Iterable[str] = ()) -> str:
             }
         )
 
-    return _remembered(digest(sources), parse)
+    return remembered(digest(sources), parse)
 
 
 def _bare_code(source: str) -> str:
@@ -94,7 +94,7 @@ def _bare_code(source: str) -> str:
     return ast.unparse(tree)
 
 
-def _remembered(key: str, compute: Callable[[], str]) -> str:
+def remembered(key: str, compute: Callable[[], str]) -> str:
     """A digest that is slow to compute, kept in the user's cache folder if that can be written."""
     path = cache_home() / "digests" / key
     with suppress(OSError, ValueError):

@@ -61,7 +61,7 @@ class _Describer(Sender):
             return str, (value.__name__,), (value.__bases__, members)
         used = {
             name: value.__globals__[name]
-            for name in _names(value.__code__)
+            for name in global_names(value.__code__)
             if name in value.__globals__
         }
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
@@ -78,7 +78,7 @@ def _is_importable(value: Any) -> bool:
     return False
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
+def global_names(code: types.CodeType) -> Iterator[str]:
     """The globals that it and the functions inside it read."""
     yield from (
         step.argval
@@ -87,4 +87,4 @@ def _names(code: types.CodeType) -> Iterator[str]:
     )
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from global_names(constant)

@@ -4,23 +4,21 @@ A controller grows modules in three slots, blends them in, keeps or prunes them,
 Each slot has a hidden need that only a noisy cue reveals, and some modules are hidden duds.
 """
 
-from dataclasses import dataclass
-from enum import IntEnum
-from functools import cache
 from typing import Any, ClassVar
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
+from numpy import ndarray as Array
+from numpy.random import Generator
 
-Op = IntEnum("Op", "WAIT GERMINATE SET_ALPHA_TARGET PRUNE ADVANCE FOSSILIZE", start=0)
-Stage = IntEnum("Stage", "EMPTY GROWING BLENDING FADING FOSSIL", start=0)
-WAIT, GERMINATE, SET_ALPHA_TARGET, PRUNE, ADVANCE, FOSSILIZE = Op  # quicker than `Op.WAIT`
-EMPTY, GROWING, BLENDING, FADING, FOSSIL = Stage
+from ppo_anneal.envs.compiled_env import CompiledEnv
+
+WAIT, GERMINATE, SET_ALPHA_TARGET, PRUNE, ADVANCE, FOSSILIZE = range(OPERATIONS := 6)
+EMPTY, GROWING, BLENDING, FADING, FOSSIL = range(STAGES := 5)
 
 SLOTS, NEEDS, EPISODE_STEPS = 3, 4, 40
 HEAD_SIZES = {
-    "op": len(Op),
+    "op": OPERATIONS,
     "slot": SLOTS,
     "blueprint": 13,  # serves the need `blueprint % 4`, with the size `blueprint // 4`
     "style": NEEDS,  # suits the need of the same number
@@ -35,75 +33,65 @@ ALPHAS = (0.4, 0.7, 1.0)
 BLEND_STEPS = (2, 3, 5, 8)
 BLEND_POWERS = (1.0, 0.5, 0.75, 1.5, 2.5)
 CUE_TRUTH, DUD_RISK, CROWDING, SHOCK, FOSSIL_RENT = 0.7, 0.2, 0.1, 0.5, 0.25
-
-
-@dataclass(slots=True)
-class Slot:
-    need: int
-    stage: Stage = EMPTY
-    blueprint: int = 0
-    style: int = 0
-    tempo: int = 0
-    dud: bool = False
-    maturity: float = 0.0
-    worth: float = 0.0  # what it would earn at full alpha
-    alpha: float = 0.0
-    target: float = 0.0
-    path: tuple[float, ...] = ()  # the alphas of the coming steps
-
-    def blend(self, target: float, speed: int, curve: int) -> None:
-        steps, power = BLEND_STEPS[speed], BLEND_POWERS[curve]
-        gap = target - self.alpha
-        self.target = target
-        self.path = tuple(self.alpha + gap * ((i + 1) / steps) ** power for i in range(steps))
-
-    def appraise(self) -> None:
-        fit = 1.0 if self.blueprint % NEEDS == self.need else 0.4
-        fit *= 1.0 if self.style == self.need else 0.7
-        self.worth = self.maturity * CAPACITY[self.blueprint // NEEDS] * (-0.3 if self.dud else fit)
-
-    def tick(self) -> float:
-        """Let one step pass, and return what the slot earned in it."""
-        if self.stage == EMPTY:
-            return 0.0
-        if self.stage == GROWING:
-            self.maturity = min(self.maturity + GROWTH[self.tempo], CEILING[self.tempo])
-            self.appraise()
-        before = self.alpha
-        if self.path:
-            self.alpha, self.path = self.path[0], self.path[1:]
-        rent = RENT[self.blueprint // NEEDS] * (FOSSIL_RENT if self.stage == FOSSIL else 1)
-        gain = self.alpha * self.worth - CROWDING * self.alpha**2
-        if self.stage == FADING and not self.path:
-            self.stage, self.maturity, self.worth, self.blueprint = EMPTY, 0.0, 0.0, 0
-        return gain - rent - SHOCK * (self.alpha - before) ** 2
-
-
-ELIGIBLE: dict[int, tuple[Stage, ...]] = {
-    WAIT: tuple(Stage),
-    GERMINATE: (EMPTY,),
-    SET_ALPHA_TARGET: (BLENDING,),
-    PRUNE: (GROWING, BLENDING),
-    ADVANCE: (GROWING,),
-    FOSSILIZE: (BLENDING,),
-}
-STAGES = len(Stage)
 SLOT_FEATURES = STAGES + NEEDS + 5
-FLAGS = [  # a slot's stage and its cue, each one-hot
-    [[float(i in (stage, STAGES + cue)) for i in range(STAGES + NEEDS)] for cue in range(NEEDS)]
-    for stage in Stage
-]
+
+# `worth` is what a module would earn at full alpha. A blend takes alpha from `blend_from` to
+# `target` in `blend_steps`, of which `blended` have passed.
+SLOT = np.dtype(
+    [(name, int) for name in ("need", "stage", "blueprint", "style", "tempo", "dud")]
+    + [(name, float) for name in ("maturity", "worth", "alpha", "target")]
+    + [("blend_from", float), ("blend_power", float), ("blend_steps", int), ("blended", int)]
+)
+Slot = Any  # a record of SLOT
 
 
-@cache
-def _masks(*slots: tuple[Stage, bool]) -> tuple[np.ndarray, np.ndarray]:
-    """What is legal, by [op] and by [op, slot], given each slot's stage and whether it moves."""
-    legal = np.array([[stage in ELIGIBLE[op] for stage, _ in slots] for op in Op])
-    legal[FOSSILIZE] &= [not is_moving for _, is_moving in slots]
-    return np.logical_or.reduce(legal, axis=1), legal
+def is_legal(op: int, slot: Slot) -> bool:
+    stage = slot["stage"]
+    if op == GERMINATE:
+        return stage == EMPTY
+    if op == SET_ALPHA_TARGET:
+        return stage == BLENDING
+    if op == PRUNE:
+        return stage in (GROWING, BLENDING)
+    if op == ADVANCE:
+        return stage == GROWING
+    if op == FOSSILIZE:
+        return stage == BLENDING and slot["blended"] == slot["blend_steps"]
+    return True
 
 
-class SyntheticSlotsEnv(gymnasium.Env):
+def blend(slot: Slot, target: float, speed: int, curve: int) -> None:
+    slot["blend_from"], slot["target"], slot["blended"] = slot["alpha"], target, 0
+    slot["blend_steps"], slot["blend_power"] = BLEND_STEPS[speed], BLEND_POWERS[curve]
+
+
+def appraise(slot: Slot) -> None:
+    fit = 1.0 if slot["blueprint"] % NEEDS == slot["need"] else 0.4
+    fit *= 1.0 if slot["style"] == slot["need"] else 0.7
+    capacity = CAPACITY[slot["blueprint"] // NEEDS]
+    slot["worth"] = slot["maturity"] * capacity * (-0.3 if slot["dud"] else fit)
+
+
+def tick(slot: Slot) -> float:
+    """Let one step pass, and return what the slot earned in it."""
+    if slot["stage"] == EMPTY:
+        return 0.0
+    if slot["stage"] == GROWING:
+        slot["maturity"] = min(slot["maturity"] + GROWTH[slot["tempo"]], CEILING[slot["tempo"]])
+        appraise(slot)
+    before = slot["alpha"]
+    if slot["blended"] < slot["blend_steps"]:
+        slot["blended"] += 1
+        share = (slot["blended"] / slot["blend_steps"]) ** slot["blend_power"]
+        slot["alpha"] = slot["blend_from"] + (slot["target"] - slot["blend_from"]) * share
+    rent = RENT[slot["blueprint"] // NEEDS] * (FOSSIL_RENT if slot["stage"] == FOSSIL else 1)
+    gain = slot["alpha"] * slot["worth"] - CROWDING * slot["alpha"] ** 2
+    if slot["stage"] == FADING and slot["blended"] == slot["blend_steps"]:
+        slot["stage"], slot["maturity"], slot["worth"], slot["blueprint"] = EMPTY, 0.0, 0.0, 0
+    return gain - rent - SHOCK * (slot["alpha"] - before) ** 2
+
+
+class SyntheticSlotsEnv(CompiledEnv):
     operation_head = "op"
     heads_used: ClassVar[dict[int, tuple[str, ...]]] = {
         WAIT: (),
@@ -117,50 +105,67 @@ class SyntheticSlotsEnv(gymnasium.Env):
     def __init__(self) -> None:
         self.action_space = spaces.Dict([(k, spaces.Discrete(n)) for k, n in HEAD_SIZES.items()])
         self.observation_space = spaces.Box(-2.0, 2.0, (SLOTS * SLOT_FEATURES + 1,))
+        self.slots, self.unused_slots = np.zeros((2, SLOTS), SLOT)
+        self.luck = np.zeros((SLOTS, 4))  # this step's draws, for each slot
+        self.steps = 0
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        super().reset(seed=seed)
-        self.slots = [Slot(need) for need in self.np_random.integers(NEEDS, size=SLOTS).tolist()]
-        self._luck = self.np_random.random((EPISODE_STEPS + 1, SLOTS, 4)).tolist()
-        self._step = 0
-        return self._observe()
+    def begin(self, rng: Generator) -> None:
+        for index in range(SLOTS):
+            self.slots[index] = self.unused_slots[index]
+            self.slots[index]["need"] = rng.integers(0, NEEDS)
+        self.steps = 0
+        self.draw_luck(rng)
 
-    def step(self, action: dict[str, Any]) -> tuple[np.ndarray, float, bool, bool, dict]:
-        op, index = int(action["op"]), int(action["slot"])
+    def draw_luck(self, rng: Generator) -> None:
+        for index in range(SLOTS):
+            for draw in range(4):
+                self.luck[index, draw] = rng.random()
+
+    def advance(self, action: Array, rng: Generator) -> tuple[float, bool]:
+        op, index, blueprint, style, tempo, alpha_target, alpha_speed, alpha_curve = action
         slot = self.slots[index]
-        if not self._legal[op, index]:
-            raise ValueError(f"{Op(op).name} is not legal on a slot that is {slot.stage.name}")
+        if not is_legal(op, slot):
+            raise ValueError("that operation is not legal on that slot")
         if op == GERMINATE:
-            slot.stage, slot.target = GROWING, ALPHAS[action["alpha_target"]]
-            slot.blueprint, slot.style = int(action["blueprint"]), int(action["style"])
-            slot.tempo = int(action["tempo"])
-            slot.dud = self._luck[self._step][index][3] < DUD_RISK
+            slot["stage"], slot["target"] = GROWING, ALPHAS[alpha_target]
+            slot["blueprint"], slot["style"], slot["tempo"] = blueprint, style, tempo
+            slot["dud"] = self.luck[index, 3] < DUD_RISK
         elif op == ADVANCE:
-            slot.stage = BLENDING
-            slot.blend(slot.target, speed=2, curve=0)
+            slot["stage"] = BLENDING
+            blend(slot, slot["target"], speed=2, curve=0)
         elif op == SET_ALPHA_TARGET:
-            slot.style = int(action["style"])
-            slot.appraise()
-            slot.blend(ALPHAS[action["alpha_target"]], action["alpha_speed"], action["alpha_curve"])
+            slot["style"] = style
+            appraise(slot)
+            blend(slot, ALPHAS[alpha_target], alpha_speed, alpha_curve)
         elif op == PRUNE:
-            slot.stage = FADING
-            slot.blend(0.0, action["alpha_speed"], action["alpha_curve"])
+            slot["stage"] = FADING
+            blend(slot, 0.0, alpha_speed, alpha_curve)
         elif op == FOSSILIZE:
-            slot.stage = FOSSIL
-        reward = sum(map(Slot.tick, self.slots))
-        self._step += 1
-        observation, info = self._observe()
-        return observation, reward, self._step == EPISODE_STEPS, False, info
+            slot["stage"] = FOSSIL
+        reward = 0.0
+        for index in range(SLOTS):
+            reward += tick(self.slots[index])
+        self.steps += 1
+        self.draw_luck(rng)
+        return reward, self.steps == EPISODE_STEPS
 
-    def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
-        features, states = [self._step / EPISODE_STEPS], []
-        for slot, (truth, guess, noise, _) in zip(self.slots, self._luck[self._step], strict=True):
-            cue = slot.need if truth < CUE_TRUTH else int(guess * NEEDS)
-            reading = slot.worth + 0.4 * (noise - 0.5)
-            size = slot.blueprint // NEEDS / 3
-            features += FLAGS[slot.stage][cue]
-            features += slot.maturity, slot.alpha, slot.target, size, reading
-            states.append((slot.stage, bool(slot.path)))
-        legal_ops, self._legal = _masks(*states)
-        mask = {"op": legal_ops.copy(), "slot": self._legal.copy()}
-        return np.array(features, np.float32), {"action_mask": mask}
+    def observe(self, out: Array) -> None:
+        """The time, and for each slot its stage and its cue, both one-hot, and five numbers."""
+        out[0] = self.steps / EPISODE_STEPS
+        for index in range(SLOTS):
+            slot, features = self.slots[index], out[1 + index * SLOT_FEATURES :]
+            truth, guess, noise, _ = self.luck[index]
+            cue = slot["need"] if truth < CUE_TRUTH else int(guess * NEEDS)
+            features[slot["stage"]] = features[STAGES + cue] = 1
+            numbers = features[STAGES + NEEDS :]
+            numbers[0], numbers[1], numbers[2] = slot["maturity"], slot["alpha"], slot["target"]
+            numbers[3] = slot["blueprint"] // NEEDS / 3
+            numbers[4] = slot["worth"] + 0.4 * (noise - 0.5)
+
+    def mask_actions(self, out: Array) -> None:
+        for op in range(OPERATIONS):
+            out[op, op] = False
+            for index in range(SLOTS):
+                legal = is_legal(op, self.slots[index])
+                out[op, OPERATIONS + index] = legal
+                out[op, op] |= legal

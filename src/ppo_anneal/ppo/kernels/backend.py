@@ -19,12 +19,13 @@ from ppo_anneal.ppo.batch import (
     make_batch,
     shuffle,
 )
+from ppo_anneal.ppo.compiled_envs.vec_env import CompiledVecEnv
 from ppo_anneal.ppo.kernels import acting, losses, ppo
 from ppo_anneal.ppo.kernels import rollout as compiled_rollout
-from ppo_anneal.ppo.kernels.classic import RING, ClassicVecEnv
 from ppo_anneal.ppo.kernels.layout import aligned, block_chunks, lay_out
 from ppo_anneal.ppo.kernels.networks import copy_weights
 from ppo_anneal.ppo.kernels.samples import Samples, make_room, tabulate
+from ppo_anneal.ppo.kernels.stepping import NO_FAULT
 from ppo_anneal.ppo.kernels.vector import LANES
 from ppo_anneal.ppo.rollout import Collector, Rollout, bootstrap, collect_rollout
 
@@ -70,8 +71,11 @@ class CompiledBackend:
             training,
         )
         if stuck != acting.NOT_STUCK:
-            env, head = divmod(stuck, len(self.net.heads))
-            raise EnvFault(env, no_legal_action(self.agent.heads.all[head].name))
+            raise self._no_legal_action(stuck)
+
+    def _no_legal_action(self, stuck: int) -> EnvFault:
+        env, head = divmod(stuck, len(self.net.heads))
+        return EnvFault(env, no_legal_action(self.agent.heads.all[head].name))
 
     def predict(
         self, observations: np.ndarray, lstm_state: np.ndarray
@@ -103,17 +107,24 @@ class CompiledBackend:
         return outcomes
 
     def collect_rollout(self, collector: Collector, update: int) -> Rollout:
-        envs, rollout, state, t = collector.envs, collector.rollout, collector.lstm_state, 0
-        if not isinstance(envs, ClassicVecEnv):
+        envs, rollout, state = collector.envs, collector.rollout, collector.lstm_state
+        # A timeout is for one step, which only the loop in Python can time.
+        if not isinstance(envs, CompiledVecEnv) or self.agent.config.env.timeout:
             return collect_rollout(collector, self.actor(), update)
-        self.actor()._check_step(rollout, t, envs, state)
+        self.actor()._check_step(rollout, 0, envs, state)
         collector.draw_noise(update)
-        while t < collector.steps:
-            t = compiled_rollout.collect_rollout(
-                self.net, self.rms, rollout, t, envs.copies, state, np.empty_like(state)
+        with envs.stepping(collector.steps):
+            t, stuck, failed = compiled_rollout.collect_rollout(
+                self.net, self.rms, rollout, envs.copies, envs.everyone, state, np.empty_like(state)
             )
-            envs.catch_up(ahead=RING // 2)
-        return bootstrap(rollout, self.predict(envs.observations, state)[0])
+        if stuck != acting.NOT_STUCK:
+            fault = self._no_legal_action(stuck)
+        elif failed != NO_FAULT:
+            fault = envs.fault(failed, rollout.actions[: t + 1], envs.everyone)
+        else:
+            return bootstrap(rollout, self.predict(envs.observations, state)[0])
+        fault.seed, fault.step = collector.seed, (t + 1) * envs.num_envs
+        raise fault
 
     def update(
         self, batch: Batch, order: Minibatches, hp: Hyperparameters, critic_only: bool

@@ -1,4 +1,4 @@
-"""The two ways in which a function here is compiled."""
+"""The ways in which a function here is compiled."""
 
 import pickle
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core import caching, codegen
+from numba.core.ccallback import CFunc
 
 from ppo_anneal.ppo.kernels.cache import cache_folder
 
@@ -36,18 +37,29 @@ def inlined(function: Function) -> Function:
 
 def entry_point(function: Function) -> Function:
     """For a function that Python calls. It is cached on disk, with all that it calls."""
-    previous = numba.config.CACHE_LOCATOR_CLASSES
-    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.Locator"
-    try:
-        compiled = numba.njit(nogil=True, **OPTIONS)(function)
-        compiled._cache = HealingCache(function)
-    finally:
-        numba.config.CACHE_LOCATOR_CLASSES = previous
+    compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    compiled._cache = HealingCache(function)
+    return compiled
+
+
+def c_function(function: Callable[..., Any], signature: Any) -> CFunc:
+    """For a function that is called by its address. It is compiled now, or read from the cache."""
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, {})
+    compiled._cache = HealingCache(function)
+    compiled.compile()
     return compiled
 
 
 class HealingCache(caching.FunctionCache):
     """A file that is empty or cut is compiled again, where Numba would fail for good."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        previous = numba.config.CACHE_LOCATOR_CLASSES
+        numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.Locator"
+        try:
+            super().__init__(function)
+        finally:
+            numba.config.CACHE_LOCATOR_CLASSES = previous
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
