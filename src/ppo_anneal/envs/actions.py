@@ -175,5 +175,5 @@ def _decode_leaf(space: Any, rows: np.ndarray) -> list[Any]:
     if isinstance(space, spaces.Box):
         values = values if space.dtype.kind == "f" else np.rint(values.astype(np.float64))
         values = np.minimum(np.maximum(values, space.low), space.high).astype(space.dtype)
-        return [values[i, ...] for i in range(len(values))]
+        return list(values) if space.shape else [values[i, ...] for i in range(len(values))]
     return list((values.astype(np.int64) + getattr(space, "start", 0)).astype(space.dtype))

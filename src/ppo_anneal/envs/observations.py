@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ppo_anneal.envs.spaces import Path, leaves, part_at, part_name
+from ppo_anneal.envs.spaces import Path, leaves, part_name
 from ppo_anneal.errors import InputError
+
+INTEGERS = (int, np.int64, np.int32)
+MOST_CODES = 1024  # a table of one-hot codes grows with the square of their number
 
 
 class Part(NamedTuple):
@@ -31,22 +34,32 @@ class ObservationCodec:
         if not self.features:
             raise InputError(f"the observation space {space} is empty")
         self._vector_shape = (self.features,) if isinstance(space, spaces.Box) else None
+        self._usual_parts = [_usual_form(part) for part in self.parts]
 
     def write(self, observation: Any, row: np.ndarray) -> None:
         """Copy one observation into `row`. An environment may hand out the same array again."""
         if type(observation) is np.ndarray and observation.shape == self._vector_shape:
             row[:] = observation
             return
-        for part in self.parts:
+        for part, shape, choices, columns in self._usual_parts:
+            value = observation
             try:
-                value = part_at(observation, part.path)
+                for key in part.path:
+                    value = value[key]
             except (KeyError, IndexError, TypeError):
                 raise InputError(
                     f"{part_name('its observation', part.path)} is missing: return every part of"
                     f" observation_space, not {observation!r:.80}"
                 ) from None
+            kind = type(value)
+            if kind is np.ndarray and value.shape == shape and value.dtype.kind in "fiub":
+                row[columns] = value if value.ndim < 2 else value.ravel()
+                continue
+            if kind in INTEGERS and (code := choices.get(value)) is not None:
+                row[columns] = code
+                continue
             try:
-                _write_part(part.space, value, row[part.columns])
+                _write_part(part.space, value, row[columns])
             except (ValueError, TypeError, KeyError, IndexError) as error:
                 raise InputError(
                     f"{part_name('its observation', part.path)} does not fit {part.space!r:.80}:"
@@ -61,6 +74,14 @@ class ObservationCodec:
     def name_of(self, column: int) -> str:
         part = next(part for part in self.parts if column < part.columns.stop)
         return f"{part_name('observation', part.path)}[{column - part.columns.start}]"
+
+
+def _usual_form(part: Part) -> tuple[Part, Any, dict[int, np.ndarray], slice]:
+    """What `write` can copy with no more checks: a Box's shape, or a Discrete's one-hot codes."""
+    space, choices = part.space, {}
+    if isinstance(space, spaces.Discrete) and space.n <= MOST_CODES:
+        choices = dict(enumerate(np.eye(space.n, dtype=np.float32), int(space.start)))
+    return part, space.shape if isinstance(space, spaces.Box) else None, choices, part.columns
 
 
 def _flat_size(path: Path, whole: spaces.Space, part: spaces.Space) -> int:

@@ -70,6 +70,9 @@ class VecEnv:
         """That copy's current episode, so far."""
         raise NotImplementedError
 
+    def running_lengths(self) -> list[int]:
+        return [self.unfinished(env).length for env in range(self.num_envs)]
+
     def set_attributes(self, values: Mapping[str, float]) -> None:
         """Follow a curriculum."""
         raise NotImplementedError

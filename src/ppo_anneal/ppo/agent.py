@@ -40,8 +40,8 @@ class Agent:
         self.features = len(self.is_pixel) - self.pixels
         self.architecture = Architecture(config.network, self.features, self.heads, encoder)
 
-        self._vectors = np.zeros((3, self.architecture.size), np.float32)
-        self.weights, self.first_moments, self.second_moments = self._vectors
+        self.learned = np.zeros((3, self.architecture.size), np.float32)
+        self.weights, self.first_moments, self.second_moments = self.learned
         self.adam_steps = np.zeros(len(GROUPS), np.float32)
         self.named_weights = self.architecture.views(self.weights)
         self.buffers: dict[str, np.ndarray] = {}  # an encoder's, such as batch norm's statistics
@@ -87,7 +87,7 @@ class Agent:
         if not self.config.ppo.normalize_values:
             return
         old_mean, old_std = self.value_scale
-        self.value_rms.update(returns.reshape(-1, 1))
+        self.value_rms.update_scalar(returns)
         mean, std = self.value_scale
         weight, bias = (self.named_weights[f"value.head.{part}"] for part in ("weight", "bias"))
         weight *= old_std / std
@@ -129,7 +129,7 @@ class Agent:
     def _everything(self) -> list[np.ndarray]:
         statistics = (self.observation_rms, self.reward_rms, self.value_rms)
         held = (array for rms in statistics for array in (rms.moments, rms.count))
-        return [self._vectors, self.adam_steps, *held, *self.buffers.values()]
+        return [self.learned, self.adam_steps, *held, *self.buffers.values()]
 
     def backup(self) -> list[np.ndarray]:
         return [array.copy() for array in self._everything()]

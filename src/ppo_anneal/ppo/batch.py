@@ -34,11 +34,9 @@ class Hyperparameters(NamedTuple):
 
     @classmethod
     def of(cls, ppo: PPO, **scheduled: float | None) -> "Hyperparameters":
-        decays = {f"{group}_weight_decay": decay for group, decay in ppo.weight_decay}
+        decays = {f"{group}_weight_decay": each for group, each in vars(ppo.weight_decay).items()}
         values: dict[str, Any] = vars(ppo) | decays | scheduled
-        return cls._make(
-            np.inf if values[key] is None else float(values[key]) for key in cls._fields
-        )
+        return cls(*[np.inf if values[key] is None else float(values[key]) for key in cls._fields])
 
 
 class Batch(NamedTuple):
@@ -94,7 +92,7 @@ def learning_rewards(collector: Collector, rollout: Rollout, gamma: float) -> np
                 if done:
                     running = 0.0
             collector.discounted_rewards[env] = running
-        agent.reward_rms.update(np.array(history)[:, None])
+        agent.reward_rms.update_scalar(np.array(history))
     return agent.scale_rewards(rollout.rewards)
 
 

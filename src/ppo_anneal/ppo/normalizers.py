@@ -39,6 +39,17 @@ class RunningMeanStd:
         self.mean += share * shift
         self.variance[:] = (1 - share) * (self.variance + share * shift**2) + share * variance
 
+    def update_scalar(self, samples: np.ndarray) -> None:
+        """The same for a single quantity, from an array of any shape. Plain floats are faster."""
+        size, ((old_mean,), (old_variance,)) = samples.size, self.moments.tolist()
+        mean = float(samples.sum()) / size
+        centred = samples - mean
+        self.count[0, 0] = count = self.count.item() + size
+        share, shift = size / count, mean - old_mean
+        spread = (1 - share) * (old_variance + share * shift * shift)
+        self.mean[0, 0] = old_mean + share * shift
+        self.variance[0, 0] = spread + share * (float((centred * centred).sum()) / size)
+
     def normalize(self, samples: np.ndarray) -> np.ndarray:
         return (samples - self.mean) / self.std
 

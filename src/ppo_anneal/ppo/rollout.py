@@ -9,6 +9,8 @@ from ppo_anneal.envs.random_streams import stream
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.ppo.agent import Agent
 
+STREAMS_AHEAD = 16
+
 
 class Rollout(NamedTuple):
     """Arrays are [steps, num_envs, ...]. Values are in the critic's normalised units."""
@@ -82,9 +84,15 @@ class Collector:
         self.rollout = Rollout.empty(agent, room, envs.num_envs)
         self.lstm_state = np.zeros((envs.num_envs, agent.architecture.state_size), np.float32)
         self.discounted_rewards = np.zeros(envs.num_envs)  # of each episode so far
+        self._streams: dict[tuple[str, int], np.random.Generator] = {}
 
     def stream(self, what: str, update: int) -> np.random.Generator:
-        return stream(self.seed, f"{self.purpose} {what}", update)
+        """Several are made at a time: after an update has emptied the CPU's caches, the first
+        costs ten times as much as the next."""
+        if (what, update) not in self._streams:
+            for later in range(update, update + STREAMS_AHEAD):
+                self._streams[what, later] = stream(self.seed, f"{self.purpose} {what}", later)
+        return self._streams.pop((what, update))
 
     def draw_noise(self, update: int) -> None:
         """All the randomness of a rollout, drawn beforehand so that both backends get the same."""

@@ -126,6 +126,9 @@ class CompiledVecEnv(VecEnv):
     def unfinished(self, env: int) -> Episode:
         return self._episode(env, self.copies.tallies[env].tolist())
 
+    def running_lengths(self) -> list[int]:
+        return self.copies.tallies[:, LENGTH].tolist()
+
     def _episode(self, env: int, tally: list[float]) -> Episode:
         length, metrics = int(tally[LENGTH]), dict[str, float]()
         if not length:

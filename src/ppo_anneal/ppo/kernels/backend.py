@@ -53,7 +53,7 @@ class CompiledBackend:
         self._totals = aligned(losses.PER_HEAD + 2 * len(self.net.heads), LANES)
 
     def actor(self) -> "CompiledBackend":
-        copy_weights(self.agent.weights, self.net.weights, self.net.places, True)
+        copy_weights(self.agent.learned[:1], self.net.learned, self.net.runs, True)
         return self
 
     def act(
@@ -176,14 +176,11 @@ class CompiledBackend:
             np.zeros(4),
             np.zeros((ppo.HEAD_NORMS + heads, 2)),
         )
-        names = ("weights", "first_moments", "second_moments")
-        for name in names:
-            copy_weights(getattr(agent, name), getattr(net, name), net.places, True)
+        copy_weights(agent.learned, net.learned, net.runs, True)
         steps = agent.adam_steps if keep else agent.adam_steps.copy()
         ppo.update(net, steps, samples, order, hp, objective, sums)
         if keep:
-            for name in names:
-                copy_weights(getattr(agent, name), getattr(net, name), net.places, False)
+            copy_weights(agent.learned, net.learned, net.runs, False)
         return sums
 
     def _measured(self, sums: ppo.Sums) -> Measured:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba.core import caching, codegen
 from numba.core.ccallback import CFunc
 
@@ -23,6 +24,11 @@ def has_avx512() -> bool:
     """Whether the CPU that Numba compiles for does. Its cache keeps each CPU's code apart."""
     features = numba.config.CPU_FEATURES
     return "+avx512f" in (codegen.get_host_cpu_features() if features is None else features)
+
+
+def cpu_name() -> str:
+    """LLVM's name for the CPU that Numba compiles for."""
+    return numba.config.CPU_NAME or binding.get_host_cpu_name()
 
 
 def kernel(function: Function) -> Function:

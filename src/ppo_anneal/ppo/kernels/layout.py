@@ -31,17 +31,19 @@ HEAD = _record("size", "continuous", "output", "column")
 
 
 class NetworkLayout(NamedTuple):
+    learned: Array  # [3, ...]: the weights and the two moments, as in `Agent.learned`
     weights: Array  # this and the next five are flat, and have the same layout
     grads: Array
     first_moments: Array
     second_moments: Array
     transposed: Array  # dense layers' weights as [outputs, inputs], for the backward pass
     policy_grads: Array  # the policy loss's part of `grads`, for the telemetry
-    places: Array  # where each of the agent's own weights is in that layout
+    runs: Array  # [runs, 3]: a stretch of the agent's own weights, its start here, and its length
     groups: Array  # [3, 2]: each parameter group's start and stop
     activations: Array  # flat; a block's observations come first
     d_activations: Array
     zeros: Array  # [1, width]
+    scratch: Array  # [4, 16]
     keep: Array  # [1, rows]: 0 where the LSTM's state is cleared
     outputs: Array  # [outputs, rows]
     d_outputs: Array
@@ -135,6 +137,11 @@ class _Builder:
         self.named[f"{name}.bias"][:] = bias[:, :outputs].T
 
 
+def _runs(places: Array) -> Array:
+    starts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+    return np.stack([starts, places[starts], np.diff(starts, append=len(places))], axis=1)
+
+
 def lay_out(agent: Agent) -> NetworkLayout:
     config, heads = agent.config.network, agent.heads
     size = config.lstm or 0
@@ -166,16 +173,16 @@ def lay_out(agent: Agent) -> NetworkLayout:
             groups[index], start = (start, build.parameters), build.parameters
 
     layers = np.array(build.layers, LAYER)
-    weights, grads, first_moments, second_moments, transposed, policy_grads = (
-        aligned(build.parameters) for _ in range(6)
-    )
+    weights, first_moments, second_moments = learned = aligned(3, build.parameters)
+    grads, transposed, policy_grads = aligned(3, build.parameters)
     return NetworkLayout(
-        weights, grads, first_moments, second_moments, transposed, policy_grads,
-        places=build.places,
+        learned, weights, grads, first_moments, second_moments, transposed, policy_grads,
+        runs=_runs(build.places),
         groups=groups,
         activations=aligned(build.activations),
         d_activations=aligned(build.activations),
         zeros=aligned(1, layers["x_width"].max()),
+        scratch=aligned(TILE, LANES),
         keep=aligned(1, rows),
         outputs=aligned(round_up(heads.outputs, TILE), rows),
         d_outputs=aligned(round_up(heads.outputs, TILE), rows),

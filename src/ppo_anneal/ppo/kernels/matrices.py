@@ -24,19 +24,19 @@ Strip = tuple[Vector, Vector, Vector, Vector]
 
 
 @inlined
-def _load_strip(array: Array, i: int, j: int) -> Strip:
+def load_strip(array: Array, i: int, j: int) -> Strip:
     first, second = load(array, i, j), load(array, i, j + LANES)
     return first, second, load(array, i, j + 2 * LANES), load(array, i, j + 3 * LANES)
 
 
 @inlined
-def _fma_strip(factor: Vector, row: Strip, sums: Strip) -> Strip:
+def fma_strip(factor: Vector, row: Strip, sums: Strip) -> Strip:
     first, second = fma(factor, row[0], sums[0]), fma(factor, row[1], sums[1])
     return first, second, fma(factor, row[2], sums[2]), fma(factor, row[3], sums[3])
 
 
 @inlined
-def _store_strip(array: Array, i: int, j: int, sums: Strip, lowest: Vector) -> None:
+def store_strip(array: Array, i: int, j: int, sums: Strip, lowest: Vector) -> None:
     for part in range(4):
         store(array, i, j + part * LANES, maximum(sums[part], lowest))
 
@@ -52,19 +52,19 @@ def matmul(a: Array, b: Array, out: Array, start: Array, floor: float) -> None:
     in_strips = out.shape[1] // STRIP * STRIP if USES_STRIPS else 0
     for j in range(0, in_strips, STRIP):
         for i in range(0, len(out), TILE):
-            sums0, sums1 = _load_strip(start, down * i, j), _load_strip(start, down * (i + 1), j)
-            sums2 = _load_strip(start, down * (i + 2), j)
-            sums3 = _load_strip(start, down * (i + 3), j)
+            sums0, sums1 = load_strip(start, down * i, j), load_strip(start, down * (i + 1), j)
+            sums2 = load_strip(start, down * (i + 2), j)
+            sums3 = load_strip(start, down * (i + 3), j)
             for k in range(len(b)):
-                strip = _load_strip(b, k, j)
-                sums0 = _fma_strip(broadcast(a, i, k), strip, sums0)
-                sums1 = _fma_strip(broadcast(a, i + 1, k), strip, sums1)
-                sums2 = _fma_strip(broadcast(a, i + 2, k), strip, sums2)
-                sums3 = _fma_strip(broadcast(a, i + 3, k), strip, sums3)
-            _store_strip(out, i, j, sums0, lowest)
-            _store_strip(out, i + 1, j, sums1, lowest)
-            _store_strip(out, i + 2, j, sums2, lowest)
-            _store_strip(out, i + 3, j, sums3, lowest)
+                strip = load_strip(b, k, j)
+                sums0 = fma_strip(broadcast(a, i, k), strip, sums0)
+                sums1 = fma_strip(broadcast(a, i + 1, k), strip, sums1)
+                sums2 = fma_strip(broadcast(a, i + 2, k), strip, sums2)
+                sums3 = fma_strip(broadcast(a, i + 3, k), strip, sums3)
+            store_strip(out, i, j, sums0, lowest)
+            store_strip(out, i + 1, j, sums1, lowest)
+            store_strip(out, i + 2, j, sums2, lowest)
+            store_strip(out, i + 3, j, sums3, lowest)
     for j in range(in_strips, out.shape[1], LANES):
         for i in range(0, len(out), TILE):
             sum0, sum1 = load(start, down * i, j), load(start, down * (i + 1), j)

@@ -13,14 +13,14 @@ LSTM_LAYERS = 2  # an LSTM takes this many of a trunk's layers, before the dense
 
 
 @entry_point
-def copy_weights(flat: Array, padded: Array, places: Array, into_padded: bool) -> None:
-    """Between an agent's own flat vector and the padded one that kernels work on."""
-    if into_padded:
-        for index in range(len(places)):
-            padded[places[index]] = flat[index]
-    else:
-        for index in range(len(places)):
-            flat[index] = padded[places[index]]
+def copy_weights(flat: Array, padded: Array, runs: Array, into_padded: bool) -> None:
+    """Between rows of an agent's own flat vectors, and the padded ones that kernels work on."""
+    for row in range(len(flat)):
+        for run in range(len(runs)):
+            own, here = flat[row, runs[run, 0] :], padded[row, runs[run, 1] :]
+            source, target = (own, here) if into_padded else (here, own)
+            for index in range(runs[run, 2]):
+                target[index] = source[index]
 
 
 @kernel

@@ -128,6 +128,25 @@ def _total(builder: Any, a: Any) -> Any:
 total = lanewise(_total, types.float32)
 
 
+def _nonzero_lanes(builder: Any, a: Any) -> Any:
+    """An integer whose bit i says whether lane i is other than 0."""
+    lanes = builder.fcmp_unordered("!=", a, ir.Constant(FLOATS, None))
+    return builder.zext(builder.bitcast(lanes, ir.IntType(LANES)), ir.IntType(64))
+
+
+nonzero_lanes = lanewise(_nonzero_lanes, types.int64)
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: bool = True) -> Any:
     kind, (array, row, column) = signature.args[0], arguments[:3]
     array = context.make_array(kind)(context, builder, array)

@@ -1,9 +1,6 @@
 """A learning curve that does not favour short episodes."""
 
 from collections.abc import Sequence
-from statistics import fmean
-
-import numpy as np
 
 from ppo_anneal.envs.vec_env import Episode, VecEnv
 
@@ -17,22 +14,21 @@ class RecentEpisodes:
     """
 
     def __init__(self, num_envs: int) -> None:
-        self.latest = np.full((num_envs, 2), np.nan)  # each copy's return and length
+        self.latest: list[tuple[float, int] | None] = [None] * num_envs  # a return and a length
 
     def measure(self, ended: Sequence[Episode], envs: VecEnv) -> dict[str, float | None]:
         """Call it once for each rollout. The names are those that follow `train/`."""
-        waiting = np.ones(len(self.latest), bool)
-        for episode in ended:
-            self.latest[episode.env] = episode.total_reward, episode.length
-            waiting[episode.env] = False
+        counted = [(episode.total_reward, episode.length) for episode in ended]
+        held = dict(enumerate(self.latest))
+        for episode, result in zip(ended, counted, strict=True):
+            self.latest[episode.env] = result
+            held.pop(episode.env, None)
         mean_return = mean_length = None
-        if not np.isnan(self.latest).any():
-            held_return, held_length = self.latest[waiting].sum(axis=0).tolist()
-            count = len(ended) + int(waiting.sum())
-            mean_return = (held_return + sum(episode.total_reward for episode in ended)) / count
-            mean_length = (held_length + sum(episode.length for episode in ended)) / count
+        if None not in self.latest:
+            returns, lengths = zip(*counted, *held.values(), strict=True)
+            mean_return, mean_length = sum(returns) / len(returns), sum(lengths) / len(lengths)
         return {
             "recent_return": mean_return,
             "recent_length": mean_length,
-            "running_length": fmean(envs.unfinished(env).length for env in range(len(waiting))),
+            "running_length": sum(envs.running_lengths()) / envs.num_envs,
         }

@@ -21,20 +21,26 @@ def evaluate_actions(
     """
     log_probs, entropies = [], []
     for head in heads.all:
-        action = actions[..., head.columns]
+        action, own = _part(actions, head.columns), _part(outputs, head.outputs)
         if head.continuous:
-            mean, log_std = outputs[..., head.mean], outputs[..., head.log_std]
+            mean, log_std = own.chunk(2, -1)
             z = (action - mean) * (-log_std).exp()
-            log_probs.append(-(0.5 * z.square() + log_std + HALF_LOG_TWO_PI).sum(-1))
-            entropies.append((log_std + 0.5 + HALF_LOG_TWO_PI).sum(-1))
+            log_probs.append(-(0.5 * z.square() + log_std + HALF_LOG_TWO_PI).sum(-1, keepdim=True))
+            entropies.append((log_std + (0.5 + HALF_LOG_TWO_PI)).sum(-1, keepdim=True))
         else:
-            logits = outputs[..., head.outputs].where(
-                action_masks[..., head.outputs], ILLEGAL_LOGIT
-            )
-            choices = logits.log_softmax(-1)
-            log_probs.append(choices.gather(-1, action.long())[..., 0])
-            entropies.append(-(choices.exp() * choices).sum(-1))
-    return torch.stack(log_probs, -1), torch.stack(entropies, -1)
+            choices = own.where(_part(action_masks, head.outputs), ILLEGAL_LOGIT).log_softmax(-1)
+            log_probs.append(choices.gather(-1, action.long()))
+            entropies.append(-(choices.exp() * choices).sum(-1, keepdim=True))
+    return _joined(log_probs), _joined(entropies)
+
+
+def _part(tensor: Tensor, columns: slice) -> Tensor:
+    """With one head, as is usual, this and `_joined` leave autograd nothing to do."""
+    return tensor if columns == slice(0, tensor.shape[-1]) else tensor[..., columns]
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
 
 def sample_actions(
@@ -48,7 +54,7 @@ def sample_actions(
     outputs = outputs.nan_to_num(-LARGEST_VALUE).clamp(-LARGEST_VALUE, LARGEST_VALUE)
 
     def choose(head: Head, legal: Tensor) -> Tensor:
-        scores = outputs[:, head.outputs] + noise[:, head.outputs]
+        scores = _part(outputs, head.outputs) + _part(noise, head.outputs)
         return scores.where(legal, ILLEGAL_LOGIT).argmax(1, keepdim=True)
 
     row = masks[:, 0]
@@ -61,7 +67,7 @@ def sample_actions(
         row = masks.gather(1, operation[:, :, None].expand(-1, -1, masks.shape[2]))[:, 0]
     actions, action_masks, empty = [], [], []
     for index, head in enumerate(heads.all):
-        legal = legal_operations if index == heads.operation else row[:, head.outputs]
+        legal = legal_operations if index == heads.operation else _part(row, head.outputs)
         empty.append(~legal.any(1, keepdim=True))
         action_masks.append(legal | empty[-1])
         if head.continuous:
@@ -70,4 +76,4 @@ def sample_actions(
             actions.append(drawn.clamp(-LARGEST_VALUE, LARGEST_VALUE))
         else:
             actions.append(choose(head, action_masks[-1]).float())
-    return torch.cat(actions, 1), torch.cat(action_masks, 1), torch.cat(empty, 1)
+    return _joined(actions), _joined(action_masks), _joined(empty)

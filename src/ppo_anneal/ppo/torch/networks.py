@@ -1,6 +1,7 @@
 """The actor and the critic as torch modules, with the parameter names that checkpoints use."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,12 +32,12 @@ class Trunk(nn.Module):
     def forward(
         self, features: Tensor, pixels: Tensor, state: Tensor, episode_starts: Tensor
     ) -> tuple[Tensor, Tensor]:
+        """`features`, `pixels` and the output have one row for each sample."""
         x = features
         if self.encoder is not None and self.encoder_inputs:
-            observations = self.encoder_inputs(features.flatten(0, 1), pixels.flatten(0, 1))
-            x = self.encoder(observations).unflatten(0, features.shape[:2])
+            x = self.encoder(self.encoder_inputs(features, pixels))
         if self.lstm is not None:
-            x, state = lstm(self.lstm, x, state, episode_starts)
+            x, state = lstm(self.lstm, x.unflatten(0, episode_starts.shape), state, episode_starts)
         for layer in self.hidden_layers:
             x = self.activation(layer(x))
         return x, state
@@ -52,7 +53,7 @@ def lstm(weight: Tensor, x: Tensor, state: Tensor, episode_starts: Tensor) -> tu
         c = forget.sigmoid() * c * keep + write.sigmoid() * candidate.tanh()
         h = read.sigmoid() * c.tanh()
         outputs.append(h)
-    return torch.stack(outputs), torch.cat([h, c], -1)
+    return torch.cat(outputs), torch.cat([h, c], -1)
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:
@@ -79,6 +80,7 @@ class ActorCritic(nn.Module):
         for head in self.heads.all:
             state_dependent[head.log_std] = 0
         self.register_buffer("state_dependent", state_dependent, persistent=False)
+        self._has_log_std = any(head.continuous for head in self.heads.all)
         self._frozen = [part for encoder in encoders.values() for part in frozen_modules(encoder)]
         self.has_statistics = any(list(encoder.buffers()) for encoder in encoders.values())
         self._recurrent = [part for part in self.modules() if isinstance(part, nn.RNNBase)]
@@ -106,14 +108,16 @@ class ActorCritic(nn.Module):
 
         It returns the policy's outputs, the values in normalised units, and the next state.
         """
+        inputs, shape = (features.flatten(0, 1), pixels.flatten(0, 1)), episode_starts.shape
         if self.shared is not None:
-            actor, state = self.shared(features, pixels, state, episode_starts)
+            actor, state = self.shared(*inputs, state, episode_starts)
             critic = actor
         else:
-            half = state.shape[-1] // 2
-            actor, first = self.policy(features, pixels, state[:, :half], episode_starts)
-            critic, second = self.value(features, pixels, state[:, half:], episode_starts)
+            first, second = state.tensor_split(2, -1)
+            actor, first = self.policy(*inputs, first, episode_starts)
+            critic, second = self.value(*inputs, second, episode_starts)
             state = torch.cat([first, second], -1)
-        head = self.policy.head
-        outputs = functional.linear(actor, head.weight * self.state_dependent, head.bias)  # type: ignore[operator, union-attr, arg-type]
-        return outputs, self.value.head(critic)[..., 0], state  # type: ignore[operator]
+        head: Any = self.policy.head
+        weight = head.weight * self.state_dependent if self._has_log_std else head.weight
+        outputs, values = functional.linear(actor, weight, head.bias), self.value.head(critic)  # type: ignore[operator]
+        return outputs.view(*shape, -1), values.view(shape), state

@@ -1,6 +1,6 @@
 """One iteration of PPO (Schulman et al., 2017, "Proximal Policy Optimization Algorithms").
 
-`update` takes tensors with a leading axis of learners, so that a GPU can train many at once.
+In `update`, tensors may have a leading axis of learners, so that a GPU can train many at once.
 Nothing mixes learners, and nothing is read back from the device.
 """
 
@@ -67,7 +67,7 @@ def update(learners: StackedLearners, critic_only: bool) -> Telemetry:
     active = learners.everyone & (not critic_only)
     for minibatch, starts_epoch in learners.minibatches():
         terms = learners.each(ppo_loss, minibatch)
-        telemetry.add_losses(terms, active, split_gradient=starts_epoch)
+        telemetry.add_losses(terms, minibatch, active, starts_epoch)
         loss = terms.critic_loss if critic_only else terms.actor_loss + terms.critic_loss
         gradient = learners.gradient(loss)
         telemetry.add_trunk_shares(gradient, active)
@@ -115,16 +115,13 @@ def ppo_loss(network: ActorCritic, batch: Tensors, hp: Tensors) -> Terms:
         actor_loss=policy_loss - hp.entropy_coef * entropy_bonus,
         critic_loss=hp.value_coef * value_loss,
         policy_loss=policy_loss,
-        value_loss=error.mean(),
-        approx_kl=_approx_kl(log_ratio).mean(),
-        ratio_max=log_ratio.max().exp(),
-        clipped_ratios=(((ratio - 1).abs() > hp.clip_range) * counted).sum(),
-        ratios=counted.sum(),
-        value_clip_fraction=((values - batch.old_values).abs() > hp.value_clip).float().mean(),
-        entropies=(entropies * batch.head_mask).sum((0, 1)),
-        head_uses=batch.head_mask.sum((0, 1)),
-        samples=torch.ones_like(values).sum(),
-        largest_output=outputs.abs().max(),
+        approx_kl=_approx_kl(log_ratio.detach()).mean(),
+        outputs=outputs,
+        values=values,
+        entropies=entropies,
+        log_ratio=log_ratio,
+        ratio=ratio,
+        counted=counted,
     )
 
 

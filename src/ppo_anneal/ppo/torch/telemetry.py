@@ -7,56 +7,85 @@ import torch
 from torch import Tensor
 
 from ppo_anneal.ppo.batch import Measured
-from ppo_anneal.ppo.torch.stacked_learners import StackedLearners
+from ppo_anneal.ppo.torch.stacked_learners import StackedLearners, Tensors
+
+MOST_WAITING = 32
 
 
 class Terms(NamedTuple):
-    """One minibatch's loss, which is `actor_loss + critic_loss`, and what to log of it."""
+    """One minibatch's loss, which is `actor_loss + critic_loss`, and what went into it."""
 
     actor_loss: Tensor
     critic_loss: Tensor
     policy_loss: Tensor
-    value_loss: Tensor
     approx_kl: Tensor
-    ratio_max: Tensor
-    clipped_ratios: Tensor
-    ratios: Tensor
-    value_clip_fraction: Tensor
-    entropies: Tensor  # [heads]: summed over the samples that use the head
-    head_uses: Tensor  # [heads]
-    samples: Tensor
-    largest_output: Tensor
+    outputs: Tensor  # this and the rest are [steps, chunks, ...]
+    values: Tensor
+    entropies: Tensor
+    log_ratio: Tensor
+    ratio: Tensor
+    counted: Tensor  # 1 for each ratio that is in the loss
 
 
 class Telemetry:
-    """A learner's means cover the minibatches up to the one at which its KL stop fired."""
+    """A learner's means cover the minibatches up to the one at which its KL stop fired.
+
+    A call to torch costs more than a minibatch's sums, so those are taken for many at once.
+    """
 
     def __init__(self, learners: StackedLearners, critic_only: bool) -> None:
         self._learners, self._critic_only = learners, critic_only
         self._sums: dict[str, Any] = defaultdict(float)
         self._counts: dict[str, Any] = defaultdict(float)
+        self._largest = dict.fromkeys(("ratio_max", "largest_output"), learners.everyone * 0.0)
         self._by_policy: Tensor | None = None  # the actor loss's gradient, if the trunk is shared
-        zeros = learners.everyone * 0.0
-        self._plain = dict.fromkeys(("ratio_max", "largest_output", "policy_steps"), zeros)
+        self._waiting: list[tuple[Tensor, ...]] = []  # minibatches that are not summed yet
+        self._norms: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._stepped: list[Tensor] = []
 
-    def add_losses(self, terms: Terms, active: Tensor, split_gradient: bool) -> None:
-        learners = self._learners
-        if split_gradient and not self._critic_only:
+    def add_losses(
+        self, terms: Terms, minibatch: Tensors, active: Tensor, starts_epoch: bool
+    ) -> None:
+        if starts_epoch and not self._critic_only:
             self._split_gradient(terms, active)
-        terms, size = Terms._make(term.detach() for term in terms), terms.samples
-        stops_whole = learners.network.is_shared and not self._critic_only
-        for name in ("value_loss", "value_clip_fraction"):
-            counted = active if stops_whole else learners.everyone
-            self._add(name, getattr(terms, name) * size, size, counted)
-        for name in ("policy_loss", "approx_kl"):
-            self._add(name, getattr(terms, name) * size, size, active)
-        self._add("entropy", terms.entropies.sum(1), size, active)
-        self._add("clip_fraction", terms.clipped_ratios, terms.ratios, active)
+        targets = (minibatch.returns, minibatch.old_values, minibatch.head_mask)
+        if len(self._waiting) == MOST_WAITING or (
+            self._waiting and self._waiting[0][-1].shape != targets[-1].shape
+        ):
+            self._sum_waiting()
+        self._waiting.append((*terms, active, *targets))
+
+    @torch.no_grad()
+    def _sum_waiting(self) -> None:
+        """Tensors here are [minibatches, learners, ...]."""
+        *stacked, active, returns, old_values, head_mask = map(
+            torch.stack, zip(*self._waiting, strict=True)
+        )
+        self._waiting.clear()
+        learners, terms, samples = self._learners, Terms._make(stacked), (-2, -1)
+        size, value_clip = (
+            returns.shape[-2] * returns.shape[-1],
+            learners.hp.value_clip[..., None, None],
+        )
+        critic_active = active
+        if not learners.network.is_shared or self._critic_only:
+            critic_active = torch.ones_like(active)
+        errors, moved = (terms.values - returns).square(), (terms.values - old_values).abs()
+        self._add("value_loss", errors.sum(samples), size, critic_active)
+        self._add("value_clip_fraction", (moved > value_clip).sum(samples), size, critic_active)
+        self._add("policy_loss", terms.policy_loss * size, size, active)
+        self._add("approx_kl", terms.approx_kl * size, size, active)
+        ratios, counted = terms.ratio.flatten(-3), terms.counted.flatten(-3)
+        clipped = (ratios - 1).abs() > learners.hp.clip_range[..., None]
+        self._add("clip_fraction", (clipped * counted).sum(-1), counted.sum(-1), active)
+        entropies, uses = (terms.entropies * head_mask).sum((-3, -2)), head_mask.sum((-3, -2))
+        self._add("entropy", entropies.sum(-1), size, active)
         for index, head in enumerate(learners.network.heads.all):
-            uses = terms.head_uses[:, index]
-            self._add(f"entropy/{head.name}", terms.entropies[:, index], uses, active)
-        for name in ("ratio_max", "largest_output"):
-            self._plain[name] = self._plain[name].maximum(getattr(terms, name).where(active, 0))
+            self._add(f"entropy/{head.name}", entropies[..., index], uses[..., index], active)
+        peaks = {"ratio_max": terms.log_ratio.exp(), "largest_output": terms.outputs.abs()}
+        for name, values in peaks.items():
+            largest = values.flatten(-3).amax(-1).where(active, 0).amax(0)
+            self._largest[name] = self._largest[name].maximum(largest)
 
     def add_trunk_shares(self, gradient: Tensor, active: Tensor) -> None:
         """Each loss's part of the whole gradient, for a minibatch whose gradient was split."""
@@ -70,12 +99,10 @@ class Telemetry:
         self._add("value_grad_norm", norm(by_value, "value", "shared"), 1, active)
 
     def add_norms(self, policy_norm: Tensor, value_norm: Tensor, active: Tensor) -> None:
-        self._add("policy_grad_norm", policy_norm, 1, active)
-        self._add("value_grad_norm", value_norm, 1, self._learners.everyone)
+        self._norms.append((policy_norm, value_norm, active))
 
     def add_step(self, active: Tensor) -> None:
-        self._plain["policy_steps"] = self._plain["policy_steps"] + active
-        self._plain["kl_stopped"] = (~active & (not self._critic_only)).float()
+        self._stepped.append(active)
 
     def _split_gradient(self, terms: Terms, active: Tensor) -> None:
         """Each head's gradient. It costs a backward pass."""
@@ -86,27 +113,40 @@ class Telemetry:
         by_policy = learners.gradient(terms.actor_loss, keep_graph=True)
         weight, bias = (p for p in learners.architecture.parameters if "policy.head" in p.name)
         stop = learners.architecture.groups["policy"].stop  # the head is the last of its group
-        d_weight, d_bias = by_policy[:, stop - weight.size - bias.size : stop].split(
-            [weight.size, bias.size], 1
-        )
-        squares = d_weight.unflatten(1, weight.shape).square().sum(2) + d_bias.square()
+        d_head = by_policy[..., stop - weight.size - bias.size : stop]
+        d_weight, d_bias = d_head.split([weight.size, bias.size], -1)
+        squares = d_weight.unflatten(-1, weight.shape).square().sum(-1) + d_bias.square()
         for head in heads.all:
-            self._add(f"grad_norm/{head.name}", squares[:, head.outputs].sum(1).sqrt(), 1, active)
+            norm = squares[..., head.outputs].sum(-1).sqrt()
+            self._add(f"grad_norm/{head.name}", norm, 1, active)
         if trunk.stop > trunk.start:
             self._by_policy = by_policy
 
     def _add(self, name: str, total: Tensor, count: Tensor | int, counted: Tensor) -> None:
-        self._sums[name] = self._sums[name] + total.where(counted, 0).double()
-        self._counts[name] = self._counts[name] + (count * counted).double()
+        """From one minibatch, or from several along a first axis."""
+        shape = (-1, *self._learners.everyone.shape)
+        self._sums[name] += total.where(counted, 0).double().reshape(shape).sum(0)
+        self._counts[name] += (count * counted).double().reshape(shape).sum(0)
 
     def read(self) -> list[Measured]:
         """One for each learner. A mean over no samples is None."""
-        names = [*self._sums, *self._plain]
-        sums = torch.stack([*self._sums.values(), *self._plain.values()]).T.tolist()
-        counts = torch.stack(list(self._counts.values())).T.tolist()
+        self._sum_waiting()
+        if self._norms:
+            policy_norms, value_norms, active = map(torch.stack, zip(*self._norms, strict=True))
+            self._add("policy_grad_norm", policy_norms, 1, active)
+            self._add("value_grad_norm", value_norms, 1, torch.ones_like(active))
+        plain = self._largest | {
+            "policy_steps": torch.stack(self._stepped).sum(0).float(),
+            "kl_stopped": (~self._stepped[-1] & (not self._critic_only)).float(),
+        }
+        names = [*self._sums, *plain]
+        sums, counts = (
+            torch.stack(each, -1).reshape(-1, len(each)).tolist()
+            for each in ([*self._sums.values(), *plain.values()], [*self._counts.values()])
+        )
         measured = []
         for totals, sizes in zip(sums, counts, strict=True):
-            each = zip(names, totals, sizes + [1] * len(self._plain), strict=True)
+            each = zip(names, totals, sizes + [1] * len(plain), strict=True)
             metrics = {name: total / size if size else None for name, total, size in each}
             measured.append(Measured(metrics, metrics.pop("largest_output") or 0.0))
         return measured
