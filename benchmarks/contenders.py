@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import torch
+from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -29,8 +30,11 @@ def sb3_model(workload, env=None, lstm=None, activation="relu", seed=0):
         "activation_fn": {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[activation],
         "net_arch": {"pi": [64, 64], "vf": [64, 64]},
     }
+    policy = "MlpLstmPolicy" if lstm else "MlpPolicy"
+    if isinstance(envs.observation_space, spaces.Dict):
+        policy = "MultiInputPolicy"
     return (RecurrentPPO if lstm else PPO)(
-        "MlpLstmPolicy" if lstm else "MlpPolicy",
+        policy,
         VecNormalize(envs, norm_reward=False) if workload == "C" else envs,
         n_steps=sizes["rollout_steps"],
         batch_size=sizes["minibatch_size"],
@@ -63,7 +67,7 @@ class Ours:
         env_id, num_envs = ENVS[workload]
         settings = {
             "env": {"id": env or env_id, "num_envs": num_envs, **more},
-            "env.normalize_observations": workload == "C",
+            "env.normalize_observations": workload == "C" or "Warehouse" in str(env),
             "network": {"lstm": lstm, "activation": activation},
             "ppo": WORKLOADS[workload],
         }

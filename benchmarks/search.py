@@ -98,7 +98,7 @@ def acrobot():
 
 
 def inventory():
-    measure("warehouse:Warehouse-v0", 61_440)
+    measure("warehouse:CompiledWarehouse-v0", 61_440)
 
 
 def rare_failures():

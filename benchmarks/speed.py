@@ -44,6 +44,16 @@ def variants():
     race("workload A", {name: timed(each) for name, each in contenders.items()})
 
 
+def own_task():
+    """Stable-Baselines3 steps the Python one, and is spared the normalising that we do."""
+    contenders = {
+        SB3: Sb3("A", env="warehouse:Warehouse-v0"),
+        "ours, in Python": Ours("A", env="warehouse:Warehouse-v0"),
+        "ours, as a CompiledEnv": Ours("A", env="warehouse:CompiledWarehouse-v0"),
+    }
+    race("warehouse, A", {name: timed(each) for name, each in contenders.items()})
+
+
 def rejax(workload):
     """Starts rejax with 16 learners on one core, and returns a function that times it."""
     if not REJAX.exists():
@@ -128,21 +138,29 @@ def pipeline():
     yardsticks, times = [], {}
 
     def measure(name, folder, line):
-        yardsticks.append(command(HERE, f"{sys.executable} contenders.py")[0])
-        times.setdefault(name, []).append(command(folder, line))
+        times[name] = command(folder, line)
+        if len(yardsticks) < 3:
+            yardsticks.append(command(HERE, f"{sys.executable} contenders.py")[0])
+
+    def forget_all_but_the_store(folder):
+        command(folder, "git reset --hard --quiet")
+        command(folder, "git clean -fdxq --exclude=/.ppo-anneal")
 
     Ours("A").update()
+    experiment = "dvc exp run -S schedule.value_clip_final=0.2"
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["git", "clone", "-q", HERE.parent, folder], check=True)
         measure("dvc repro", folder, "dvc repro")
-        for clip, kind in ((0.2, "a study's value"), (0.3, "a new value")):
-            line = f"dvc exp run -S schedule.value_clip_final={clip}"
-            measure(f"dvc exp run, {kind}", folder, line)
+        measure("dvc exp run", folder, experiment)
+        forget_all_but_the_store(folder)
+        measure("dvc repro that trains nothing", folder, "dvc repro")
+        measure("dvc exp run that trains nothing", folder, experiment)
     yardstick = median(yardsticks)
     print(f"one {SB3} run: {yardstick:.1f} s ({min(yardsticks):.1f} to {max(yardsticks):.1f})")
-    for name, each in times.items():
-        seconds, memory = map(median, zip(*each, strict=True))
+    for name, (seconds, memory) in times.items():
         print(f"{name}: {seconds:.1f} s, {seconds / yardstick:.2f} runs, {memory:.2f} GB")
+    rest = times["dvc repro that trains nothing"][0] / times["dvc repro"][0]
+    print(f"training is {1 - rest:.0%} of dvc repro")
 
 
 def workers():
@@ -213,6 +231,6 @@ def returns():
 
 
 run_sections(
-    *(throughput, variants, jax, lstm, lunar_lander, pictures, compiling, train_command),
-    *(offline, pipeline, workers, lookup, returns),
+    *(throughput, variants, own_task, jax, lstm, lunar_lander, pictures, compiling),
+    *(train_command, offline, pipeline, workers, lookup, returns),
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+import scipy  # it loads `special` on first use, which spares most stages a third of a second
 
 RARE = 0.1  # a failure that strikes one seed in ten must not go unnoticed
 
@@ -30,7 +30,7 @@ class Lead:
 
     def at_least(self, alpha: float) -> float:
         """The true lead is smaller than this with a probability of at most `alpha`."""
-        critical = -float(stdtrit(self.degrees, alpha * self.share))
+        critical = -float(scipy.special.stdtrit(self.degrees, alpha * self.share))
         noise = critical * math.hypot(self.error, self.lopsidedness)
         return self.estimate - self.lopsidedness - math.hypot(noise, self._unseen)
 
@@ -43,7 +43,7 @@ class Lead:
         if error == 0:
             return 0.0
         t_value = math.sqrt(excess**2 - self._unseen**2) / error
-        return min(1.0, float(stdtr(self.degrees, -t_value)) / self.share)
+        return min(1.0, float(scipy.special.stdtr(self.degrees, -t_value)) / self.share)
 
     def as_seen(self) -> "Lead":
         """Taking the seeds to have shown everything that can happen."""
@@ -105,7 +105,11 @@ def mean_interval(scores: np.ndarray, alpha: float) -> tuple[float, float]:
     """The t interval of one arm's mean."""
     if len(scores) < 2:
         return -math.inf, math.inf
-    width = -stdtrit(len(scores) - 1, alpha / 2) * scores.std(ddof=1) / math.sqrt(len(scores))
+    width = (
+        -scipy.special.stdtrit(len(scores) - 1, alpha / 2)
+        * scores.std(ddof=1)
+        / math.sqrt(len(scores))
+    )
     return float(scores.mean() - width), float(scores.mean() + width)
 
 

@@ -34,16 +34,20 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
-def stop_with_dvc() -> None:
-    """DVC does not pass on a SIGTERM, and cannot pass on a SIGKILL.
+def started_by_dvc() -> psutil.Process | None:
+    """The process that DVC started for this stage: this one, or a shell such as dash between."""
+    if not (stage := os.environ.get("DVC_STAGE")):
+        return None
+    child = psutil.Process()
+    with suppress(psutil.Error):
+        while (parent := child.parent()) and parent.environ().get("DVC_STAGE") == stage:
+            child = parent
+    return child
 
-    Some shells, such as dash, stay between it and the stage. They too have $DVC_STAGE.
-    """
-    if stage := os.environ.get("DVC_STAGE"):
-        child = psutil.Process()
-        with suppress(psutil.Error):
-            while (parent := child.parent()) and parent.environ().get("DVC_STAGE") == stage:
-                child = parent
+
+def stop_with_dvc() -> None:
+    """DVC does not pass on a SIGTERM, and cannot pass on a SIGKILL."""
+    if child := started_by_dvc():
         threading.Thread(
             target=_stop_when_orphaned, args=(child, child.ppid()), daemon=True
         ).start()

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ppo_anneal.report.report import Report
 
 EVERY_STAGE = (*PHASES, "ablate", "controls", "report")
-SHORT_STAGE_SECONDS = 4.0  # about what opening MLflow costs
+SHORT_STAGE_SECONDS = 10.0  # a few times what opening MLflow costs
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class RunOptions:
     python_objects: Mapping[str, Any] | None = None  # see `open_project`
     judges_configured: bool = True  # whether the configured run joins a study
     tracks: bool = True
+    report_follows: bool = False  # in a later stage, which publishes whatever this one has not
 
 
 def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions) -> "Report | None":
@@ -69,7 +70,9 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
         progress = stack.enter_context(ProgressDisplay(say))
         job = Job(trainer, store, opened.history, opened.workers, progress, say)
         root = options.claim_outputs(project, job)
-        delay = SHORT_STAGE_SECONDS if list(stages) == ["pretrain"] else 0
+        delay = 0.0
+        if list(stages) == ["pretrain"] or (options.report_follows and "report" not in stages):
+            delay = SHORT_STAGE_SECONDS
         tracker = Tracker(project.params.tracking, home, root, say, delay)
         listener = stack.enter_context(tracker) if options.tracks else Listener()
 

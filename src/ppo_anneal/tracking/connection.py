@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from ppo_anneal.runner.workspace import STATE
 from ppo_anneal.tracking.address import DAMAGED, Address, TrackingError, sqlite_uri
+from ppo_anneal.tracking.bulk import BulkWriter
 
 ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -54,6 +55,7 @@ class Connection:
             elif address.is_database:
                 self._execute("select 1")  # MLflow would retry a wrong password for two minutes
             self.client = client_type(address.uri)
+        self.bulk = BulkWriter.of(address.database)
         if address.is_database and address.artifacts.is_dir():
             self.keep_artifacts_here(folder.name for folder in address.artifacts.iterdir())
 

@@ -197,7 +197,7 @@ class Publisher:
         params = labels.params(arm)
         if seed is not None:
             params["seed"] = str(seed)
-        return TrackedRun(self.client, run, params, self._metric_name, self._beat)
+        return TrackedRun(self.connection, run, params, self._metric_name, self._beat)
 
 
 def _add_points(arm: Arm, phase: Phase, run: TrackedRun | None, rows: Sequence[Row]) -> None:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ppo_anneal.tracking.bulk import Point
+from ppo_anneal.tracking.connection import Connection
 from ppo_anneal.trainers.protocol import Row
 
 BATCH, PARAMS_BATCH = 800, 100  # per call; a server takes 1,000 entries in all
@@ -16,17 +18,19 @@ class TrackedRun:
 
     def __init__(
         self,
-        client: Any,
+        connection: Connection,
         run: Any,
         params: dict[str, str],
         metric_name: Callable[[str], str],
         beat: Callable[[], None],
     ) -> None:
-        self._client, self._metric_name, self._beat = client, metric_name, beat
+        self._client, self._bulk = connection.client, connection.bulk
+        self._metric_name, self._beat = metric_name, beat
         self.id, self.status, self.tags = run.info.run_id, run.info.status, dict(run.data.tags)
         self.experiment, self.points_added = run.info.experiment_id, 0
         self._stored, self._last_step = dict(run.data.metrics), dict[str, float]()
-        self._points: list[tuple[str, float, int]] = []
+        self._points: list[Point] = []  # of curves
+        self._values: list[Point] = []
         self._new_tags: dict[str, str] = {}
         # A finished run of an earlier release keeps the params that it had.
         missing = [pair for pair in params.items() if pair[0] not in run.data.params]
@@ -62,7 +66,7 @@ class TrackedRun:
         """Metrics that are one number each. At any step but 0, MLflow would draw a line."""
         for column, value in values.items():
             if value is not None and self._stored.get(name := self._metric_name(column)) != value:
-                self._points.append((name, value, 0))
+                self._values.append((name, value, 0))
                 self._stored[name] = value
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
@@ -74,11 +78,16 @@ class TrackedRun:
         from mlflow.entities import Metric, Param, RunTag
 
         now = int(time.time() * 1000)
-        metrics = [Metric(name, value, now, step) for name, value, step in self._points]
+        self.points_added += len(self._points) + len(self._values)
+        if self._bulk and (self._points or self._params) and self._bulk.can_write(self._points):
+            self._bulk.write(self.id, self._points, self._params, now)
+            self._points, self._params = [], []
+            self._beat()
+        points = self._points + self._values
+        metrics = [Metric(name, value, now, step) for name, value, step in points]
         params = [Param(*pair) for pair in self._params]
         tags = [RunTag(*pair) for pair in self._new_tags.items()]
-        self._points, self._params, self._new_tags = [], [], {}
-        self.points_added += len(metrics)
+        self._points, self._values, self._params, self._new_tags = [], [], [], {}
         while metrics or params or tags:
             batch = (metrics[:BATCH], params[:PARAMS_BATCH])
             metrics, params = metrics[BATCH:], params[PARAMS_BATCH:]
