@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 Point = tuple[str, float, int]  # a metric's name, its value and its step
 
@@ -44,7 +45,7 @@ class BulkWriter:
     ) -> None:
         """In one transaction. Each metric's points are in order, and follow those that it has."""
         rows = [(name, float(value), int(step), now, run_id, 0) for name, value, step in points]
-        new_rows = {
+        new_rows: dict[str, list[Any]] = {
             "metrics": rows,
             "latest_metrics": list({row[0]: row for row in rows}.values()),
             "params": [(*pair, run_id) for pair in params],

@@ -60,7 +60,7 @@ def is_legal(op: int, slot: Slot) -> bool:
     return True
 
 
-def blend(slot: Slot, target: float, speed: int, curve: int) -> None:
+def blend(slot: Slot, target: Any, speed: int, curve: int) -> None:
     slot["blend_from"], slot["target"], slot["blended"] = slot["alpha"], target, 0
     slot["blend_steps"], slot["blend_power"] = BLEND_STEPS[speed], BLEND_POWERS[curve]
 

@@ -105,7 +105,7 @@ def _changed_assignment(statement: Any, state: Any) -> str | None:
     owner, name = state.typemap[statement.target.name], statement.attr
     if not isinstance(owner, SelfType):
         return None
-    if name not in owner.layout.record.names:
+    if name not in owner.layout.names:
         return f"self.{name} cannot change: only numbers and arrays can"
     held, given = state.calltypes[statement].args[1], state.typemap[statement.value.name]
     if isinstance(held, types.Array):

@@ -58,7 +58,7 @@ class SelfAttributes(AttributeTemplate):
     def generic_resolve(self, owner: SelfType, name: str) -> Any:
         if name in owner.methods:
             return None  # the subclass's own templates know it
-        if name in owner.constants or name in owner.layout.record.names:
+        if name in owner.constants or name in owner.layout.names:
             return _type_of(owner, name)
         if name in ("np_random", "_np_random"):
             raise TypingError("draw from the argument rng, not from self.np_random")
@@ -71,7 +71,7 @@ class SelfAttributes(AttributeTemplate):
 
 
 def _pointer(builder: Any, self: SelfType, record: Any, name: str, kind: Any) -> Any:
-    offset = self.layout.record.fields[name][1]
+    offset = self.layout.record.fields[name][1]  # type: ignore[index]
     return builder.bitcast(builder.gep(record, [INT(offset)]), kind.as_pointer())
 
 

@@ -21,9 +21,13 @@ class StateLayout:
     unusable: dict[str, str]  # the name of each one's type
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return self.record.names or ()
+
+    @property
     def fields(self) -> list[str]:
         """Those that can change."""
-        return [name for name in self.record.names or () if name not in self.tables]
+        return [name for name in self.names if name not in self.tables]
 
 
 def attributes(env: CompiledEnv, names: Iterable[str]) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def entry_point(function: Function) -> Function:
 def c_function(function: Callable[..., Any], signature: Any) -> CFunc:
     """For a function that is called by its address. It is compiled now, or read from the cache."""
     compiled = CFunc(function, (signature.args, signature.return_type), {}, {})
-    compiled._cache = HealingCache(function)
+    compiled._cache = HealingCache(function)  # type: ignore[attr-defined]
     compiled.compile()
     return compiled
 

@@ -66,7 +66,7 @@ def next_double(words: Array) -> Any:
 
 
 @inlined
-def _scramble(value: int, key: int, key_factor: int) -> tuple[int, int]:
+def _scramble(value: Any, key: int, key_factor: int) -> tuple[int, int]:
     """A 32-bit hash of `value`, and the key for the next one."""
     next_key = key * key_factor & LOW_HALF
     value = (value ^ key) * next_key & LOW_HALF

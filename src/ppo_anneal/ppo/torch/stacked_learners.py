@@ -48,7 +48,7 @@ class StackedLearners:
             for agent, hp in zip(self.agents, hyperparameters, strict=True)
         ]
         self.hp: Tensors = Hyperparameters._make(self._stack(in_critic_units).unbind(-1))
-        self.everyone = torch.ones_like(self.hp.gamma, dtype=torch.bool)
+        self.everyone = torch.ones_like(self.adam_steps[..., 0], dtype=torch.bool)
         self.optimizers = {
             group: self._adam(group, hyperparameters)
             for group, place in self.architecture.groups.items()
