@@ -61,7 +61,7 @@ OPTIONS = {
     "masks": SLOTS | {"ppo.normalize_entropy": True, "ppo.entropy_weights": {"slot": 3}},
     "masks per head": SLOTS | {"ppo.ratio_clip": "per_head", "network.lstm": 4},
     "no causal credit": SLOTS | {"ppo.causal_credit": False, "ppo.action_noise": 0.2},
-    "kl stop": {"ppo.target_kl": 1e-4},
+    "kl stop": {"ppo.target_kl": 2e-5},
     "shared kl stop": {"ppo.target_kl": 1e-6, "network.shared": True},
     "weight decay": {
         "network.shared": True,

@@ -144,9 +144,11 @@ def entropy_weights(
 def shuffle(collector: Collector, update: int) -> Minibatches:
     config, num_envs = collector.agent.config, collector.envs.num_envs
     starts = _chunk_starts(collector.steps, config.chunk_steps, num_envs)
-    permutations = np.empty((config.ppo.epochs, len(starts)), np.int64)
-    permutations[:] = starts
-    collector.stream("shuffling", update).permuted(permutations, axis=1, out=permutations)
+    # Sorting by random high bits is several times as fast as NumPy's shuffle.
+    low_bits = (1 << (collector.steps * num_envs).bit_length()) - 1
+    bits = collector.stream("shuffling", update).bit_generator
+    keys = bits.random_raw((config.ppo.epochs, len(starts))).view(np.int64) & ~low_bits | starts
+    permutations = np.sort(keys, axis=1) & low_bits
     size = min(config.ppo.minibatch_size // config.chunk_steps, len(starts))
     return Minibatches(permutations, size, config.chunk_steps, num_envs)
 

@@ -109,8 +109,11 @@ class Collector:
 def draw_sampling_noise(heads: Heads, generator: np.random.Generator, out: np.ndarray) -> None:
     """The largest of logits plus Gumbel noise is a sample from their softmax."""
     for head in heads.all:
-        sample = generator.normal if head.continuous else generator.gumbel
-        out[..., head.mean] = sample(size=(*out.shape[:-1], head.size))
+        shape = (*out.shape[:-1], head.size)
+        if head.continuous:
+            out[..., head.mean] = generator.standard_normal(shape)
+        else:
+            out[..., head.mean] = -np.log(generator.standard_exponential(shape))
 
 
 def collect_rollout(collector: Collector, actor: ActorCritic, update: int) -> Rollout:

@@ -68,7 +68,9 @@ def call(method: int, addresses: Any) -> int:
     return 1
 
 
-def compile_class(env: CompiledEnv, interface: Interface, ramped: Mapping[str, type]) -> CompiledClass:
+def compile_class(
+    env: CompiledEnv, interface: Interface, ramped: Mapping[str, type]
+) -> CompiledClass:
     """`ramped` has the type of each attribute that a curriculum moves."""
     code = ClassCode(type(env))
     values = attributes(env, {*code.names, *env.info_keys, *ramped})

@@ -27,7 +27,7 @@ from ppo_anneal.ppo.kernels.networks import copy_weights
 from ppo_anneal.ppo.kernels.samples import Samples, make_room, tabulate
 from ppo_anneal.ppo.kernels.stepping import NO_FAULT
 from ppo_anneal.ppo.kernels.vector import LANES
-from ppo_anneal.ppo.rollout import Collector, Rollout, bootstrap, collect_rollout
+from ppo_anneal.ppo.rollout import Collector, Rollout, collect_rollout
 
 
 def require(array: np.ndarray, shape: tuple[int, ...], dtype: type | np.dtype, name: str) -> None:
@@ -113,16 +113,17 @@ class CompiledBackend:
             return collect_rollout(collector, self.actor(), update)
         self.actor()._check_step(rollout, 0, envs, state)
         collector.draw_noise(update)
+        scratch = np.empty_like(state), np.empty(len(state), np.float32)
         with envs.stepping(collector.steps):
             t, stuck, failed = compiled_rollout.collect_rollout(
-                self.net, self.rms, rollout, envs.copies, envs.everyone, state, np.empty_like(state)
+                self.net, self.rms, rollout, envs.copies, envs.everyone, state, *scratch
             )
         if stuck != acting.NOT_STUCK:
             fault = self._no_legal_action(stuck)
         elif failed != NO_FAULT:
             fault = envs.fault(failed, rollout.actions[: t + 1], envs.everyone)
         else:
-            return bootstrap(rollout, self.predict(envs.observations, state)[0])
+            return rollout
         fault.seed, fault.step = collector.seed, (t + 1) * envs.num_envs
         raise fault
 

@@ -7,9 +7,9 @@ from numpy import ndarray as Array
 
 from ppo_anneal.ppo.batch import ILLEGAL_LOGIT
 from ppo_anneal.ppo.kernels.decorators import inlined, kernel
-from ppo_anneal.ppo.kernels.functions import exp
+from ppo_anneal.ppo.kernels.functions import exp, log
 from ppo_anneal.ppo.kernels.samples import Samples
-from ppo_anneal.ppo.kernels.vector import Vector, fma, load, log, maximum, splat, store, where
+from ppo_anneal.ppo.kernels.vector import Vector, fma, load, maximum, splat, store, where
 
 Head = Any  # a record of layout.HEAD
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)

@@ -3,7 +3,16 @@
 import math
 
 from ppo_anneal.ppo.kernels.decorators import inlined
-from ppo_anneal.ppo.kernels.vector import Vector, fma, maximum, minimum, power_of_two, rint, where
+from ppo_anneal.ppo.kernels.vector import (
+    Vector,
+    fma,
+    maximum,
+    minimum,
+    nearest_exponent,
+    power_of_two,
+    rint,
+    where,
+)
 
 LOG_TWO_HIGH = 0.693359375  # exact in a few bits, so that its multiples are too
 LOG_TWO_LOW = math.log(2) - LOG_TWO_HIGH
@@ -40,6 +49,17 @@ def exp(x: Vector) -> Vector:
 def expm1(x: Vector) -> Vector:
     scale, rest = _split(clip(x, -61.0, 88.0))
     return fma(scale, rest, scale - 1.0)
+
+
+@inlined
+def log(x: Vector) -> Vector:
+    """For x from 2⁻¹²⁶ to 2¹²⁶, as n log 2 + 2 artanh(s), where s is small."""
+    n = nearest_exponent(x)
+    near_one = x * power_of_two(-n)
+    s = (near_one - 1.0) / (near_one + 1.0)
+    square = s * s
+    series = fma(fma(fma(fma(square, 2 / 9, 2 / 7), square, 2 / 5), square, 2 / 3), square, 2.0)
+    return fma(n, math.log(2), series * s)
 
 
 @inlined

@@ -5,6 +5,7 @@ from numpy import ndarray as Array
 from ppo_anneal.ppo.kernels.decorators import has_avx512, inlined, kernel
 from ppo_anneal.ppo.kernels.vector import (
     LANES,
+    SQUARE,
     Vector,
     broadcast,
     fma,
@@ -98,19 +99,19 @@ def dot_rows(weight: Array, bias: Array, x: Array, out: Array) -> None:
 
 @kernel
 def transpose(source: Array, out: Array) -> None:
-    for i in range(0, len(source), 8):
-        for j in range(0, source.shape[1], 8):
+    for i in range(0, len(source), SQUARE):
+        for j in range(0, source.shape[1], SQUARE):
             transpose_square(source, i, j, out)
 
 
 @kernel
 def sum_of_squares(values: Array) -> float:
-    even = odd = splat(0.0)  # two sums, so that one need not wait for the other
+    sum0 = sum1 = sum2 = sum3 = splat(0.0)  # they take turns, so that none waits for another
     for i in range(len(values)):
         for j in range(0, values.shape[1], LANES):
             value = load(values, i, j)
-            even, odd = odd, fma(value, value, even)
-    return float(total(even + odd))
+            sum0, sum1, sum2, sum3 = sum1, sum2, sum3, fma(value, value, sum0)
+    return float(total(sum0 + sum1 + sum2 + sum3))
 
 
 @kernel

@@ -14,7 +14,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
+from ppo_anneal.ppo.kernels.decorators import has_avx512
+
 LANES = 16
+SQUARE = 16 if has_avx512() else 8  # the side of a square that is transposed in registers
 FLOATS, INT = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
 INTS = ir.VectorType(INT, LANES)
 
@@ -99,7 +102,6 @@ _define(abs, 1, lambda builder, a: _llvm(builder, "fabs", a))
 splat = lanewise(lambda builder, number: number)
 fma = lanewise(lambda builder, a, b, c: _llvm(builder, "fmuladd", a, b, c))  # a × b + c
 sqrt = lanewise(lambda builder, a: _llvm(builder, "sqrt", a))
-log = lanewise(lambda builder, a: _llvm(builder, "log", a))
 rint = lanewise(lambda builder, a: _llvm(builder, "rint", a))
 # Where the first argument is NaN, so is the result.
 maximum = lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
@@ -116,6 +118,14 @@ def power_of_two(builder: Any, exponent: Any) -> Any:
     """For whole exponents from −126 to 127."""
     biased = builder.add(builder.fptosi(exponent, INTS), ir.Constant(INTS, [127] * LANES))
     return builder.bitcast(builder.shl(biased, ir.Constant(INTS, [23] * LANES)), FLOATS)
+
+
+@lanewise
+def nearest_exponent(builder: Any, a: Any) -> Any:
+    """log₂ of a positive number, rounded."""
+    scaled = builder.fmul(a, ir.Constant(FLOATS, [2**0.5] * LANES))
+    biased = builder.lshr(builder.bitcast(scaled, INTS), ir.Constant(INTS, [23] * LANES))
+    return builder.sitofp(builder.sub(biased, ir.Constant(INTS, [127] * LANES)), FLOATS)
 
 
 def _total(builder: Any, a: Any) -> Any:
@@ -187,23 +197,23 @@ def broadcast(_: Any, array: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def transpose_square(_: Any, source: Any, row: Any, column: Any, out: Any) -> Any:
-    """out[column:, row:] = source[row:, column:].T for 8 rows and columns."""
-    eight = ir.VectorType(ir.FloatType(), 8)
+    """out[column:, row:] = source[row:, column:].T for SQUARE rows and columns."""
+    side, lanes = ir.VectorType(ir.FloatType(), SQUARE), range(SQUARE)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def address(array: Any, i: Any, j: Any, down: int) -> Any:
             place = [array, builder.add(i, i.type(down)), j]
             pointer = _address(context, builder, signature, place, lanes=False)
-            return builder.bitcast(pointer, eight.as_pointer())
+            return builder.bitcast(pointer, side.as_pointer())
 
         source, row, column, out = arguments
-        rows = [builder.load(address(source, row, column, i), align=4) for i in range(8)]
-        for size in (4, 2, 1):  # swap the blocks of this size across the diagonal
-            upper = [lane + 8 - size if lane & size else lane for lane in range(8)]
-            for i in (i for i in range(8) if not i & size):
+        rows = [builder.load(address(source, row, column, i), align=4) for i in lanes]
+        for size in (8, 4, 2, 1):  # swap the blocks of this size across the diagonal
+            upper = [lane + SQUARE - size if lane & size else lane for lane in lanes]
+            for i in (i for i in lanes[: SQUARE - size] if not i & size):
                 rows[i], rows[i + size] = [
-                    builder.shuffle_vector(rows[i], rows[i + size], ir.VectorType(INT, 8)(lanes))
-                    for lanes in (upper, [lane + size for lane in upper])
+                    builder.shuffle_vector(rows[i], rows[i + size], ir.VectorType(INT, SQUARE)(new))
+                    for new in (upper, [lane + size for lane in upper])
                 ]
         for i, values in enumerate(rows):
             builder.store(values, address(out, column, row, i), align=4)
