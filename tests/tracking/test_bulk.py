@@ -27,10 +27,14 @@ def test_the_tables_hold_the_same_either_way(store, last, monkeypatch):
     def stored(bulk):
         connection = SimpleNamespace(client=client, bulk=bulk)
         params = {"env.id": "it's; -- é"}
-        run = TrackedRun(connection, client.create_run(experiment), params, str, lambda: None)
+        run = TrackedRun(
+            connection, client.create_run(experiment, run_name="a"), params, str, lambda: None
+        )
         for step, value in enumerate([1, True, -2.25, last]):
             run.add({"train/a": value, "train/b": None if step else 7}, 2048 * step)
             if step % 2:
+                run.set_tags({"phase": f"it's {step}"})
+                run.set_values({"score": 1.5})
                 run.write()
         with closing(sqlite3.connect(database)) as sql:
             return [
@@ -44,7 +48,7 @@ def test_the_tables_hold_the_same_either_way(store, last, monkeypatch):
     assert BulkWriter.of(database)
     ours, mlflows = stored(BulkWriter.of(database)), stored(None)
     assert ours == mlflows
-    assert list(map(len, ours)) == [5, 2, 1]
+    assert list(map(len, ours)) == [6, 3, 1, 2]
 
 
 def test_tables_with_other_columns_are_left_to_mlflow(tmp_path):

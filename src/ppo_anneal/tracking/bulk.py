@@ -1,14 +1,15 @@
-"""Write curves and params straight into a local MLflow database.
+"""Write metrics, params and tags straight into a local MLflow database.
 
 MLflow's own `log_batch` makes an object of every row, and takes ten times as long.
 """
 
 import math
 import sqlite3
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 Point = tuple[str, float, int]  # a metric's name, its value and its step
 
@@ -17,7 +18,17 @@ TABLES = {
     "metrics": METRIC_COLUMNS,
     "latest_metrics": METRIC_COLUMNS,
     "params": ("key", "value", "run_uuid"),
+    "tags": ("key", "value", "run_uuid"),
 }
+
+
+class Additions(NamedTuple):
+    """To one run. Each metric's points are in order, and follow those that it has."""
+
+    run_id: str
+    points: Sequence[Point]
+    params: Sequence[tuple[str, str]]
+    tags: Sequence[tuple[str, str]]
 
 
 class BulkWriter:
@@ -36,21 +47,23 @@ class BulkWriter:
                     return None
         return cls(database)
 
-    def can_write(self, points: Sequence[Point]) -> bool:
-        """MLflow has its own way to store NaN and infinity."""
-        return all(math.isfinite(value) for _, value, _ in points)
+    def can_write(self, additions: Additions) -> bool:
+        """MLflow has its own way to store NaN and infinity, and acts on some tags of its own."""
+        is_finite = all(math.isfinite(value) for _, value, _ in additions.points)
+        return is_finite and not any(key.startswith("mlflow.") for key, _ in additions.tags)
 
-    def write(
-        self, run_id: str, points: Sequence[Point], params: Sequence[tuple[str, str]], now: int
-    ) -> None:
-        """In one transaction. Each metric's points are in order, and follow those that it has."""
-        rows = [(name, float(value), int(step), now, run_id, 0) for name, value, step in points]
-        new_rows: dict[str, list[Any]] = {
-            "metrics": rows,
-            "latest_metrics": list({row[0]: row for row in rows}.values()),
-            "params": [(*pair, run_id) for pair in params],
-        }
+    def write(self, runs: Sequence[Additions]) -> None:
+        """In one transaction."""
+        now = int(time.time() * 1000)
+        new_rows: dict[str, list[Any]] = {table: [] for table in TABLES}
+        for run_id, points, params, tags in runs:
+            rows = [(name, float(value), int(step), now, run_id, 0) for name, value, step in points]
+            new_rows["metrics"] += rows
+            new_rows["latest_metrics"] += {row[0]: row for row in rows}.values()
+            new_rows["params"] += [(*pair, run_id) for pair in params]
+            new_rows["tags"] += [(*pair, run_id) for pair in tags]
         with closing(sqlite3.connect(self._database, timeout=60)) as connection, connection:
+            connection.execute("pragma cache_size = -32000")  # in kB, for the pages of its indexes
             for table, columns in TABLES.items():
                 places = ", ".join("?" * len(columns))
                 connection.executemany(

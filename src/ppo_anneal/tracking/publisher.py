@@ -20,7 +20,7 @@ from ppo_anneal.runner.workspace import STATE
 from ppo_anneal.tracking import labels
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
-from ppo_anneal.tracking.runs import TrackedRun
+from ppo_anneal.tracking.runs import TrackedRun, write_runs
 from ppo_anneal.trainers.protocol import Row
 
 MAX_POINTS = 1000  # per curve; longer runs are thinned evenly, and the CSV files keep everything
@@ -118,8 +118,7 @@ class Publisher:
             run.set_tags({"ppo_anneal.report": version})
 
     def flush(self) -> None:
-        for run in self._all_runs():
-            run.write()
+        write_runs(self.connection, self._all_runs(), self._beat)
 
     def close(self, status: str) -> None:
         """Runs that hold every phase are finished, whatever happened to the job."""

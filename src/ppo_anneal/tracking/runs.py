@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ppo_anneal.tracking.bulk import Point
+from ppo_anneal.tracking.bulk import Additions, Point
 from ppo_anneal.tracking.connection import Connection
 from ppo_anneal.trainers.protocol import Row
 
 BATCH, PARAMS_BATCH = 800, 100  # per call; a server takes 1,000 entries in all
+RUNS_AT_ONCE = 32  # in one transaction, which keeps other jobs waiting
 NOTE, LONGEST_TAG = "mlflow.note.content", 7900
 
 
@@ -24,13 +25,12 @@ class TrackedRun:
         metric_name: Callable[[str], str],
         beat: Callable[[], None],
     ) -> None:
-        self._client, self._bulk = connection.client, connection.bulk
+        self._connection, self._client = connection, connection.client
         self._metric_name, self._beat = metric_name, beat
         self.id, self.status, self.tags = run.info.run_id, run.info.status, dict(run.data.tags)
         self.experiment, self.points_added = run.info.experiment_id, 0
         self._stored, self._last_step = dict(run.data.metrics), dict[str, float]()
-        self._points: list[Point] = []  # of curves
-        self._values: list[Point] = []
+        self._points: list[Point] = []
         self._new_tags: dict[str, str] = {}
         # A finished run of an earlier release keeps the params that it had.
         missing = [pair for pair in params.items() if pair[0] not in run.data.params]
@@ -66,37 +66,21 @@ class TrackedRun:
         """Metrics that are one number each. At any step but 0, MLflow would draw a line."""
         for column, value in values.items():
             if value is not None and self._stored.get(name := self._metric_name(column)) != value:
-                self._values.append((name, value, 0))
+                self._points.append((name, value, 0))
                 self._stored[name] = value
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self._new_tags |= {key: value for key, value in tags.items() if self.tags.get(key) != value}
         self.tags |= tags
 
-    def write(self) -> None:
-        """The tags go with the last points, so that they never claim more than the run holds."""
-        from mlflow.entities import Metric, Param, RunTag
+    def take_queued(self) -> Additions:
+        additions = Additions(self.id, self._points, self._params, list(self._new_tags.items()))
+        self.points_added += len(self._points)
+        self._points, self._params, self._new_tags = [], [], {}
+        return additions
 
-        now = int(time.time() * 1000)
-        self.points_added += len(self._points) + len(self._values)
-        if self._bulk and (self._points or self._params) and self._bulk.can_write(self._points):
-            self._bulk.write(self.id, self._points, self._params, now)
-            self._points, self._params = [], []
-            self._beat()
-        points = self._points + self._values
-        metrics = [Metric(name, value, now, step) for name, value, step in points]
-        params = [Param(*pair) for pair in self._params]
-        tags = [RunTag(*pair) for pair in self._new_tags.items()]
-        self._points, self._values, self._params, self._new_tags = [], [], [], {}
-        while metrics or params or tags:
-            batch = (metrics[:BATCH], params[:PARAMS_BATCH])
-            metrics, params = metrics[BATCH:], params[PARAMS_BATCH:]
-            last_tags = []
-            if not metrics and not params:
-                last_tags, tags = tags, []
-            # In the background, MLflow would drop a failed request without a word.
-            self._client.log_batch(self.id, *batch, last_tags, synchronous=True)
-            self._beat()
+    def write(self) -> None:
+        write_runs(self._connection, [self], self._beat)
 
     def set_status(self, status: str) -> None:
         if status != self.status:
@@ -111,3 +95,39 @@ class TrackedRun:
             self._last_step[name] = max((point.step for point in history), default=-math.inf)
             self._beat()
         return self._last_step[name]
+
+
+def write_runs(
+    connection: Connection, runs: Sequence[TrackedRun], beat: Callable[[], None]
+) -> None:
+    """All that they have queued. Tags go with the last points, so they never claim too much."""
+    bulk = connection.bulk
+    for first in range(0, len(runs), RUNS_AT_ONCE):
+        together = []
+        for run in runs[first : first + RUNS_AT_ONCE]:
+            additions = run.take_queued()
+            if not bulk or not bulk.can_write(additions):
+                _log_batches(connection.client, additions, beat)
+            elif additions.points or additions.params or additions.tags:
+                together.append(additions)
+        if bulk and together:
+            bulk.write(together)
+            beat()
+
+
+def _log_batches(client: Any, additions: Additions, beat: Callable[[], None]) -> None:
+    from mlflow.entities import Metric, Param, RunTag
+
+    now = int(time.time() * 1000)
+    metrics = [Metric(name, value, now, step) for name, value, step in additions.points]
+    params = [Param(*pair) for pair in additions.params]
+    tags = [RunTag(*pair) for pair in additions.tags]
+    while metrics or params or tags:
+        batch = (metrics[:BATCH], params[:PARAMS_BATCH])
+        metrics, params = metrics[BATCH:], params[PARAMS_BATCH:]
+        last_tags = []
+        if not metrics and not params:
+            last_tags, tags = tags, []
+        # In the background, MLflow would drop a failed request without a word.
+        client.log_batch(additions.run_id, *batch, last_tags, synchronous=True)
+        beat()
