@@ -154,6 +154,8 @@ def test_dvc_reruns_when_the_environment_changes_outside_the_project(tmp_path, b
     (tmp_path / "rules.py").write_text("FACTOR = 1")
     (project / "data/price.csv").write_text("1")
     sh(project, "dvc", "repro", "train", **path)
+    (run,) = runs(project)[1]  # no report follows, so the stage must log it, however short it is
+    assert run.data.metrics["train/episode_return"] == 1
     for file, text in ((tmp_path / "rules.py", "FACTOR = 100"), (project / "data/price.csv", "2")):
         assert not {"pretrain", "train"} & stale(project, **path)
         before = (project / "data/inputs/studies/tiny.json").read_text()

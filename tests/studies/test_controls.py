@@ -51,8 +51,8 @@ def test_a_rising_rate_beats_a_low_one_and_loses_to_a_constant(in_process):
 
 
 def test_an_adaptive_rates_controls_are_medians_over_the_seeds(in_process):
-    arms = {"constant": {}, "adaptive": {"schedule.policy_lr_target_kl": 1e-3}}
-    settings = LEARNS | {"seeds": 3, "ppo.policy_lr": 0.001}
+    arms = {"constant": {}, "adaptive": {"schedule.policy_lr_target_kl": 3e-4}}
+    settings = LEARNS | {"seeds": 7, "ppo.policy_lr": 0.001}
     rates = ppo_anneal.compare(ENV, arms, settings, controls=True).telemetry.groupby(
         ["arm", "seed"]
     )["schedule/policy_lr"]

@@ -44,6 +44,7 @@ def test_the_final_policy_decides_and_then_the_faster_learner():
         True,
     )
     assert row.margin == pytest.approx(0.02 * 480)
+    assert (row.reason, row.tied) == ("tiebreak", ["mine"])
     assert result.scores.arm.value_counts().to_dict() == {"fast": 40, "mine": 10, "early": 10}
     assert pick_of(compare(arms, tiebreak=None)).arm == "mine"
 

@@ -62,6 +62,8 @@ class Report:
             "regret_bound": _plain(decision.regret_bound),
             "margin": decision.margin,
             "settled": decision.settled,
+            "reason": decision.reason,
+            "tied": list(decision.tied),
             "metric": study.metric,
         }
 
