@@ -147,8 +147,11 @@ def shuffle(collector: Collector, update: int) -> Minibatches:
     # Sorting by random high bits is several times as fast as NumPy's shuffle.
     low_bits = (1 << (collector.steps * num_envs).bit_length()) - 1
     bits = collector.stream("shuffling", update).bit_generator
-    keys = bits.random_raw((config.ppo.epochs, len(starts))).view(np.int64) & ~low_bits | starts
-    permutations = np.sort(keys, axis=1) & low_bits
+    permutations = bits.random_raw((config.ppo.epochs, len(starts))).view(np.int64)
+    permutations &= ~low_bits
+    permutations |= starts
+    permutations.sort(axis=1)
+    permutations &= low_bits
     size = min(config.ppo.minibatch_size // config.chunk_steps, len(starts))
     return Minibatches(permutations, size, config.chunk_steps, num_envs)
 

@@ -1,7 +1,8 @@
 """The compiled backend's face: it owns the buffers, checks every shape, and calls the kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import is_
+from typing import Any
 
 import numpy as np
 from numba import typeof
@@ -50,7 +51,14 @@ class CompiledBackend:
         self._one_step = Rollout.empty(agent, 1, 1)  # for the shapes that a rollout must have
         self._checked: tuple[object, ...] = (None,) * 4
         self._samples: Samples | None = None
+        self._typed: dict[object, Callable[..., Any]] = {}
         self._totals = aligned(losses.PER_HEAD + 2 * len(self.net.heads), LANES)
+
+    def _call(self, kernel: Any, *arguments: Any) -> Any:
+        """For arguments whose types never change, which Numba would work out at every call."""
+        if kernel not in self._typed:
+            self._typed[kernel] = kernel.compile(tuple(map(typeof, arguments)))
+        return self._typed[kernel](*arguments)
 
     def actor(self) -> "CompiledBackend":
         copy_weights(self.agent.learned[:1], self.net.learned, self.net.runs, True)
@@ -60,7 +68,8 @@ class CompiledBackend:
         self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
     ) -> None:
         self._check_step(rollout, t, envs, lstm_state)
-        stuck = self._act(
+        stuck = self._call(
+            acting.act,
             self.net,
             self.rms,
             rollout,
@@ -113,11 +122,10 @@ class CompiledBackend:
             return collect_rollout(collector, self.actor(), update)
         self.actor()._check_step(rollout, 0, envs, state)
         collector.draw_noise(update)
-        scratch = np.empty_like(state), np.empty(len(state), np.float32)
+        states = state, np.empty_like(state), np.empty(len(state), np.float32)
         with envs.stepping(collector.steps):
-            t, stuck, failed = compiled_rollout.collect_rollout(
-                self.net, self.rms, rollout, envs.copies, envs.everyone, state, *scratch
-            )
+            arguments = self.net, self.rms, rollout, envs.copies, envs.everyone, *states
+            t, stuck, failed = self._call(compiled_rollout.collect_rollout, *arguments)
         if stuck != acting.NOT_STUCK:
             fault = self._no_legal_action(stuck)
         elif failed != NO_FAULT:
@@ -179,7 +187,7 @@ class CompiledBackend:
         )
         copy_weights(agent.learned, net.learned, net.runs, True)
         steps = agent.adam_steps if keep else agent.adam_steps.copy()
-        ppo.update(net, steps, samples, order, hp, objective, sums)
+        self._call(ppo.update, net, steps, samples, order, hp, objective, sums)
         if keep:
             copy_weights(agent.learned, net.learned, net.runs, False)
         return sums
@@ -216,9 +224,6 @@ class CompiledBackend:
             require(envs.action_masks, (size[1], *self.agent.heads.mask_shape), bool, "masks")
             for name, array, like in zip(Rollout._fields, rollout, self._one_step, strict=True):
                 require(array, size + like.shape[2:], like.dtype, name)
-            # Numba would work out the types of some fifty arrays anew at every call.
-            arguments = (self.net, self.rms, rollout, t, *arrays[1:], True)
-            self._act = acting.act.compile(tuple(map(typeof, arguments)))  # type: ignore[attr-defined]
             self._checked = arrays
         if not 0 <= t < len(rollout.done):
             raise ValueError(f"step {t} is outside a rollout of {len(rollout.done)}")

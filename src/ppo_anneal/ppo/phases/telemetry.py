@@ -41,5 +41,6 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _variance(values: np.ndarray) -> float:
-    centred = values - values.sum(dtype=np.float64) / len(values)
+    centred = values.astype(np.float64)
+    centred -= centred.sum() / len(values)
     return float(centred @ centred) / len(values)
