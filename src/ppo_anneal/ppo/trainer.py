@@ -28,7 +28,7 @@ from ppo_anneal.runner.workers.pool import Workers
 from ppo_anneal.trainers.protocol import Batching, Blobs, Cost
 
 LARGEST_BATCH, BATCH_BYTES = 64, 4e9  # of the learners that share a GPU's gradient steps
-COMPILE_SECONDS = 30
+COMPILE_SECONDS = 40
 COMPILED_SPEEDUP = 100  # roughly, of a CompiledEnv's step on the same step in Python
 
 
