@@ -10,7 +10,9 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from ppo_anneal.runner.digests import cache_home
+import psutil
+
+from ppo_anneal.runner.digests import cache_home, digest, remembered
 
 KERNELS = Path(__file__).parent
 # The kernels take their constants and tuples from these.
@@ -35,14 +37,16 @@ def cache_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="ppo-anneal-"))
 
 
-def _cpu() -> list[str]:
-    """What Numba compiles for."""
-    from llvmlite import binding
+def _cpu() -> list[str | None]:
+    """What Numba compiles for. LLVM takes 35 MB, so it is asked once after each boot."""
 
-    return [
-        os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name(),
-        os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().flatten()),
-    ]
+    def ask_llvm() -> str:
+        from llvmlite import binding
+
+        return f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()}"
+
+    host = remembered(digest(platform.node(), psutil.boot_time(), version("llvmlite")), ask_llvm)
+    return [host, os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")]
 
 
 def is_compiled() -> bool:
