@@ -58,7 +58,7 @@ def what_mattered(study: StudyResult, task: str | None) -> str:
         return "There were too few candidates to tell which settings mattered."
     clear = [name for name, each in found.items() if each.is_clear]
     if not clear:
-        return "No setting clearly moved the score among the constants that were tried."
+        return "The constants that were tried do not show which setting mattered."
     rest = " The others had no clear effect." if len(clear) < len(found) else ""
     return f"What mattered: {listed(clear)}.{rest}"
 

@@ -167,6 +167,8 @@ def control_verdict(study: StudyResult, key: Key) -> str:
         return "Whether the schedule is needed cannot be judged, because a score is undefined"
     if control.constant in study.table.mixtures:
         rival = "each task's best single value"
+    elif study.study.options.search and control.constant == study.recommended(key[0]):
+        rival = label(study, control.constant)  # the pick's many settings stand just before
     else:
         rival = with_settings(study, key[0], control.constant)
     # The user's own settings may have a schedule too, of which this says nothing.

@@ -4,6 +4,7 @@ import queue
 import shlex
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
@@ -67,6 +68,8 @@ class Tracker(Listener):
         if not self._failed:
             self._tasks.put(task)
             if self._thread.ident is None:
+                # `requests` sets this too, but imports in this thread can undo that meanwhile.
+                warnings.filterwarnings("ignore", module="urllib3.contrib.socks")
                 self._thread.start()
 
     def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
