@@ -40,9 +40,9 @@ def on_fresh_seeds(name, env, settings):
     return returns.mean()
 
 
-def our_search(env, settings, budget=128):
+def our_search(env, settings, margin="auto"):
     """As `ppo-anneal search --env ID --total-steps N`."""
-    result = ppo_anneal.search(env, settings=settings, budget=budget)
+    result = ppo_anneal.search(env, settings=settings, margin=margin)
     (pick,) = result.recommendations.itertuples()
     judged = result.scores.groupby("arm").evaluation_return.agg(["mean", "size"])
     chosen = result.candidates.query("chosen")[["side", "seeds", "score"]]
@@ -97,6 +97,10 @@ def acrobot():
     measure("Acrobot-v1", 300_000)
 
 
+def acrobot_with_a_small_margin():
+    our_search("Acrobot-v1", {"ppo.total_steps": 300_000}, margin=2)
+
+
 def inventory():
     measure("warehouse:CompiledWarehouse-v0", 61_440)
 
@@ -138,4 +142,4 @@ def rare_failures():
             print(f"{len(names)} settings: {name} fails sometimes in {share:.0%}")
 
 
-run_sections(pendulum, mountain_car, acrobot, inventory, rare_failures)
+run_sections(pendulum, mountain_car, acrobot, acrobot_with_a_small_margin, inventory, rare_failures)
