@@ -1,0 +1,74 @@
+"""Make the table and the figure of docs/atlas.md from the summary's rows."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from small_tasks import SETTINGS, SMALL_TASKS
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+ARMS = {  # the colour and marker of each
+    "usual_constant": ("#777777", "s"),
+    "usual_schedule": ("#777777", ">"),
+    "best_constant": ("#D55E00", "s"),
+    "best_schedule": ("#009E73", ">"),
+}
+FAR = 4  # margins behind the best arm, beyond which the figure writes a number
+
+
+def takes_a_schedule(cell):
+    """Whether a schedule is picked, and both constants' final policies are shown to be worse."""
+    return "schedule" in cell.pick and "constant" not in str(cell.tied)
+
+
+def as_text(cell):
+    pick = cell.pick.replace("_", " ")
+    if takes_a_schedule(cell):
+        pick = f"**{pick}**"
+    text = f"{pick}, {cell.regret_bound:.1f}"
+    return text if cell.settled else f"{text}, *open*"
+
+
+def table(cells):
+    header = ["setting", *(f"{task}, margin {margin}" for task, (_, margin) in SMALL_TASKS.items())]
+    found = {(cell.study, cell.task): as_text(cell) for cell in cells.itertuples()}
+    rows = [header, ["---"] * len(header)]
+    for setting in SETTINGS:
+        rows.append([f"`{setting}`", *(found.get((setting, t), "not run") for t in SMALL_TASKS)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def draw(cells):
+    figure, panels = plt.subplots(
+        1, len(SMALL_TASKS), figsize=(11, 4.6), sharey=True, layout="constrained"
+    )
+    for axes, (task, (_, margin)) in zip(panels, SMALL_TASKS.items(), strict=True):
+        rows = cells[cells["task"] == task]
+        leftmost = rows[list(ARMS)].max(axis=1).min() - FAR * margin
+        for cell in rows.itertuples():
+            at, best = list(SETTINGS).index(cell.study), max(getattr(cell, arm) for arm in ARMS)
+            axes.fill_betweenx([at - 0.45, at + 0.45], best - margin, best, color="#EEEEEE", lw=0)
+            for index, (arm, (color, marker)) in enumerate(ARMS.items()):
+                score, height = getattr(cell, arm), at + 0.22 * (index - 1.5)
+                fill = color if arm == cell.pick else "white"
+                axes.plot(max(score, leftmost), height, marker, color=color, mfc=fill)
+                if score < leftmost:
+                    text = f"  ← {score:.0f}".replace("-", "−")
+                    axes.text(leftmost, height, text, color=color, va="center", fontsize=8)
+        axes.set(title=task, xlabel="final policy's return", ylim=(len(SETTINGS) - 0.5, -0.5))
+        axes.set_yticks(range(len(SETTINGS)), SETTINGS)
+        axes.spines[["top", "right"]].set_visible(False)
+    keys = [
+        plt.Line2D(
+            [], [], ls="", color=color, marker=marker, mfc="white", label=arm.replace("_", " ")
+        )
+        for arm, (color, marker) in ARMS.items()
+    ]
+    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(DOCS / "images/atlas.png", dpi=110)
+
+
+def publish(cells):
+    page = DOCS / "atlas.md"
+    page.write_text(re.sub(r"\| setting \| cartpole.*\n(\|.*\n)+", table(cells), page.read_text()))
+    draw(cells)
