@@ -165,11 +165,11 @@ def test_pretraining_leaves_unfamiliar_states_no_worse_than_familiar_ones():
     """
     settings = {"env.id": "Acrobot-v1", "env.normalize_observations": True}
     config = config_of(settings, {"pretrain.episodes": 24}, base={})
-    at_rest, swinging = [1, 0, 1, 0, 0, 0], [0, 1, -1, 0, 4, -8]
+    at_rest, swinging = [1, 0, 1, 0, 0, 0], [[0, 1, -1, 0, 4, -8], [0, -1, -1, 0, -4, 8]]
     for seed in range(3):
         trainer = start(config, seed, "pretrain")
         advance(trainer)
-        observations, no_memory = np.float32([at_rest, swinging]), np.zeros((2, 0), np.float32)
+        observations, no_memory = np.float32([at_rest, *swinging]), np.zeros((3, 0), np.float32)
         values = trainer.backend.actor().predict(observations, no_memory)[0]
-        familiar, unfamiliar = trainer.agent.denormalize_values(values)
-        assert unfamiliar > 1.5 * familiar
+        familiar, *unfamiliar = trainer.agent.denormalize_values(values)
+        assert min(unfamiliar) > familiar - 2  # of about −100
