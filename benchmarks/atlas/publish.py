@@ -13,7 +13,6 @@ ARMS = {  # the colour and marker of each
     "best_constant": ("#D55E00", "s"),
     "best_schedule": ("#009E73", ">"),
 }
-FAR = 4  # margins behind the best arm, beyond which the figure writes a number
 
 
 def takes_a_schedule(cell):
@@ -25,8 +24,12 @@ def as_text(cell):
     pick = cell.pick.replace("_", " ")
     if takes_a_schedule(cell):
         pick = f"**{pick}**"
-    text = f"{pick}, {cell.regret_bound:.1f}"
-    return text if cell.settled else f"{text}, *open*"
+    notes = [pick, f"{cell.regret_bound:.1f}"]
+    if cell.reason == "tiebreak":
+        notes.append("faster")
+    if not cell.settled:
+        notes.append("*open*")
+    return ", ".join(notes)
 
 
 def table(cells):
@@ -43,20 +46,16 @@ def draw(cells):
         1, len(SMALL_TASKS), figsize=(11, 4.6), sharey=True, layout="constrained"
     )
     for axes, (task, (_, margin)) in zip(panels, SMALL_TASKS.items(), strict=True):
-        rows = cells[cells["task"] == task]
-        leftmost = rows[list(ARMS)].max(axis=1).min() - FAR * margin
-        for cell in rows.itertuples():
+        for cell in cells[cells["task"] == task].itertuples():
             at, best = list(SETTINGS).index(cell.study), max(getattr(cell, arm) for arm in ARMS)
             axes.fill_betweenx([at - 0.45, at + 0.45], best - margin, best, color="#EEEEEE", lw=0)
             for index, (arm, (color, marker)) in enumerate(ARMS.items()):
                 score, height = getattr(cell, arm), at + 0.22 * (index - 1.5)
                 fill = color if arm == cell.pick else "white"
-                axes.plot(max(score, leftmost), height, marker, color=color, mfc=fill)
-                if score < leftmost:
-                    text = f"  ← {score:.0f}".replace("-", "−")
-                    axes.text(leftmost, height, text, color=color, va="center", fontsize=8)
+                axes.plot(score, height, marker, color=color, mfc=fill)
         axes.set(title=task, xlabel="final policy's return", ylim=(len(SETTINGS) - 0.5, -0.5))
         axes.set_yticks(range(len(SETTINGS)), SETTINGS)
+        axes.xaxis.set_major_locator(plt.MaxNLocator(4, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     keys = [
         plt.Line2D(
