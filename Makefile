@@ -22,7 +22,7 @@ lint: .venv/dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-atlas: .venv/dev
+atlas: .venv/dev .venv/hopper
 	.venv/bin/python benchmarks/atlas/run.py
 
 .venv/bin/pip:

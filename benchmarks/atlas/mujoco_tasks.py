@@ -43,6 +43,7 @@ ARMS = {
     "mean_constant": {"ppo": {"policy_lr": RATE / 2, "value_lr": RATE / 2}},
     "quarter_constant": {"ppo": {"policy_lr": RATE / 4, "value_lr": RATE / 4}},
 }
+RATES = dict(zip(ARMS, ("3e-4", "3e-4 → 0", "1.5e-4", "7.5e-5"), strict=True))  # for the table
 
 
 def compare(task, out):

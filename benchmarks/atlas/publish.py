@@ -1,9 +1,10 @@
-"""Make the table and the figure of docs/atlas.md from the summary's rows."""
+"""Make the tables and the figure of docs/atlas.md from the summary's rows."""
 
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import mujoco_tasks
 from small_tasks import SETTINGS, SMALL_TASKS
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
@@ -32,13 +33,33 @@ def as_text(cell):
     return ", ".join(notes)
 
 
-def table(cells):
+def as_markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def small_tasks_table(cells):
     header = ["setting", *(f"{task}, margin {margin}" for task, (_, margin) in SMALL_TASKS.items())]
     found = {(cell.study, cell.task): as_text(cell) for cell in cells.itertuples()}
-    rows = [header, ["---"] * len(header)]
-    for setting in SETTINGS:
-        rows.append([f"`{setting}`", *(found.get((setting, t), "not run") for t in SMALL_TASKS)])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    rows = [
+        [f"`{setting}`", *(found.get((setting, task), "not run") for task in SMALL_TASKS)]
+        for setting in SETTINGS
+    ]
+    return as_markdown(header, rows)
+
+
+def mujoco_table(cells):
+    found = cells[cells["study"] == mujoco_tasks.STUDY].set_index("task").to_dict("index")
+    rows = []
+    for arm, rate in mujoco_tasks.RATES.items():
+        rows.append([rate])
+        for cell in map(found.get, mujoco_tasks.TASKS):
+            if cell:
+                score, std, last = (cell[arm + end] for end in ("", "_std", "_final_return"))
+                rows[-1].append(f"{score:,.0f} ± {std:,.0f} ({last:,.0f})")
+            else:
+                rows[-1].append("not run")
+    return as_markdown(["rate", *mujoco_tasks.TASKS.values()], rows)
 
 
 def draw(cells):
@@ -69,5 +90,6 @@ def draw(cells):
 
 def publish(cells):
     page = DOCS / "atlas.md"
-    page.write_text(re.sub(r"\| setting \| cartpole.*\n(\|.*\n)+", table(cells), page.read_text()))
+    text = re.sub(r"\| setting \|.*\n(\|.*\n)+", small_tasks_table(cells), page.read_text())
+    page.write_text(re.sub(r"\| rate \|.*\n(\|.*\n)+", mujoco_table(cells), text))
     draw(cells)

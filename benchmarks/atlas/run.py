@@ -1,7 +1,7 @@
 """Run or resume the atlas: python benchmarks/atlas/run.py [STUDY/TASK ...]
 
 Each study that ends adds its row to summary.csv, and is not run again unless it is named. Its
-report is kept in runs/atlas. The table and figure of docs/atlas.md come from summary.csv alone.
+report is kept in runs/atlas. The tables and figure of docs/atlas.md come from summary.csv alone.
 """
 
 import sys
