@@ -1,7 +1,7 @@
 """The telemetry of one iteration, beyond what the update itself measures."""
 
 from collections.abc import Sequence
-from math import fsum
+from statistics import fmean
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def measure(agent: Agent, outcome: Outcome, episodes: Sequence[Episode]) -> dict
 
 
 def _mean(values: Sequence[float]) -> float | None:
-    return fsum(values) / len(values) if values else None
+    return fmean(values) if values else None
 
 
 def _variance(values: np.ndarray) -> float:
