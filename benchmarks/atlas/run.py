@@ -7,13 +7,18 @@ report is kept in runs/atlas. The tables and figure of docs/atlas.md come from s
 import sys
 from pathlib import Path
 
+import in_sb3
 import mujoco_tasks
 import pandas as pd
 import small_tasks
 from publish import publish
 
 SUMMARY = Path(__file__).resolve().parent / "summary.csv"
-STUDIES = [*small_tasks.STUDIES, *((mujoco_tasks.STUDY, task) for task in mujoco_tasks.TASKS)]
+STUDIES = [
+    *small_tasks.STUDIES,
+    *((study, in_sb3.TASK) for study in in_sb3.ARMS),
+    *((mujoco_tasks.STUDY, task) for task in mujoco_tasks.TASKS),
+]
 INTERVAL = ("difference", "ci_low", "ci_high", "verdict")
 # Those columns set an arm against the usual constant, and most come after the arm's name.
 PREFIXES = {"usual_schedule": "", "best_constant": "tuning_"}
@@ -27,6 +32,8 @@ def run(study, task):
         for arm, scores in result.scores.groupby("arm", sort=False):
             more[f"{arm}_std"] = scores["evaluation_return"].std()
             more[f"{arm}_final_return"] = scores["final_return"].mean()
+    elif study in in_sb3.ARMS:
+        result = in_sb3.compare(study, out)
     else:
         arms = small_tasks.four_arms(study, task)
         result = small_tasks.race(study, task, arms, out)
