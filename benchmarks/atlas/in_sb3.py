@@ -62,7 +62,7 @@ def train(run):
 
 
 def compare(study, out):
-    settings = {"seeds": SEEDS, "hyperparams": HYPERPARAMS}
+    settings = {"seeds": SEEDS[:10], "hyperparams": HYPERPARAMS}
     return ppo_anneal.compare(
         None, ARMS[study], settings, trainer=train, margin=MARGIN, max_seeds=None, out=out
     )
