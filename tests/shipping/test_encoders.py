@@ -8,7 +8,18 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
-from learners import advance, checkpoint_of, column, config_of, evaluate, start, toy, train, weights
+from learners import (
+    SMALL,
+    advance,
+    checkpoint_of,
+    column,
+    config_of,
+    evaluate,
+    start,
+    toy,
+    train,
+    weights,
+)
 from projects import TINY, write_params
 from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor
@@ -100,7 +111,7 @@ def test_every_kind_of_camera_reaches_convolutions_between_0_and_1(shape):
 
 
 @pytest.mark.parametrize("shape", [[2, 36, 36, 3], [36, 36]], ids=str)
-def test_a_cnn_of_format_2_takes_its_pictures_as_it_did(shape, here):
+def test_a_cnn_of_format_2_takes_its_pictures_as_it_did(shape, in_process):
     env = {"shape": shape, "in_dict": True}
     observations = [Pictures(**env).reset(seed=seed)[0] for seed in range(2)]
     if len(shape) == 4:  # a cnn needed one part to convolve
@@ -125,6 +136,10 @@ def test_a_cnn_of_format_2_takes_its_pictures_as_it_did(shape, here):
         return policy._backend.predict(flat, np.zeros((2, 0), np.float32))[0]
 
     assert np.array_equal(outputs("old.pt"), outputs("raw.pt"))
+
+    start_from_it = {"pretrain": {"method": "checkpoint", "checkpoint": "old.pt"}, "seeds": 1}
+    ppo_anneal.train(make, SMALL | CNN | start_from_it, out="tuned")
+    assert np.array_equal(outputs("tuned/models/pretrained/seed_0.pt"), outputs("raw.pt"))
 
 
 def test_dropout_and_batch_norm_leave_the_ratio_at_1():

@@ -25,6 +25,7 @@ MOST_NUMBERS = 50_000_000  # of observations, which limits the steps on large pi
 SMALLEST_STD, LARGEST_STD, LARGEST_MEAN = 0.05, 5.0, 1.5
 VALUE_CLIP_IN_REWARDS = 10.0
 DISCRETE_ENTROPY_COEF, CONTINUOUS_ENTROPY_COEF = 0.05, 0.01
+RAW_PICTURES = "network.encoder.kwargs.raw_pictures"  # of a `cnn` from a checkpoint of format 2
 
 
 class Scales(NamedTuple):
@@ -80,11 +81,15 @@ def off_scale_feature(interface: Interface, observations: np.ndarray) -> str | N
 def inherited(checkpoint: Checkpoint) -> dict[str, Choice]:
     """A checkpoint's weights mean something only under the scaling that they were trained with."""
     env, why = checkpoint["settings"]["env"], "as in pretrain.checkpoint"
-    return {
+    choices = {
         "env.normalize_observations": Choice(env["normalize_observations"], why),
         "env.normalize_rewards": Choice(env["normalize_rewards"], why),
         "env.scale_actions": Choice(bool(checkpoint["interface"]["scaled_actions"]), why),
     }
+    encoder = checkpoint["settings"]["network"].get("encoder")
+    if encoder and encoder["name"] == "cnn" and encoder["kwargs"].get("raw_pictures"):
+        choices[RAW_PICTURES] = Choice(True, why)
+    return choices
 
 
 def choose(
@@ -93,7 +98,9 @@ def choose(
     """A value for each setting that is `auto`, by its dotted name. It measures only if it must."""
     choices = {"env.scale_actions": Choice(True, "−1 and 1 stand for any finite bounds")}
     choices |= fixed or {}
-    unresolved = config.unresolved()
+    unresolved, encoder = [*config.unresolved()], config.network.encoder
+    if RAW_PICTURES in choices and encoder and encoder.name == "cnn":
+        unresolved.append(RAW_PICTURES)
     if not set(unresolved) <= set(choices):
         scales = measure()
         choices.setdefault("env.normalize_observations", _normalize_observations(scales))
