@@ -102,8 +102,10 @@ def _update_stage(stage: Any, template: Any) -> None:
             if not any(
                 each == path or (isinstance(each, dict) and path in each) for each in listed
             ):
-                # At the front, since a comment after a list belongs to its last item.
-                stage.setdefault(field, []).insert(0, item)
+                # Never last, since the comments and blank lines that follow belong to what is.
+                if field not in stage:
+                    stage.insert(len(stage) - 1, field, [])
+                stage[field].insert(0, item)
 
 
 def _judge_by_the_final_policy(params: Any) -> None:
