@@ -75,7 +75,7 @@ class Answer:
     def bound(self) -> str:
         decision, tried = self.decision, len(self.decision.ranking)
         if self.is_lone_run:
-            return "To compare it, add a study without tasks under ablation.studies."
+            return "To judge it, run ppo-anneal compare or dvc repro on a study that has no tasks."
         if decision.pick is None:
             if failures := search.failures(self.study, self.task):
                 return failures
