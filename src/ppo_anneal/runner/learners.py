@@ -122,16 +122,17 @@ class LearnerQueue:
         since it is no fault of some settings."""
         learners = [learner for claim in batch for learner in claim.learners]
         needed = [learner for learner in learners if not learner.arm.may_fail]
-        if isinstance(error, InputError) or len(needed) == len(learners):
+        if isinstance(error, InputError):
             needed = learners
-        elif len(batch) > 1:  # any of them may be at fault, so each starts again by itself
-            needed = []
-        if needed and len(batch) > 1:
-            raise error
-        if needed:
+        if len(batch) == 1 and needed:
             raise type(error)(f"{needed[0].arm.label}, seed {needed[0].seed}: {error}") from error
-        for claim in batch:
-            self._give_up(claim, None if len(batch) > 1 else " ".join(str(error).split()))
+        if len(batch) == 1:
+            self._give_up(batch[0], " ".join(str(error).split()))
+        elif len(needed) == len(learners):
+            raise error
+        else:  # any of them may be at fault, so each starts again by itself
+            for claim in batch:
+                self._give_up(claim, None)
 
     def _give_up(self, claim: Claim, failure: str | None) -> None:
         """With no `failure` of their own, its learners try the step again."""
