@@ -31,15 +31,15 @@ def shell(line):
     print(subprocess.check_output(shlex.split(line), text=True).splitlines()[-1])
 
 
-def run_study(params, name, seeds, **changes):
-    """One study of a params.yaml, on fresh seeds."""
+def run_study(params, name, seeds):
+    """One study of a params.yaml, on a fixed number of fresh seeds."""
     ablation = params["ablation"]
-    study = ablation["studies"][name] | changes
+    study = ablation["studies"][name] | {"max_seeds": None}
     settings = {key: params[key] for key in params.keys() - {"schedule", "ablation", "tracking"}}
     settings = merge(settings, study.get("base", {})) | fresh(seeds)
     settings["ablation"] = {"metric": study.get("metric") or ablation.get("metric", FINAL_POLICY)}
     options = {key: study[key] for key in ("controls", "margin", "max_seeds") if key in study}
-    out = HOME / "-".join([name, *map(str, changes.values())])
+    out = HOME / name
     return ppo_anneal.compare(settings["env"]["id"], study["arms"], settings, out=out, **options)
 
 
@@ -72,7 +72,7 @@ def draw_shared_trunk(result):
 
 
 def picture():
-    draw_shared_trunk(run_study(DEFAULTS, "shared_trunk", 24, max_seeds=None))
+    draw_shared_trunk(run_study(DEFAULTS, "shared_trunk", 24))
 
 
 def pendulum():
@@ -87,12 +87,12 @@ def pendulum():
 
 def curriculum():
     params = read_params(preset_path("curriculum"))
-    show(run_study(params, "collapse", 10, controls=False, max_seeds=None), "evaluation_return")
+    show(run_study(params, "collapse", 20), "evaluation_return")
 
 
 def slots():
     params = read_params(preset_path("slots"))
-    show(run_study(params, "credit", 10, controls=False, max_seeds=None), "return_auc")
+    show(run_study(params, "credit", 20), "return_auc")
     with tempfile.TemporaryDirectory() as folder:
         shell(f"ppo-anneal record --preset slots --episodes 500 --out {folder}/random-v0")
 
@@ -112,7 +112,7 @@ def recorded(name, preset, options):
 def warm_start():
     dataset = recorded("mixed", "pendulum", "--episodes 5 --random-episodes 45")
     params = merge(read_params(preset_path("warm_start")), {"pretrain": {"dataset": dataset}})
-    result = run_study(params, "warm_start", 10, controls=False, max_seeds=None)
+    result = run_study(params, "warm_start", 20)
     show(result, "return_auc")
     returns = result.telemetry.groupby(["arm", "update"])["train/episode_return"].mean().unstack()
     parts = {"before PPO": [0], "updates 1 to 4": range(1, 5), "second half": range(10, 20)}
