@@ -31,15 +31,15 @@ def shell(line):
     print(subprocess.check_output(shlex.split(line), text=True).splitlines()[-1])
 
 
-def run_study(params, name, seeds):
+def run_study(params, name, seeds, **changes):
     """One study of a params.yaml, on a fixed number of fresh seeds."""
     ablation = params["ablation"]
-    study = ablation["studies"][name] | {"max_seeds": None}
+    study = ablation["studies"][name] | {"max_seeds": None} | changes
     settings = {key: params[key] for key in params.keys() - {"schedule", "ablation", "tracking"}}
     settings = merge(settings, study.get("base", {})) | fresh(seeds)
     settings["ablation"] = {"metric": study.get("metric") or ablation.get("metric", FINAL_POLICY)}
     options = {key: study[key] for key in ("controls", "margin", "max_seeds") if key in study}
-    out = HOME / name
+    out = HOME / f"{name}-{settings['ablation']['metric']}"
     return ppo_anneal.compare(settings["env"]["id"], study["arms"], settings, out=out, **options)
 
 
@@ -73,6 +73,15 @@ def draw_shared_trunk(result):
 
 def picture():
     draw_shared_trunk(run_study(DEFAULTS, "shared_trunk", 24))
+
+
+def critic_stability():
+    """The shared trunk's value clip, judged by how much the value loss swings late in the run."""
+    arms = DEFAULTS["ablation"]["studies"]["shared_trunk"]["arms"]
+    arms = {name: arms[name] for name in ("constant", "value_clip")}
+    arms["low_value_coef"] = {"ppo": {"value_coef": 0.01}}
+    result = run_study(DEFAULTS, "shared_trunk", 40, arms=arms, metric="value_loss_spread")
+    show(result, "ratio_spread", "return_auc", "evaluation_return")
 
 
 def pendulum():
@@ -145,4 +154,6 @@ def noisy_target():
     print(result.candidates.query("chosen").to_string())
 
 
-run_sections(pendulum, picture, noisy_target, curriculum, slots, warm_start, imitation)
+run_sections(
+    pendulum, picture, critic_stability, noisy_target, curriculum, slots, warm_start, imitation
+)
