@@ -2,8 +2,8 @@
 
     python benchmarks/defaults.py [tasks] [units]
 
-`tasks` compares the defaults with those of version 0.2, and with what its `init --env` chose, on
-tasks to which the rules were not fitted. `units` trains the same tasks in other units.
+`tasks` compares the defaults with fixed settings, and with some adapted to each task, on tasks to
+which the rules were not fitted. `units` trains the classic tasks in other units.
 """
 
 import gymnasium
@@ -16,17 +16,17 @@ from scipy import stats
 import ppo_anneal
 
 SEEDS = list(range(1000, 1010))
-OLD_DEFAULTS = {
+FIXED = {
     "env.normalize_observations": False,
     "env.normalize_rewards": False,
-    "env.scale_actions": False,  # its `auto` scaled none of these tasks
+    "env.scale_actions": False,
     "ppo.value_clip": 10.0,
     "ppo.entropy_coef": 0.05,
     "evaluate.deterministic": True,
 }
 DISCRETE = {"ppo.entropy_coef": 0.01}
 BOX = {"ppo.entropy_coef": 0.0, "env.scale_actions": True}
-OLD_INIT = {
+ADAPTED = {
     "FrozenLake-v1": DISCRETE | {"ppo.value_clip": 0.09},
     "InvertedPendulum-v5": BOX | {"ppo.value_clip": 3.0, "env.normalize_observations": True},
     "Hopper-v5": BOX | {"ppo.value_clip": 10.0},
@@ -48,13 +48,13 @@ def with_interval(values):
 
 
 def tasks():
-    print("| task | auto | 0.2's defaults | auto's lead | 0.2's init | auto's lead |")
-    for task, chosen in OLD_INIT.items():
+    print("| task | auto | fixed | auto's lead | adapted | auto's lead |")
+    for task, chosen in ADAPTED.items():
         auto = returns_of(task, {})
         cells = [task, f"{auto.mean():.4g}"]
-        for settings in (OLD_DEFAULTS, OLD_DEFAULTS | chosen):
-            old = returns_of(task, settings)
-            cells += [f"{old.mean():.4g}", with_interval(auto - old)]
+        for settings in (FIXED, FIXED | chosen):
+            other = returns_of(task, settings)
+            cells += [f"{other.mean():.4g}", with_interval(auto - other)]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

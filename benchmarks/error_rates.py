@@ -1,4 +1,4 @@
-"""Reproduce the simulations in docs/report.md: python benchmarks/error_rates.py [SECTION ...]
+"""Reproduce the simulations in docs/statistics.md: python benchmarks/error_rates.py [SECTION ...]
 
 Every study goes through the real study loop, with the default rules.
 """
