@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import in_sb3
 import matplotlib.pyplot as plt
 import mujoco_tasks
 from small_tasks import SETTINGS, SMALL_TASKS
@@ -48,6 +49,18 @@ def small_tasks_table(cells):
     return as_markdown(header, rows)
 
 
+def carry_over_table(cells):
+    found = {cell.study: cell for cell in cells[cells["task"] == in_sb3.TASK].itertuples()}
+    rows = []
+    for theirs in in_sb3.ARMS:
+        ours = theirs.removeprefix("sb3_")
+        for trainer, study in (("ours", ours), ("Stable-Baselines3", theirs)):
+            if cell := found.get(study):
+                scores = [f"{getattr(cell, arm):.0f}".replace("-", "−") for arm in ARMS]
+                rows.append([f"`{ours}`", trainer, *scores, as_text(cell)])
+    return as_markdown(["cell", "trainer", *(arm.replace("_", " ") for arm in ARMS), "pick"], rows)
+
+
 def mujoco_table(cells):
     found = cells[cells["study"] == mujoco_tasks.STUDY].set_index("task").to_dict("index")
     rows = []
@@ -90,6 +103,9 @@ def draw(cells):
 
 def publish(cells):
     page = DOCS / "atlas.md"
-    text = re.sub(r"\| setting \|.*\n(\|.*\n)+", small_tasks_table(cells), page.read_text())
-    page.write_text(re.sub(r"\| rate \|.*\n(\|.*\n)+", mujoco_table(cells), text))
-    draw(cells)
+    text = page.read_text()
+    for table in (small_tasks_table(cells), carry_over_table(cells), mujoco_table(cells)):
+        first_heading = table.split("|")[1]
+        text = re.sub(rf"^\|{first_heading}\|.*\n(\|.*\n)+", table, text, flags=re.MULTILINE)
+    page.write_text(text)
+    draw(cells[cells["study"].isin(SETTINGS)])
