@@ -18,8 +18,8 @@ ARMS = {  # the colour and marker of each
 
 
 def takes_a_schedule(cell):
-    """Whether a schedule is picked, and both constants' final policies are shown to be worse."""
-    return "schedule" in cell.pick and "constant" not in str(cell.tied)
+    """Whether a schedule is the settled pick, and neither constant's final policy ties with it."""
+    return cell.settled and "schedule" in cell.pick and "constant" not in str(cell.tied)
 
 
 def as_text(cell):
