@@ -37,6 +37,18 @@ def test_every_override_is_written(cli, start):
     assert "# passes over each rollout" in Path("params.yaml").read_text()
 
 
+def test_a_new_project_is_the_repositorys_without_what_was_tried_there(cli, monkeypatch):
+    cli("init checkout -S schedule.value_clip_final=0.2")
+    sh("checkout", "dvc", "remote", "add", "mine", "/somewhere/private")
+    for module in ("scaffold", "init"):
+        monkeypatch.setattr(f"ppo_anneal.cli.{module}.TEMPLATE", Path("checkout").absolute())
+    cli("init plain")
+    for name in ("params.yaml", ".dvc/config"):
+        assert Path("plain", name).read_bytes() == (ROOT / name).read_bytes()
+    cli("init other -S seeds=3")
+    assert not made_in("other")[0].scheduled()
+
+
 def test_a_bad_override_makes_no_project(cli):
     assert "ppo.epochs = 0" in cli("init project -S ppo.epochs=0", code=2)
     assert not Path("project").exists()

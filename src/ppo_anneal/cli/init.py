@@ -14,7 +14,7 @@ from ppo_anneal.cli.params_editor import (
     update_document,
     with_preset,
 )
-from ppo_anneal.cli.scaffold import TEMPLATE, USER_ENVS, init_project, require_room
+from ppo_anneal.cli.scaffold import PARAMS, TEMPLATE, USER_ENVS, init_project, require_room
 from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.overrides import apply_overrides
 from ppo_anneal.config.parsing import valid_project
@@ -50,9 +50,9 @@ def init(
         )
         return
     files: dict[str, bytes] = {}
-    document = load_document(TEMPLATE / "params.yaml")
+    document = load_document(PARAMS)
     if preset:
-        document = parse_document(with_preset(TEMPLATE / "params.yaml", preset))
+        document = parse_document(with_preset(PARAMS, preset))
     if env_id:
         del document["ablation"]["studies"]["shared_trunk"]  # it shows a finding on CartPole
         files = _fit_to(env_id, document, overrides, folder, say)

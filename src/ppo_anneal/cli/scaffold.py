@@ -11,7 +11,11 @@ from ppo_anneal.runner.digests import PACKAGE, files_in
 
 # A wheel carries these files. In a checkout they are the repository's.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
-FILES = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+FILES = ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/.gitignore")
+# These two never come from a checkout, whose own are rewritten by `dvc exp run -S`, by a preset and
+# by `dvc remote add`.
+PARAMS = PACKAGE / "new_project/params.yaml"
+DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
 USER_ENVS = Path("src/user_envs")
 
 
@@ -20,9 +24,14 @@ def stage_scripts() -> dict[str, bytes]:
     return {path.relative_to(TEMPLATE).as_posix(): path.read_bytes() for path in scripts}
 
 
+def _template_files() -> dict[str, bytes]:
+    files = {name: (TEMPLATE / name).read_bytes() for name in FILES} | stage_scripts()
+    return files | {"params.yaml": PARAMS.read_bytes(), ".dvc/config": DVC_CONFIG}
+
+
 def require_room(folder: Path) -> None:
     """DVC deletes whatever lies where a stage's output will be."""
-    claimed = [*FILES, "dvc.lock", *stage_scripts(), *OUTPUTS]
+    claimed = [*_template_files(), "dvc.lock", *OUTPUTS]
     if taken := [
         name for name in claimed if (folder / name).exists() or (folder / name).is_symlink()
     ]:
@@ -34,8 +43,7 @@ def require_room(folder: Path) -> None:
 def init_project(folder: Path, changed: Mapping[str, bytes], say: Callable[[str], None]) -> None:
     """`changed` holds files to write in place of the template's, or beside them."""
     require_room(folder)
-    contents = {name: (TEMPLATE / name).read_bytes() for name in FILES} | stage_scripts()
-    contents |= changed
+    contents = _template_files() | dict(changed)
     for name in ("data/datasets/.gitkeep", "data/ablation/.gitkeep"):
         if not (folder / name).exists():
             contents[name] = b""

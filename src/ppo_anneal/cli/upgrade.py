@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ppo_anneal.cli.params_editor import dump_document, load_document
-from ppo_anneal.cli.scaffold import TEMPLATE, stage_scripts
+from ppo_anneal.cli.scaffold import PARAMS, TEMPLATE, stage_scripts
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import write_text
@@ -42,7 +42,7 @@ def upgrade(root: Path) -> list[str]:
         else:
             stages.insert(position, name, stage)
     _judge_by_the_final_policy(params)
-    _add_keys(params, load_document(TEMPLATE / "params.yaml"))
+    _add_keys(params, load_document(PARAMS))
     (params.get("compute") or {}).pop("compile", None)
 
     after = {"dvc.yaml": dump_document(pipeline), "params.yaml": dump_document(params)}
