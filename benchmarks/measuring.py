@@ -15,17 +15,17 @@ from statistics import median
 import psutil
 
 
-def speed_of(contender, at_least=0.7):
-    """Steps per CPU-second."""
-    began, steps = time.process_time(), 0
-    while not steps or time.process_time() - began < at_least:
+def speed_of(contender, clock=time.process_time, at_least=0.7):
+    """Steps per second, by default of the CPU."""
+    began, steps = clock(), 0
+    while not steps or clock() - began < at_least:
         contender.update()
         steps += contender.steps
-    return steps / (time.process_time() - began)
+    return steps / (clock() - began)
 
 
-def timed(contender):
-    return lambda: speed_of(contender)
+def timed(contender, clock=time.process_time):
+    return lambda: speed_of(contender, clock)
 
 
 def race(title, contenders, turns=7):

@@ -7,8 +7,8 @@ from ppo_anneal.ppo.phases.on_policy import PPOTraining
 from ppo_anneal.ppo.run_spec import RunSpec
 
 
-def our_trainer(settings, backend="compiled"):
+def our_trainer(settings, backend="compiled", device="cpu", seed=0):
     config = PPOConfig().with_settings(settings | {"ppo.total_steps": 10**9}).at_unit_scale()
     spec = find_spec(config.env.id)
     environment = Environment(config.env, spec, probe_environment(config.env, spec))
-    return PPOTraining(RunSpec("train", config, 0, environment, backend), {}, {})
+    return PPOTraining(RunSpec("train", config, seed, environment, backend, device), {}, {})

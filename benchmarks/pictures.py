@@ -30,7 +30,7 @@ class Noise(gymnasium.Env):
 class Sb3Cnn:
     steps = NUM_ENVS * ROLLOUT_STEPS
 
-    def __init__(self):
+    def __init__(self, device="cpu"):
         import torch
         from stable_baselines3 import PPO
         from stable_baselines3.common.env_util import make_vec_env
@@ -38,7 +38,7 @@ class Sb3Cnn:
         torch.set_num_threads(1)
         envs = make_vec_env(lambda: gymnasium.make(ENV_ID), NUM_ENVS)
         sizes = {"n_steps": ROLLOUT_STEPS, "batch_size": MINIBATCH_SIZE, "n_epochs": EPOCHS}
-        self.model = PPO("CnnPolicy", envs, device="cpu", **sizes)
+        self.model = PPO("CnnPolicy", envs, device=device, **sizes)
 
     def update(self):
         self.model.learn(self.steps, reset_num_timesteps=False)
@@ -49,7 +49,7 @@ class OurCnn:
 
     steps = NUM_ENVS * ROLLOUT_STEPS
 
-    def __init__(self):
+    def __init__(self, device="cpu"):
         import torch
         from our_trainer import our_trainer
 
@@ -57,7 +57,7 @@ class OurCnn:
         sizes = {"rollout_steps": ROLLOUT_STEPS, "minibatch_size": MINIBATCH_SIZE, "epochs": EPOCHS}
         network = {"encoder": "cnn", "shared": True, "hidden": []}
         env = {"id": ENV_ID, "num_envs": NUM_ENVS}
-        self.trainer = our_trainer({"env": env, "network": network, "ppo": sizes}, "torch")
+        self.trainer = our_trainer({"env": env, "network": network, "ppo": sizes}, "torch", device)
 
     def update(self):
         (row,) = self.trainer.step()
