@@ -34,11 +34,11 @@ def shell(line):
 def run_study(params, name, seeds, **changes):
     """One study of a params.yaml, on a fixed number of fresh seeds."""
     ablation = params["ablation"]
-    study = ablation["studies"][name] | {"max_seeds": None} | changes
+    study = ablation["studies"][name] | changes
     settings = {key: params[key] for key in params.keys() - {"schedule", "ablation", "tracking"}}
     settings = merge(settings, study.get("base", {})) | fresh(seeds)
     settings["ablation"] = {"metric": study.get("metric") or ablation.get("metric", FINAL_POLICY)}
-    options = {key: study[key] for key in ("controls", "margin", "max_seeds") if key in study}
+    options = {"controls": study["controls"], "margin": study["margin"], "max_seeds": None}
     out = HOME / f"{name}-{settings['ablation']['metric']}"
     return ppo_anneal.compare(settings["env"]["id"], study["arms"], settings, out=out, **options)
 

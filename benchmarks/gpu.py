@@ -1,4 +1,4 @@
-"""Reproduce the GPU's speeds in docs/performance.md: python benchmarks/gpu.py [SECTION ...]"""
+"""Time a GPU against one core: python benchmarks/gpu.py [SECTION ...]"""
 
 import time
 
@@ -14,10 +14,8 @@ class Learners:
     """Workload A, with the gradient steps of all learners batched."""
 
     def __init__(self, width, device, count=1):
-        settings, backend = {"network.hidden": [width, width]}, "torch"
-        if device == "cpu":
-            backend = "compiled"
-        self.trainers = [our_trainer(settings, backend, device, seed) for seed in range(count)]
+        settings = {"network.hidden": [width, width]}
+        self.trainers = [our_trainer(settings, "auto", device, seed) for seed in range(count)]
         self.steps = count * self.trainers[0].config.steps_per_update
 
     def update(self):
