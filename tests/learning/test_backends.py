@@ -6,16 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from learners import (
     BACKENDS,
-    checkpoint_of,
     config_of,
     iterate,
     start,
     toy,
     train,
+    train_together,
 )
 
 from ppo_anneal.ppo.batch import Hyperparameters, shuffle
-from ppo_anneal.ppo.phases.on_policy import step_together
 from ppo_anneal.ppo.torch import ppo
 from ppo_anneal.ppo.torch.backend import TorchBackend
 from ppo_anneal.ppo.torch.stacked_learners import StackedLearners
@@ -82,11 +81,8 @@ def test_learners_batched_as_on_a_gpu_get_their_own_updates(option):
         config_of(CLIPPING, OPTIONS[option], {"ppo.target_kl": 1e-6, "ppo.gamma": 0.5}),
     ]
     assert len({config.batching_key() for config in configs}) == 1
-    trainers = [start(config, seed, backend="torch") for seed, config in enumerate(configs)]
-    updates = [step_together(trainers) for _ in range(3)]
-    for seed, (config, trainer) in enumerate(zip(configs, trainers, strict=True)):
-        rows = [update[seed][0] for update in updates]
-        assert_same((rows, checkpoint_of(trainer)), train(config, seed, backend="torch"))
+    for seed, batched in enumerate(train_together(configs, backend="torch")):
+        assert_same(batched, train(configs[seed], seed, backend="torch"))
 
 
 def first_batch(trainer):

@@ -4,12 +4,22 @@ import numpy as np
 import pytest
 import torch
 from backend_cases import CLIPPING, OPTIONS, assert_same
-from learners import advance, checkpoint_of, column, config_of, evaluate, start, toy, train, weights
+from learners import (
+    advance,
+    checkpoint_of,
+    column,
+    config_of,
+    evaluate,
+    start,
+    toy,
+    train,
+    train_together,
+    weights,
+)
 from projects import TINY
 
 import ppo_anneal
 from ppo_anneal.envs.datasets import Recording
-from ppo_anneal.ppo.phases.on_policy import step_together
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -29,11 +39,8 @@ def on_both(config, **options):
 def test_every_option_gives_the_cpus_updates_alone_and_batched(option):
     config = config_of(CLIPPING, OPTIONS[option])
     assert_same(*on_both(config))
-    trainers = [start(config, seed, device="cuda") for seed in range(2)]
-    updates = [step_together(trainers) for _ in range(config.updates)]
-    for seed, trainer in enumerate(trainers):
-        rows = [update[seed][0] for update in updates]
-        assert_same((rows, checkpoint_of(trainer)), train(config, seed, backend="torch"))
+    for seed, batched in enumerate(train_together([config] * 2, device="cuda")):
+        assert_same(batched, train(config, seed, backend="torch"))
 
 
 @pytest.mark.parametrize("option", ["default", "shared lstm", "gaussian"])
