@@ -57,7 +57,7 @@ class Sb3:
 
 
 class Ours:
-    """One learner, with all its telemetry."""
+    """One run, with all its telemetry."""
 
     def __init__(
         self, workload, env=None, lstm=None, activation="relu", backend="compiled", **more

@@ -52,16 +52,16 @@ def rare_losses():
 
 
 def real():
-    print(f"| scores | {' | '.join(CLAIMS)} | wrong pick | settled | learners |")
+    print(f"| scores | {' | '.join(CLAIMS)} | wrong pick | settled | runs |")
     for task in UNTRAINED:
         for label, equal in (("", False), (", equal", True)):
             shares = simulate(resampled(task, equal=equal), REAL_TRIALS)
             cells = " | ".join(f"{shares[each]:.1%}" for each in (*CLAIMS, "wrong pick", "settled"))
-            print(f"| {task}{label} | {cells} | {shares['learners']:.0f} |", flush=True)
+            print(f"| {task}{label} | {cells} | {shares['runs']:.0f} |", flush=True)
 
 
 def every_pair():
-    """The race's learners, beside those that decide every pair by the same test and margin.
+    """The race's runs, beside those that decide every pair by the same test and margin.
 
     An arm gets seeds, up to 1,000, for as long as one of its pairs is open.
     """
@@ -82,7 +82,7 @@ def every_pair():
                     break
             totals.append(sum(seeds.values()))
         race = simulate(resampled(task), LONG_TRIALS, max_seeds=1000)
-        print(f"{task}: every pair {np.mean(totals):.0f} learners; the race {dict(race)}")
+        print(f"{task}: every pair {np.mean(totals):.0f} runs; the race {dict(race)}")
 
 
 def _is_open(table, first, second, margin, claims):

@@ -1,6 +1,6 @@
 """Reproduce docs/findings.md: python benchmarks/findings.py [SECTION ...]
 
-The reports are kept under runs/findings. Learners that the store holds are not trained again.
+The reports are kept under runs/findings. Runs that the store holds are not trained again.
 """
 
 import shlex

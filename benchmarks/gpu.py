@@ -10,8 +10,8 @@ from pictures import OurCnn, Sb3Cnn
 from ppo_anneal.ppo.phases.on_policy import step_together
 
 
-class Learners:
-    """Workload A, with the gradient steps of all learners batched."""
+class Runs:
+    """Workload A, with the gradient steps of all runs batched."""
 
     def __init__(self, width, device, count=1):
         settings = {"network.hidden": [width, width]}
@@ -30,9 +30,9 @@ def by_the_wall_clock(title, contenders):
 def mlp():
     for width in (64, 256, 1024):
         contenders = {
-            "one core": Learners(width, "cpu"),
-            "GPU, one learner": Learners(width, "cuda"),
-            "GPU, ten learners": Learners(width, "cuda", 10),
+            "one core": Runs(width, "cpu"),
+            "GPU, one run": Runs(width, "cuda"),
+            "GPU, ten runs": Runs(width, "cuda", 10),
         }
         by_the_wall_clock(f"{width}×{width}", contenders)
 

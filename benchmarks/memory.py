@@ -41,8 +41,8 @@ def estimate():
         for backend in ("torch",) if name == "pictures" else ("compiled", "torch"):
             settings = nest(ONE_UPDATE | case | {"compute.backend": backend})
             with open_project(settings, print) as opened:
-                learner = opened.trainer.cost(opened.project.configured.config).memory_bytes
-            expected = (JOB_BYTES + WORKER_BYTES + learner) / 1e9
+                run = opened.trainer.cost(opened.project.configured.config).memory_bytes
+            expected = (JOB_BYTES + WORKER_BYTES + run) / 1e9
             with tempfile.TemporaryDirectory() as folder:
                 YAML().dump(settings, Path(folder, "params.yaml"))
                 peak = command(folder, "ppo-anneal train", PYTHONPATH=str(HERE))[1]

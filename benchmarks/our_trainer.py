@@ -1,4 +1,4 @@
-"""One learner's trainer, as a worker builds it, so that a benchmark can step it."""
+"""One run's trainer, as a worker builds it, so that a benchmark can step it."""
 
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.envs.make_env import Environment, find_spec

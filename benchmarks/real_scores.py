@@ -2,7 +2,7 @@
 
 python benchmarks/real_scores.py [TASK ...]
 
-It rewrites those tasks' rows of real_scores.csv. Learners that the store holds are not trained
+It rewrites those tasks' rows of real_scores.csv. Runs that the store holds are not trained
 again, so it can be interrupted.
 """
 

@@ -26,7 +26,7 @@ algorithm = PPO.create(
     ent_coef=0.05,
     max_grad_norm=0.5,
 ).replace(eval_callback=lambda *_: ())
-keys = jax.random.split(jax.random.PRNGKey(0), job["learners"])
+keys = jax.random.split(jax.random.PRNGKey(0), job["runs"])
 
 began = time.process_time()
 train = jax.jit(jax.vmap(algorithm.train)).lower(keys).compile()
@@ -34,4 +34,4 @@ print(time.process_time() - began, flush=True)
 for _ in sys.stdin:
     began = time.process_time()
     jax.block_until_ready(train(keys))
-    print(job["learners"] * job["steps"] / (time.process_time() - began), flush=True)
+    print(job["runs"] * job["steps"] / (time.process_time() - began), flush=True)

@@ -1,7 +1,7 @@
-"""What it costs to check stored learners before they are reused: python benchmarks/reuse.py
+"""What it costs to check stored runs before they are reused: python benchmarks/reuse.py
 
 The environment reads a data file, and a second one late in training. The time is that of the part
-of `ppo-anneal check` which finds each learner's keys, loads its entries and checks their reads.
+of `ppo-anneal check` which finds each run's keys, loads its entries and checks their reads.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ SHORT |= {"pretrain.episodes": 0, "evaluate.episodes": 1}
 
 
 def seconds_to_check(seeds):
-    """To open the project and probe its environment, and then to check the learners."""
+    """To open the project and probe its environment, and then to check the runs."""
     began = time.perf_counter()
     settings = nest(SHORT | {"env.id": "reader:Reader-v0", "seeds": seeds})
     with open_project(settings, print) as opened:
@@ -64,4 +64,4 @@ for megabytes in (1, 1000):
         probing, checking = map(
             median, zip(*(seconds_to_check(1000) for _ in range(5)), strict=True)
         )
-        print(f"files of {megabytes:,} MB: probe {probing:.2f} s, 1,000 learners {checking:.2f} s")
+        print(f"files of {megabytes:,} MB: probe {probing:.2f} s, 1,000 runs {checking:.2f} s")

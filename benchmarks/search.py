@@ -1,6 +1,6 @@
 """Reproduce the figures in docs/search.md: python benchmarks/search.py [SECTION ...]
 
-A task takes 10 to 40 CPU-minutes. Run again, it goes on from the learners that the store holds.
+A task takes 10 to 40 CPU-minutes. Run again, it goes on from the runs that the store holds.
 """
 
 import sys
@@ -24,7 +24,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from searches import carry_out_search, picked
 
 FRESH_SEEDS, FRESH_EPISODES = list(range(1000, 1020)), 100  # they neither tune nor judge
-TRIALS = 256  # as many learners as the two sides of our search have together
+TRIALS = 256  # as many runs as the two sides of our search have together
 
 
 def on_fresh_seeds(name, env, settings):
@@ -67,7 +67,7 @@ def usual_practice(env, settings):
         for number in range(TRIALS):
             trial = trials.ask(side.space.axes)
             arm = side.arm_with(side.space.settings(trial.params))
-            (result,) = job.run(job.learners_of(replace(arm, seeds=(FIRST_TUNING_SEED + number,))))
+            (result,) = job.run(job.runs_of(replace(arm, seeds=(FIRST_TUNING_SEED + number,))))
             score = -np.inf if result.divergence else result.table("evaluate")["return"].mean()
             trials.tell(trial, score)
     fresh = on_fresh_seeds("TPE's pick", env, settings | side.space.settings(trials.best_params))

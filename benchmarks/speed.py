@@ -55,11 +55,11 @@ def own_task():
 
 
 def rejax(workload):
-    """Starts rejax with 16 learners on one core, and returns a function that times it."""
+    """Starts rejax with 16 runs on one core, and returns a function that times it."""
     if not REJAX.exists():
         subprocess.run([sys.executable, "-m", "venv", REJAX], check=True)
         subprocess.run([REJAX / "bin/pip", "install", "-q", "rejax==0.1.3", "gymnax<1"], check=True)
-    job = json.dumps(WORKLOADS[workload] | {"learners": 16, "steps": 8192})
+    job = json.dumps(WORKLOADS[workload] | {"runs": 16, "steps": 8192})
     peer = subprocess.Popen(
         [REJAX / "bin/python", HERE / "rejax_peer.py", job],
         stdin=subprocess.PIPE,
@@ -134,7 +134,7 @@ def offline():
 
 
 def pipeline():
-    """In a fresh clone, so the store of learners starts empty. The kernels are compiled already."""
+    """In a fresh clone, so the store of runs starts empty. The kernels are compiled already."""
     yardsticks, times = [], {}
 
     def measure(name, folder, line):
@@ -164,7 +164,7 @@ def pipeline():
 
 
 def workers():
-    """100 learners, with start-up and without MLflow."""
+    """100 runs, with start-up and without MLflow."""
     seconds = []
     for count in (1, 2):
         settings = {"seeds": 100, "compute.workers": count}
@@ -174,7 +174,7 @@ def workers():
 
 
 def lookup():
-    """Reading 100 entries of 120 kB, which is a default learner's size."""
+    """Reading 100 entries of 120 kB, which is a default run's size."""
     keys = [hashlib.sha256(bytes(number)).hexdigest() for number in range(10_000)]
     with tempfile.TemporaryDirectory() as folder:
         stores = {size: Store(Path(folder, str(size)), print) for size in (100, 10_000)}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from learners import SLOTS, toy
+from training import SLOTS, toy
 
 from ppo_anneal.ppo.checkpoint import decode
 
@@ -59,7 +59,7 @@ def defined(row):
 
 
 def assert_same(ours, theirs):
-    """Each is a learner's rows and its checkpoint."""
+    """Each is a run's rows and its checkpoint."""
     assert len(ours[0]) == len(theirs[0])
     for row, reference in zip(ours[0], theirs[0], strict=True):
         assert list(row) == list(reference)

@@ -73,7 +73,7 @@ def database(here, blank_database):
 
 
 class ThreadWorkers(Workers):
-    """They see what the test has patched, and record nothing that a learner reads."""
+    """They see what the test has patched, and record nothing that a run reads."""
 
     def __init__(self, package, say):
         self.package, self._thread = package, ThreadPoolExecutor(1)

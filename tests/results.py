@@ -1,9 +1,9 @@
 """Made-up results with known properties, for the analysis."""
 
 import numpy as np
-from learners import config_of
+from training import config_of
 
-from ppo_anneal.analysis.results import ArmResult, LearnerResult
+from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.analysis.table import Table
 from ppo_anneal.config.project import Arm, Study, StudySection
@@ -51,7 +51,7 @@ def arm(
     }
     grids |= HEALTHY | (columns or {})
     grids = {key: np.broadcast_to(own, seed.shape) for key, own in grids.items() if key != "seed"}
-    learners = []
+    runs = []
     for own in range(seeds):
         rows = [{key: grid[own, at].item() for key, grid in grids.items()} for at in range(UPDATES)]
         if own in diverged:
@@ -64,12 +64,12 @@ def arm(
             "train": Table.of(rows),
             "evaluate": Table.of([episode] * 100),
         }
-        learners.append(LearnerResult(own, tables))
+        runs.append(Run(own, tables))
     config = config_of({"ppo.total_steps": 32 * UPDATES}, settings or {})
     control_of = name.partition("@")[0] if "@" in name else None
     made = Arm("s", name, config, tuple(range(seeds)), task, control_of)
     facts = {"reward_threshold": threshold, "continuous_actions": continuous}
-    return ArmResult(made, tuple(learners), facts)
+    return ArmResult(made, tuple(runs), facts)
 
 
 def sure(*arguments, **options):

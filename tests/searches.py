@@ -26,7 +26,7 @@ class SearchRunner(InProcessRunner):
 
 
 def carry_out_search(function, hyperparams, ranges, budget, **options):
-    """The study's result, and the learners that tuned it, each as an arm with one seed."""
+    """The study's result, and the runs that tuned it, each as an arm with one seed."""
     study = study_of({}, hyperparams, search={"ranges": ranges, "budget": budget}, **options)
     runner = SearchRunner(function)
     arms = StudyArms(study, runner)

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ppo_anneal.analysis.results import ArmResult, LearnerResult
+import ppo_anneal
+from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.table import Table
 from ppo_anneal.config.parsing import valid_project
 from ppo_anneal.study.loop import run_study
 from ppo_anneal.study.study_arms import StudyArms
 from ppo_anneal.trainers.function import FunctionTrainer
 from ppo_anneal.trainers.function_task import ScoresTask, collect
-from ppo_anneal.trainers.run import Run
 
 # Each has a mean of 0, and a deviation of about 1.
 NOISES = {
@@ -42,20 +42,20 @@ class InProcessRunner:
     trainer = FunctionTrainer(None, {})
 
     def __init__(self, function):
-        self.function, self.learners = function, 0
+        self.function, self.runs = function, 0
 
     def train(self, arms):
-        return [ArmResult(arm, tuple(self._learners(arm))) for arm in arms]
+        return [ArmResult(arm, tuple(self._runs(arm))) for arm in arms]
 
-    def _learners(self, arm):
+    def _runs(self, arm):
         schedules = arm.config.scheduled()
         for seed in arm.seeds:
-            run = Run(seed, arm.config.hyperparams, schedules, NoFolder())
+            run = ppo_anneal.Run(seed, arm.config.hyperparams, schedules, NoFolder())
             trained = collect(run, self.function(run), "train")
             evaluated = ScoresTask().start(trained.blobs(), {})
-            self.learners += 1
+            self.runs += 1
             tables = {"train": Table.of(trained.rows), "evaluate": Table.of(evaluated.rows)}
-            yield LearnerResult(seed, tables)
+            yield Run(seed, tables)
 
 
 class NoFolder:
@@ -83,11 +83,11 @@ def named_arms(names, **options):
 
 
 def carry_out(study, function, earlier=()):
-    """The study's result, and how many learners it trained."""
+    """The study's result, and how many runs it trained."""
     runner = InProcessRunner(function)
     arms = StudyArms(study, runner, earlier)
     run_study(arms)
-    return arms.analyse(), runner.learners
+    return arms.analyse(), runner.queue
 
 
 @dataclass(frozen=True)
@@ -153,12 +153,12 @@ def resampled(task, arms=None, equal=False):
 
 
 def simulate(truth, trials, **options):
-    """The share of studies in which each thing happens, and the mean number of learners."""
+    """The share of studies in which each thing happens, and the mean number of runs."""
     study, generator = named_arms(truth.means, **options), np.random.default_rng(0)
     seeds, counts = study.options.max_seeds or len(study.arms[0].seeds), Counter()
     for _ in range(trials):
-        result, learners = carry_out(study, truth.draw(generator, seeds))
-        counts.update(outcomes(result, truth.means) | {"learners": learners})
+        result, runs = carry_out(study, truth.draw(generator, seeds))
+        counts.update(outcomes(result, truth.means) | {"runs": runs})
     return defaultdict(float, {name: count / trials for name, count in counts.items()})
 
 

@@ -69,7 +69,7 @@ class Comparison:
 
 
 def train(env: Environment, settings: Settings | None = None, *, out: Folder = None) -> Training:
-    """Pretrain, train and evaluate every seed. Learners that the store holds are not trained again.
+    """Pretrain, train and evaluate every seed. Runs that the store holds are not trained again.
 
     `env` is a Gymnasium id, or a function that makes an environment or a vector environment.
     `settings` holds keys of params.yaml, nested or dotted; with `tracking`, it logs to MLflow.
@@ -138,7 +138,7 @@ def search(
     lengths: Sequence[float] = (1,),
     out: Folder = None,
 ) -> Comparison:
-    """Tune constants and schedules on `budget` learners each, and judge the best of both.
+    """Tune constants and schedules on `budget` runs each, and judge the best of both.
 
     `ranges` maps settings to (low, high) or to {"choices": [...]}; without it, the usual ones are
     tuned. The arms are `constant`, which is `settings`, `best_constant` and, if anything in

@@ -87,15 +87,15 @@ def test_mountain_car_settles_on_the_best_arm_if_it_may_have_the_seeds():
     assert shares["picks lr_1e-3"] == shares["settled"] == 1
 
 
-def test_raising_max_seeds_again_and_again_is_valid_and_costs_only_the_new_learners():
+def test_raising_max_seeds_again_and_again_is_valid_and_costs_only_the_new_runs():
     truth = made_up({"baseline": 0, "arm": 0}, NOISES["gaussian"])
     studies = [named_arms(truth.means, seeds=10, max_seeds=most) for most in range(10, 130, 11)]
     generator, false = np.random.default_rng(0), 0
     for _ in range(40):
         train, members, total, verdicts = truth.draw(generator, 130), (), 0, set()
         for study in studies:
-            result, learners = carry_out(study, train, members)
-            members, total = result.members, total + learners
+            result, runs = carry_out(study, train, members)
+            members, total = result.members, total + runs
             verdicts.add(result.comparisons[None, "arm"].verdict)
         assert total == sum(len(member.seeds) for member in members)
         false += bool(verdicts & {"better", "worse"})
@@ -112,9 +112,9 @@ def test_the_advice_on_seeds_is_about_enough():
         advice = result.decision(None)
         if not advice.settled:
             options = first.options.model_copy(update={"max_seeds": advice.seeds_to_settle})
-            result, learners = carry_out(replace(first, options=options), train, result.members)
+            result, runs = carry_out(replace(first, options=options), train, result.members)
             settled.append(result.decision(None).settled)
-            ratios.append(advice.learners_to_settle / learners)
+            ratios.append(advice.runs_to_settle / runs)
     assert np.mean(settled) > 0.6
     assert np.median(ratios) < 3
 

@@ -39,7 +39,7 @@ def test_ten_perfect_seeds_claim_no_more_than_they_can_show():
     decision = decide(table_of({"a": [500] * 10, "b": [500] * 10}))
     assert decision.regret_bound == pytest.approx(480 * (1 - 0.025**0.1))
     assert decision.unseen_failures == pytest.approx(decision.regret_bound)
-    assert (decision.seeds_to_settle, decision.learners_to_settle) == (40, 30)
+    assert (decision.seeds_to_settle, decision.runs_to_settle) == (40, 30)
 
 
 def test_a_lead_that_could_pay_for_a_failure_needs_no_wait():
@@ -132,7 +132,7 @@ def test_a_decision_is_consistent_and_the_same_when_lower_is_better(arms, margin
     behind = decision.ranking[0].mean - scores[decision.pick].mean()
     assert decision.regret_bound >= behind - 1e-9
     assert decision.settled or seeds_wanted(table, 1000)
-    assert decision.settled or decision.learners_to_settle != 0
+    assert decision.settled or decision.runs_to_settle != 0
     costs = {arm: -values for arm, values in scores.items()}
     mirrored = decide(table_of(costs, margin, start=1, first_seeds=2, higher_is_better=False))
     assert (mirrored.pick, mirrored.regret_bound) == (decision.pick, decision.regret_bound)

@@ -71,7 +71,7 @@ def test_check_shows_schedules_arms_steps_and_whether_seeds_suffice(cli, here):
     output = " ".join(cli("check").split())
     assert "value_clip 10 3.76 1.41 0.532 0.2" in output
     assert "2 seeds are too few" in output
-    assert "3 arms, 6 learners, 1,152 PPO steps" in output
+    assert "3 arms, 6 runs, 1,152 PPO steps" in output
     assert "6 seeds are enough" in cli("check -S seeds=6")
     with_controls = cli("check -S seeds=7 -S ablation.studies.tiny.controls=true")
     assert "7 seeds are enough for a verdict" in with_controls
@@ -135,7 +135,7 @@ def test_train_diagnoses_its_run_and_shows_a_small_return_in_full(cli, here):
     counter = {"env.id": "toy_envs:Counter-v0", "env.kwargs": {"reward": 0.32}}
     write_params(here, counter | {"ppo.value_coef": 0})
     output = cli("train")
-    assert "train: 2 learners done, mean return 0.96" in output
+    assert "train: 2 runs done, mean return 0.96" in output
     assert "diagnosis, configured: The critic is frozen, because ppo.value_coef is 0" in output
 
 

@@ -111,7 +111,7 @@ def test_notes_stay_and_restoring_changes_nothing_in_mlflow(cli, here):
     (restored,) = here.glob("runs/restored-*/models")
     assert outputs(restored, ["ppo"]) == outputs("a/models", ["ppo"])
 
-    cli("train")  # the same learners, under a report of their own
+    cli("train")  # the same runs, under a report of their own
     after = everything_in_mlflow(here)
     assert all(old.items() <= new.items() for old, new in zip(before, after, strict=True))
 

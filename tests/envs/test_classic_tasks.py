@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
-from learners import column, config_of, evaluate, start, train
+from training import column, config_of, evaluate, start, train
 
 from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.make_env import find_spec

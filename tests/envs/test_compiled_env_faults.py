@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from compiled_toys import Walk
 from gymnasium import spaces
-from learners import config_of, train
+from training import config_of, train
 
 from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.interface import Interface

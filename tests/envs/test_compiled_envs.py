@@ -12,8 +12,8 @@ from compiled_toys import Everything, Walk
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
-from learners import SLOTS, advance, checkpoint_of, config_of, environment_of, evaluate, start
-from learners import train as train_learner
+from training import SLOTS, advance, checkpoint_of, config_of, environment_of, evaluate, start
+from training import train as train_run
 
 import ppo_anneal
 from ppo_anneal.envs.interface import Interface
@@ -67,17 +67,17 @@ def test_check_accepts_it(settings):
 def test_it_trains_and_evaluates_as_in_python(settings, monkeypatch):
     config = config_of(settings, {"network.lstm_chunk": 4})
     assert isinstance(start(config, tried=True).envs, CompiledVecEnv)
-    rows, checkpoint = train_learner(config, tried=True)
+    rows, checkpoint = train_run(config, tried=True)
     episodes = evaluate(config, checkpoint, tried=True)
     monkeypatch.setattr(RunSpec, "steps_in_kernel", False)
-    assert_same_rows(rows, train_learner(config, tried=True)[0])
+    assert_same_rows(rows, train_run(config, tried=True)[0])
     assert_same_rows(episodes, evaluate(config, checkpoint, tried=True))
 
 
 @each_task
 def test_it_resumes_to_the_bit(settings):
     config = config_of(settings, {"network.lstm_chunk": 4})
-    rows, checkpoint = train_learner(config, tried=True)
+    rows, checkpoint = train_run(config, tried=True)
     first = start(config, tried=True)
     early = advance(first, 2)
     second = start(config, saved=first.blobs(), tried=True)
@@ -87,7 +87,7 @@ def test_it_resumes_to_the_bit(settings):
 
 def test_the_compiled_warehouse_is_the_python_one():
     python, compiled = (
-        train_learner(config_of({"env.id": f"warehouse:{name}-v0"}), tried=True)[0]
+        train_run(config_of({"env.id": f"warehouse:{name}-v0"}), tried=True)[0]
         for name in ("Warehouse", "CompiledWarehouse")
     )
     assert python == compiled

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from filelock import FileLock
 from gymnasium import spaces
-from learners import column, config_of, evaluate, start, toy, train
 from projects import TINY, write_params
 from toy_envs import Counter, ObservedMask
+from training import column, config_of, evaluate, start, toy, train
 
 import ppo_anneal
 from ppo_anneal import InputError, RunError
@@ -148,7 +148,7 @@ def test_gymnasiums_own_multibinary_mask_is_obeyed():
 
 
 @pytest.mark.parametrize("seeds_them", [False, True])
-def test_global_random_state_repeats_for_each_learner(seeds_them):
+def test_global_random_state_repeats_for_each_run(seeds_them):
     config, results = config_of(toy("GlobalRandom", seeds_them=seeds_them)), []
     for disturbance in (1, 2):
         np.random.seed(disturbance)

@@ -4,10 +4,10 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from learners import advance, column, config_of, evaluate, start, toy, train, weights
 from projects import TINY
 from stable_baselines3.common.monitor import Monitor
 from toy_envs import Counter
+from training import advance, column, config_of, evaluate, start, toy, train, weights
 
 import ppo_anneal
 from ppo_anneal import InputError

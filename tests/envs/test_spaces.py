@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import toy_envs
 from gymnasium import spaces
-from learners import config_of, evaluate, toy, train
+from training import config_of, evaluate, toy, train
 
 from ppo_anneal import InputError, load_policy
 from ppo_anneal.envs.actions import ActionCodec

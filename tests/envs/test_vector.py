@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
-from learners import BACKENDS, advance, column, config_of, evaluate, iterate, start, train
 from projects import TINY
 from toy_envs import Counter, Masked, Spaces, TwoHeads
+from training import BACKENDS, advance, column, config_of, evaluate, iterate, start, train
 
 import ppo_anneal
 from ppo_anneal import InputError

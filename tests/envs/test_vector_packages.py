@@ -6,9 +6,9 @@ import pytest
 import supersuit
 from gymnasium import spaces
 from gymnasium.vector import VectorWrapper
-from learners import advance, column, config_of, evaluate, iterate, start, train
 from pettingzoo import ParallelEnv
 from stable_baselines3.common.env_util import make_vec_env
+from training import advance, column, config_of, evaluate, iterate, start, train
 
 from ppo_anneal import InputError
 from ppo_anneal.config.ppo import Env

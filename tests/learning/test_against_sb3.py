@@ -4,11 +4,11 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from learners import BACKENDS, config_of, iterate, start
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
+from training import BACKENDS, config_of, iterate, start
 
 from ppo_anneal.ppo.batch import shuffle
 

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 from hypothesis import given
 from hypothesis import strategies as st
-from learners import advance, config_of, start, toy, train
 from projects import TINY
+from training import advance, config_of, start, toy, train
 
 import ppo_anneal
 from ppo_anneal.config.dotted import nest

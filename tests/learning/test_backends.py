@@ -4,7 +4,7 @@ import pytest
 from backend_cases import CLIPPING, OPTIONS, assert_same
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from learners import (
+from training import (
     BACKENDS,
     config_of,
     iterate,
@@ -75,7 +75,7 @@ def test_shapes_that_fit_no_vector_width(
 
 
 @pytest.mark.parametrize("option", ["default", "shared kl stop", "masks per head", "gaussian"])
-def test_learners_batched_as_on_a_gpu_get_their_own_updates(option):
+def test_runs_batched_as_on_a_gpu_get_their_own_updates(option):
     configs = [
         config_of(CLIPPING, OPTIONS[option]),
         config_of(CLIPPING, OPTIONS[option], {"ppo.target_kl": 1e-6, "ppo.gamma": 0.5}),

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from learners import advance, checkpoint_of, config_of, evaluate, start, toy, train
+from training import advance, checkpoint_of, config_of, evaluate, start, toy, train
 
 from ppo_anneal import InputError, load_policy
 from ppo_anneal.ppo.checkpoint import decode

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from learners import advance, checkpoint_of, column, config_of, evaluate, start, toy, train, weights
+from training import advance, checkpoint_of, column, config_of, evaluate, start, toy, train, weights
 
 from ppo_anneal import InputError
 from ppo_anneal.ppo.checkpoint import decode

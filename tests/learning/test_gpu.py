@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from backend_cases import CLIPPING, OPTIONS, assert_same
-from learners import (
+from projects import TINY
+from training import (
     advance,
     checkpoint_of,
     column,
@@ -16,7 +17,6 @@ from learners import (
     train_together,
     weights,
 )
-from projects import TINY
 
 import ppo_anneal
 from ppo_anneal.envs.datasets import Recording

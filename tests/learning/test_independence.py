@@ -1,10 +1,10 @@
-"""A learner's results depend neither on what ran before it nor on being interrupted."""
+"""A run's results depend neither on what ran before it nor on being interrupted."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from learners import BACKENDS, SLOTS, advance, checkpoint_of, config_of, start, toy, train, weights
+from training import BACKENDS, SLOTS, advance, checkpoint_of, config_of, start, toy, train, weights
 
 from ppo_anneal import RunError
 from ppo_anneal.ppo.checkpoint import decode
@@ -49,7 +49,7 @@ SETUPS = {
 
 
 def interrupted(config, stop, **options):
-    """The rows and checkpoint of a learner that was rebuilt from a snapshot, and its notes."""
+    """The rows and checkpoint of a run that was rebuilt from a snapshot, and its notes."""
     trainer = start(config, **options)
     early = advance(trainer, stop)
     resumed = start(config, saved=trainer.blobs(), **options)
@@ -70,7 +70,7 @@ def test_the_torch_backend_resumes_exactly_too(name):
     assert interrupted(config, 2, backend="torch") == (train(config, backend="torch"), [])
 
 
-def test_pretraining_resumes_and_ends_for_each_learner_on_its_own():
+def test_pretraining_resumes_and_ends_for_each_run_on_its_own():
     config = config_of({"pretrain.episodes": 8})
     whole = [train(config, seed, phase="pretrain") for seed in range(6)]
     assert len({len(rows) for rows, _ in whole}) > 1
@@ -96,7 +96,7 @@ def test_an_environment_that_cannot_be_restored_starts_afresh_and_says_so():
 @pytest.mark.parametrize(
     "wild", [{"ppo.policy_lr": 1e30}, {"ppo.value_lr": 1e30}, {"ppo.policy_lr": 1e4}], ids=str
 )
-def test_a_learner_that_blows_up_is_stopped_with_its_last_good_weights(setup, wild, backend):
+def test_a_run_that_blows_up_is_stopped_with_its_last_good_weights(setup, wild, backend):
     rows, checkpoint = train(config_of(setup, wild), backend=backend)
     assert rows[-1]["diverged"]
     expected = {"update": len(rows) - 1, "cause": rows[-1]["diverged"]}

@@ -3,7 +3,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from learners import (
+from training import (
     BACKENDS,
     SLOTS,
     advance,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from learners import BACKENDS, advance, checkpoint_of, config_of, start, train, weights
+from training import BACKENDS, advance, checkpoint_of, config_of, start, train, weights
 
 from ppo_anneal.ppo.architecture import GROUPS
 

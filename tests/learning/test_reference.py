@@ -6,8 +6,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from learners import config_of, evaluate, train
 from projects import TINY
+from training import config_of, evaluate, train
 
 import ppo_anneal
 from ppo_anneal import InputError, Policy

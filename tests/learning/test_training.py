@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from learners import (
+from training import (
     BACKENDS,
     SLOTS,
     advance,

@@ -90,7 +90,7 @@ def test_repro_then_the_headline_experiment(tmp_path):
         "compute.workers=2",
     )
     assert stages_run(output) == ["inputs", "train", "evaluate", "controls", "report"]
-    assert "train: 2 learners done (2 reused)" in output  # the study holds them
+    assert "train: 2 runs done (2 reused)" in output  # the study holds them
     telemetry = pd.read_csv(project / "data/train/telemetry.csv")
     assert telemetry["train/value_clip_fraction"].iloc[-1] > 0
     assert (

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from results import UPDATES, arm, report_of, study, sure
 from ruamel.yaml import YAML
 
-from ppo_anneal.analysis.results import LearnerResult
+from ppo_anneal.analysis.results import Run
 from ppo_anneal.config.dotted import merge
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.outputs.files import write_csv
@@ -91,11 +91,11 @@ def test_learning_faster_does_not_excuse_a_policy_that_looks_worse():
 
 
 def test_an_open_study_says_how_many_seeds_settle_it():
-    result = replace(study(arm(), arm("b", 2 + NOISE, **CLIP)), learner_seconds={(None, "b"): 60})
+    result = replace(study(arm(), arm("b", 2 + NOISE, **CLIP)), run_seconds={(None, "b"): 60})
     decision, text = result.decision(None), said(result)
     assert re.match(r"Ship \w+, for now.", text)
     assert f'set "max_seeds: {decision.seeds_to_settle}" in the study.' in text
-    assert re.search(rf"about {decision.learners_to_settle} more learners and \d+ minutes", text)
+    assert re.search(rf"about {decision.runs_to_settle} more runs and \d+ minutes", text)
 
 
 def test_an_open_search_names_the_flag_that_adds_seeds():
@@ -227,11 +227,8 @@ def test_the_yaml_turns_the_users_settings_into_the_picks():
 
 def test_runs_made_elsewhere_have_nothing_to_paste_and_may_have_no_curves():
     def scores_only(result):
-        learners = tuple(
-            LearnerResult(each.seed, {"evaluate": each.table("evaluate")})
-            for each in result.learners
-        )
-        return replace(result, learners=learners)
+        runs = tuple(Run(each.seed, {"evaluate": each.table("evaluate")}) for each in result.runs)
+        return replace(result, runs=runs)
 
     arms = arm(evaluation=100 + SPREAD), arm("b", seeds=7, evaluation=102 - SPREAD)
     result = study(*map(scores_only, arms), metric="evaluation_return")

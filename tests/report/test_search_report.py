@@ -62,7 +62,7 @@ def test_a_dot_grows_with_its_seeds(searched):
 
 def test_it_says_what_the_pick_costs_in_time(searched):
     seconds = {(None, "constant"): 2.0, (None, "best_constant"): 5.1}
-    answer = terminal.answer(report_on(replace(searched, learner_seconds=seconds)))
+    answer = terminal.answer(report_on(replace(searched, run_seconds=seconds)))
     assert "It takes about 2.5× as long to train as your settings." in answer
 
 

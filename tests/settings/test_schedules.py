@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from learners import config_of
+from training import config_of
 
 from ppo_anneal.config.schedules import Ramp, Schedule, progress
 from ppo_anneal.errors import InputError

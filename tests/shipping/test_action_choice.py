@@ -4,9 +4,9 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-from learners import advance, column, config_of, evaluate, start, toy, train
 from projects import write_params
 from toy_envs import AliasedCorridor
+from training import advance, column, config_of, evaluate, start, toy, train
 
 from ppo_anneal import load_policy
 from ppo_anneal.ppo.checkpoint import decode

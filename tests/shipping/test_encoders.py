@@ -8,7 +8,12 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
-from learners import (
+from projects import TINY, write_params
+from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.torch_layers import CombinedExtractor
+from toy_encoders import Noisy, Recurrent
+from toy_envs import Pictures
+from training import (
     SMALL,
     advance,
     checkpoint_of,
@@ -20,11 +25,6 @@ from learners import (
     train,
     weights,
 )
-from projects import TINY, write_params
-from stable_baselines3.common.preprocessing import preprocess_obs
-from stable_baselines3.common.torch_layers import CombinedExtractor
-from toy_encoders import Noisy, Recurrent
-from toy_envs import Pictures
 
 import ppo_anneal
 from ppo_anneal import InputError, load_policy

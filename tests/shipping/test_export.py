@@ -8,9 +8,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from learners import SLOTS, config_of, toy, train
 from PIL import Image
 from projects import write_params
+from training import SLOTS, config_of, toy, train
 
 from ppo_anneal import InputError, load_policy
 from ppo_anneal.envs.gymnasium_vec_env import _info_of

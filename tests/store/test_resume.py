@@ -38,7 +38,7 @@ LATE_FAULT = {"fault": "exception", "fault_step": 60}  # after the trial, and af
 
 
 def has_saved(folder):
-    """Whether the store holds an unfinished learner."""
+    """Whether the store holds an unfinished run."""
     store = Store(folder / ".ppo-anneal/store", print)
     keys = [path.parent.name + path.name for path in store.folder.glob("??/*") if not path.suffix]
     return any(not store.get(key).finished for key in keys)

@@ -1,4 +1,4 @@
-"""Each learner trains once, and nothing stale is ever reused. Work is counted in steps."""
+"""Each run trains once, and nothing stale is ever reused. Work is counted in steps."""
 
 import gymnasium
 import pytest
@@ -29,16 +29,16 @@ def test_more_seeds_arms_or_episodes_train_only_what_is_new(work):
 
 def test_a_configured_run_that_equals_an_arm_trains_once(cli, here, work):
     write_params(here, {"env.id": ENV, "schedule.value_clip_final": 0.2}, STUDY)
-    assert "4 learners are new. The store holds 0. That takes about" in cli("check")
+    assert "4 runs are new. The store holds 0. That takes about" in cli("check")
     cli("compare")
     assert work()["train"] == 4 * STEPS
-    assert "0 learners are new. The store holds 4." in cli("check")
-    assert "2 learners are new" in cli("check -S seeds=3")
+    assert "0 runs are new. The store holds 4." in cli("check")
+    assert "2 runs are new" in cli("check -S seeds=3")
     cli("train")
     assert not work()
 
 
-def test_a_reused_learner_gives_the_bytes_of_a_fresh_one(cli, here, work, monkeypatch):
+def test_a_reused_run_gives_the_bytes_of_a_fresh_one(cli, here, work, monkeypatch):
     write_params(here, {"env.id": ENV, "ppo.evaluate_every": 64}, STUDY)
     cli("train --seeds 1 -S evaluate.episodes=2")
     cli("compare --out reused")
@@ -72,7 +72,7 @@ def test_a_notebook_cell_that_runs_again_is_reused_until_it_is_edited(work):
     assert [cell(1, 0), cell(1, 5), cell(2, 0)] == [({3}, True), ({3}, False), ({6}, True)]
 
 
-def test_a_learner_that_cannot_repeat_is_not_reused(work):
+def test_a_run_that_cannot_repeat_is_not_reused(work):
     for _ in range(2):
         ppo_anneal.train("toy_envs:Unrepeatable-v0", TINY)
         assert work()["train"] == 2 * STEPS
@@ -87,7 +87,7 @@ def test_a_damaged_entry_is_noticed_and_trained_again(damage, cli, here, work):
         data = bytearray(path.read_bytes())
         data[len(data) // 2] ^= 1
         path.write_bytes({"bit": data, "truncation": data[:-1], "junk": b""}[damage])
-    assert "is damaged, so that learner starts again" in cli("train --out again")
+    assert "is damaged, so that run starts again" in cli("train --out again")
     assert work() == first
     assert outputs("again") == outputs("whole")
 
@@ -111,6 +111,6 @@ def test_gc_and_the_size_limit_remove_what_was_unused_for_longest(cli, here, wor
     cli(f"train --seeds 7,8 -S compute.store_gb={1.3 * size / 1e9}")
     work(), cli("train --seeds 7,")
     assert not work()
-    assert "2 learners are new" in cli("check")
+    assert "2 runs are new" in cli("check")
     assert "keeps 0 (0.0 MB)" in cli("gc --max-gb 0")
-    assert "2 learners are new" in cli("check -S seeds=[7,8]")
+    assert "2 runs are new" in cli("check -S seeds=[7,8]")

@@ -1,4 +1,4 @@
-"""A learner is reused only if nothing that it read has changed. These use real workers."""
+"""A run is reused only if nothing that it read has changed. These use real workers."""
 
 import importlib
 import json
@@ -65,8 +65,8 @@ def shop(here, tmp_path_factory, monkeypatch, capsys):
         def train():
             result = ppo_anneal.train(env, ONE | settings)
             said = capsys.readouterr()
-            reason = re.findall("learners are new because (.*) changed", said.err)
-            reused = "\ntrain: 1 learner done (1 reused)" in said.out
+            reason = re.findall("runs are new because (.*) changed", said.err)
+            reused = "\ntrain: 1 run done (1 reused)" in said.out
             return result.telemetry["train/episode_return"].iloc[-1], reused, *reason[:1]
 
         return train
@@ -257,12 +257,12 @@ def test_a_script_is_reused_until_anything_that_it_reaches_changes(here):
     for edit in edits:
         write(edit)
         output = sh(here, sys.executable, "script.py", PYTHONPATH=str(ROOT / "tests"))
-        results.append((float(output.split()[-1]), "train: 1 learner done (1 reused)" in output))
+        results.append((float(output.split()[-1]), "train: 1 run done (1 reused)" in output))
     assert results == [(2, False), (2, True), (15, False)]
     assert "because shop/rules/prices.py, the environment changed" in output
 
 
-def test_only_the_code_that_a_learner_runs_is_in_its_key_and_no_comment(tmp_path):
+def test_only_the_code_that_a_run_runs_is_in_its_key_and_no_comment(tmp_path):
     shutil.copytree(ROOT / "src/ppo_anneal", tmp_path / "ppo_anneal")
     script = "from ppo_anneal.ppo.phases import task; print(task.__file__, task.our_versions())"
     edits = [("runner/job.py", "X = 1"), ("ppo/diagnoses.py", "X = 1"), ("ppo/agent.py", "# X = 1")]
@@ -276,15 +276,15 @@ def test_only_the_code_that_a_learner_runs_is_in_its_key_and_no_comment(tmp_path
     assert digests[0] == digests[1] == digests[2] != digests[3]
 
 
-def test_check_says_why_learners_are_new_and_a_folder_keeps_its_results(shop, cli, processes, here):
+def test_check_says_why_runs_are_new_and_a_folder_keeps_its_results(shop, cli, processes, here):
     shop("number('prices.csv') + (number('late.txt') if self.steps > 55 else 0)")
     write({"prices.csv": "1", "late.txt": "0"})
     write_params(here, ONE | {"env.id": "shop:Shop-v0"})
     cli("train --out a --no-tracking")
-    assert "0 learners are new" in cli("check")
+    assert "0 runs are new" in cli("check")
     for name, changed in (("late.txt", "late.txt"), ("prices.csv", "prices.csv, late.txt")):
         write({name: "2"})
-        assert f"learners are new because {changed} changed" in cli("check")
+        assert f"runs are new because {changed} changed" in cli("check")
         assert re.search("other (code or data|settings)", cli("train --out a", code=2))
 
 

@@ -26,7 +26,7 @@ def test_an_entry_comes_back_whole_or_not_at_all(tmp_path_factory, lines, blobs,
     assert (store.get(KEY), len(said)) == (None, 1)
 
 
-def test_one_job_at_a_time_may_train_a_learner(tmp_path):
+def test_one_job_at_a_time_may_train_a_run(tmp_path):
     first, second = Store(tmp_path, print), Store(tmp_path, print)
     assert [first.claim(KEY), second.claim(KEY), second.claim(OTHER)] == [True, False, True]
     first.release(KEY)

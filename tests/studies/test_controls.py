@@ -1,12 +1,12 @@
-"""Controls and added seeds, on real learners."""
+"""Controls and added seeds, on real runs."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from learners import config_of
 from projects import TINY, outputs, write_params
+from training import config_of
 
 import ppo_anneal
 from ppo_anneal.config.project import Arm

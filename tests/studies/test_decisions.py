@@ -33,7 +33,7 @@ def pick_of(result):
     return result.recommendations.iloc[0]
 
 
-def test_the_final_policy_decides_and_then_the_faster_learner():
+def test_the_final_policy_decides_and_then_the_faster_run():
     arms = {"mine": {}, "early": {"speed": 5, "end": 450}, "fast": {"speed": 2}}
     result = compare(arms)
     row = pick_of(result)
@@ -150,5 +150,5 @@ def test_check_gives_the_least_and_the_most(cli, here):
         here, studies={"s": {"max_seeds": 9, "arms": {"a": {}, "b": {"ppo": {"epochs": 1}}}}}
     )
     said = cli("check")
-    assert "4 learners are new" in said
-    assert "adds up to 14 more learners, and then all takes at most about" in said
+    assert "4 runs are new" in said
+    assert "adds up to 14 more runs, and then all takes at most about" in said

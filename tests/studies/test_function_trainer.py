@@ -105,7 +105,7 @@ def test_any_returned_score_can_decide(in_process):
         )
 
 
-def test_one_that_raises_is_named_and_finished_learners_are_kept(here, capsys):
+def test_one_that_raises_is_named_and_finished_runs_are_kept(here, capsys):
     def train(run):
         with Path("calls.txt").open("a") as file:
             file.write(f"{run.seed} ")

@@ -56,7 +56,7 @@ def test_each_side_spends_its_budget_on_seeds_that_never_judge():
     assert {member.seeds for member in result.members} == {tuple(range(12))}
 
 
-def test_a_larger_budget_starts_with_the_learners_of_a_smaller():
+def test_a_larger_budget_starts_with_the_runs_of_a_smaller():
     small, large = (searched(a_decay_is_best, 0, budget)[1] for budget in (38, 64))
     assert small[:48] == large[:48]
 

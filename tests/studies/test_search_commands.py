@@ -1,4 +1,4 @@
-"""The search as a user runs it: ranges, real learners, failures and lengths."""
+"""The search as a user runs it: ranges, real runs, failures and lengths."""
 
 import json
 import math

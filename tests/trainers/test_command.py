@@ -49,7 +49,7 @@ def test_an_unmodified_script_is_reused_until_it_or_what_it_imports_changes(cli)
     project(**{"schedule.lr_final": 2.0})
     assert returns(cli, "a")[0] == [40, 20, 41, 21]
     Path("unrelated.py").write_text("")
-    assert "train: 2 learners done (2 reused)" in returns(cli, "b")[1]
+    assert "train: 2 runs done (2 reused)" in returns(cli, "b")[1]
     Path("rules.py").write_text("GAIN = 50")
     found, output = returns(cli, "c")
     assert found == [200, 100, 201, 101]
@@ -127,7 +127,7 @@ def child():
     return int(wait_for(lambda: Path("child.pid").exists() and Path("child.pid").read_text()))
 
 
-def test_no_process_outlives_its_learner(cli):
+def test_no_process_outlives_its_run(cli):
     project(SPAWNS + PLAIN, seeds=1)
     returns(cli, "a")
     assert not any(map(alive, family(child())))

@@ -116,7 +116,7 @@ def test_init_makes_a_project_in_which_dvc_and_mlflow_work(cli, here, database):
     assert stages_run(sh(here, "dvc", "repro"))[-1] == "report"
     assert Path("models/ppo/seed_1/model.zip").exists()
     output = sh(here, "dvc", "exp", "run", "-S", "schedule.ent_coef_final=0.0")
-    assert "train: 2 learners done (2 reused)" in output
+    assert "train: 2 runs done (2 reused)" in output
     assert "ScheduleCallback(" in output
     assert json.loads(Path("data/evaluate/metrics.json").read_text())["return_mean"] > 8
     assert pd.read_csv("data/train/curves.csv")["schedule/ent_coef"].tolist() == [0.01, 0]

@@ -86,7 +86,7 @@ class Diagnostics:
 
 
 def divergence_in_words(arm: ArmResult) -> str:
-    first = next(learner for learner in arm.learners if learner.divergence)
+    first = next(run for run in arm.runs if run.divergence)
     assert first.divergence
     update, cause = first.divergence
     return (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.formatting import counted, listed
-from ppo_anneal.analysis.results import ArmResult, LearnerResult
+from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.config.project import MAX_SEEDS, Alpha, Arm, Study, StudySection
@@ -16,7 +16,7 @@ from ppo_anneal.errors import InputError, did_you_mean, refuse
 
 MOST_ARMS, MOST_TASKS = 200, 200
 
-Runs = Mapping[Key, Sequence[LearnerResult]]  # by task and arm. Runs of one name are paired.
+Runs = Mapping[Key, Sequence[Run]]  # by task and arm. Runs of one name are paired.
 
 
 class Options(StudySection):
@@ -70,9 +70,9 @@ def as_study(
                 raise InputError(
                     f"the arm {name!r} has no run on the task {task!r}: leave out that arm or task"
                 )
-            learners = tuple(runs[task, name])
-            seeds = tuple(learner.seed for learner in learners)
-            members.append(ArmResult(Arm("runs", name, UnknownSettings(), seeds, task), learners))
+            its_runs = tuple(runs[task, name])
+            seeds = tuple(run.seed for run in its_runs)
+            members.append(ArmResult(Arm("runs", name, UnknownSettings(), seeds, task), its_runs))
     section = options.model_copy(update={"tasks": {task: {} for task in tasks if task}})
     arms = tuple(member.arm for member in members)
     study = Study("runs", arms, section, metric, options.alpha, options.tiebreak)

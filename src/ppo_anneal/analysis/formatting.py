@@ -23,7 +23,7 @@ def short(value: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 learner" and "2 learners"."""
+    """Such as "1 run" and "2 runs"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 

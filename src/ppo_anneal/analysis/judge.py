@@ -20,7 +20,7 @@ from ppo_anneal.analysis.existing_runs import (
     failed_runs,
 )
 from ppo_anneal.analysis.formatting import counted, listed
-from ppo_anneal.analysis.results import ArmResult, LearnerResult
+from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.scores import LOWER_IS_BETTER, Score, evaluated
 from ppo_anneal.analysis.study_result import StudyResult
@@ -84,7 +84,7 @@ def _runs(scores: pd.DataFrame, column: str) -> Runs:
     if scores.empty:
         raise InputError("scores has no rows")
     has_tasks = "task" in scores and any(map(_name, scores["task"]))
-    runs: dict[Key, dict[str, LearnerResult]] = {}
+    runs: dict[Key, dict[str, Run]] = {}
     for place, (index, row) in enumerate(zip(scores.index, scores.to_dict("records"), strict=True)):
         where = f"{scores.index.name or 'row'} {index}"
         task, arm, seed = (_name(row.get(name)) for name in ("task", "arm", "seed"))
@@ -99,7 +99,7 @@ def _runs(scores: pd.DataFrame, column: str) -> Runs:
                 " seed, and name different tasks in a column `task`"
             )
         score = _score(row[column], f"the {column} of {arm}, in {where},")
-        its_runs[name] = _learner(place, name, score)
+        its_runs[name] = _run(place, name, score)
     _require_one_spelling("arm", [arm for _, arm in runs])
     _require_one_spelling("task", [task for task, _ in runs if task])
     if all(each.divergence for its_runs in runs.values() for each in its_runs.values()):
@@ -161,11 +161,11 @@ def _score(value: Any, what: str) -> float:
     )
 
 
-def _learner(place: int, name: str, score: float) -> LearnerResult:
+def _run(place: int, name: str, score: float) -> Run:
     if math.isfinite(score):
-        return LearnerResult(place, {"evaluate": Table.of([{"return": score}])}, name=name)
+        return Run(place, {"evaluate": Table.of([{"return": score}])}, name=name)
     cause = "no score" if math.isnan(score) else f"a score of {score}"
-    return LearnerResult(place, {"train": Table.of([{"step": 0, "diverged": cause}])}, name=name)
+    return Run(place, {"train": Table.of([{"step": 0, "diverged": cause}])}, name=name)
 
 
 def _pairing(study: StudyResult, key: Key) -> str:

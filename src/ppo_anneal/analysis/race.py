@@ -44,7 +44,7 @@ class Decision:
     left_out: Mapping[str, str] = field(default_factory=dict)  # the arms not ranked, and why
     unseen_failures: float = 0.0  # what the bound allows for failures that the pick's seeds missed
     seeds_to_settle: int | None = None  # about the `max_seeds` that would settle it
-    learners_to_settle: int | None = None  # and about how many more learners that trains
+    runs_to_settle: int | None = None  # and about how many more runs that trains
 
 
 class Choice(NamedTuple):
@@ -171,7 +171,7 @@ class Race:
         return {arm: look for arm in running if self.seeds(arm) < look}
 
     def cost_to_settle(self, pick: str) -> tuple[int, int] | tuple[None, None]:
-        """About how many seeds of the pick it takes, and how many more learners in all."""
+        """About how many seeds of the pick it takes, and how many more runs in all."""
         trusted = self.seeds(pick)
         while not self.table.sees_failures(trusted, self.claims):
             trusted = next_look(trusted, self.table.first_seeds or self.seeds(pick))
@@ -184,12 +184,12 @@ class Race:
                 if seeds is None:
                     return None, None
                 needs |= {rival: seeds, pick: max(needs[pick], seeds)}
-        learners = sum(
+        runs = sum(
             max(0, seeds - self.table.seeds(key))
             for arm, seeds in needs.items()
             for key in _trained_for(self.table, (self.task, arm))
         )
-        return needs[pick], learners
+        return needs[pick], runs
 
     def ranking(self, pick: str) -> tuple[Standing, ...]:
         rows = []
@@ -216,9 +216,9 @@ def decide(table: ScoreTable, task: str | None = None) -> Decision:
         reason = "only_arm"
     elif not settled:
         reason = "lowest_bound"
-    seeds, learners = (None, None) if settled else race.cost_to_settle(pick)
+    seeds, runs = (None, None) if settled else race.cost_to_settle(pick)
     if not settled and seeds is None:  # more seeds would settle on the arm that is ahead
-        seeds, learners = race.cost_to_settle(max(race.arms, key=race.mean))
+        seeds, runs = race.cost_to_settle(max(race.arms, key=race.mean))
     closest = max(race.gaps[pick], key=race.gaps[pick].__getitem__, default=None)
     return Decision(
         pick,
@@ -232,7 +232,7 @@ def decide(table: ScoreTable, task: str | None = None) -> Decision:
         left_out=race.left_out,
         unseen_failures=race.leads[pick][closest].unseen_failures if closest else 0.0,
         seeds_to_settle=seeds,
-        learners_to_settle=learners,
+        runs_to_settle=runs,
     )
 
 
@@ -258,7 +258,7 @@ def seeds_wanted(table: ScoreTable, max_seeds: int) -> dict[Key, int]:
 
 
 def _trained_for(table: ScoreTable, key: Key) -> Sequence[Key]:
-    """The arms whose learners give it more seeds: over all tasks, one on each."""
+    """The arms whose runs give it more seeds: over all tasks, one on each."""
     if table.is_overall(key[0]):
         return [table.original((task, key[1])) for task in table.averaged]
     return [table.original(key)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,14 +13,26 @@ from ppo_anneal.config.run_config import Phase
 
 FINAL_SHARE, LATE_SHARE = 0.1, 1 / 3  # of the run
 MOST_POINTS = 1000  # of the even grid onto which uneven rows are averaged
+# A short run ended early, and keeps the score that it had reached. The last two have no score.
+State = Literal["finished", "short", "failed", "unfinished", "left_out"]
+CRASHED = "crashed: "  # opens the cause of a failure that may be the machine's, and not the arm's
 
 
 @dataclass(frozen=True, eq=False)
-class LearnerResult:
+class Run:
+    """One arm on one seed, whoever made it. A row with a cause under `diverged` makes it failed."""
+
     seed: int
     tables: Mapping[Phase, Table]
     late_reads: Mapping[str, str] = field(default_factory=dict)  # digests, by `input_names`
     name: str = ""  # of a run that was made elsewhere, whose `seed` only gives its place
+    state: State = "finished"
+    note: str = ""  # why it has that state, as a clause: "it ends at step 2,000 of 10,000"
+
+    def __post_init__(self) -> None:
+        if self.divergence and self.state in ("finished", "short"):
+            object.__setattr__(self, "state", "failed")
+            object.__setattr__(self, "note", self.divergence[1])
 
     def table(self, phase: Phase) -> Table:
         return self.tables.get(phase, Table())
@@ -38,8 +50,9 @@ class LearnerResult:
 @dataclass(frozen=True, eq=False)
 class ArmResult:
     arm: Arm
-    learners: tuple[LearnerResult, ...]  # in the order of the arm's seeds
+    runs: tuple[Run, ...]  # in the order of the arm's seeds
     facts: Mapping[str, Any] = field(default_factory=dict)  # from its trainer
+    unscored: tuple[Run, ...] = ()  # its runs that are unfinished or left out
 
     @property
     def name(self) -> str:
@@ -59,43 +72,41 @@ class ArmResult:
         return self.facts.get("reward_threshold")
 
     def with_more_seeds(self, more: "ArmResult") -> "ArmResult":
-        added = tuple(each for each in more.learners if each.seed not in self.seeds)
+        added = tuple(each for each in more.runs if each.seed not in self.seeds)
         arm = replace(self.arm, seeds=(*self.seeds, *(each.seed for each in added)))
-        return replace(self, arm=arm, learners=(*self.learners, *added))
+        return replace(self, arm=arm, runs=(*self.runs, *added), unscored=more.unscored)
 
     def rows(self, phase: Phase) -> Iterator[dict[str, Any]]:
         """As the phase's CSV file holds them."""
-        for learner in self.learners:
-            for row in learner.table(phase).rows():
-                yield {"seed": learner.seed} | row
+        for run in self.runs:
+            for row in run.table(phase).rows():
+                yield {"seed": run.seed} | row
 
     def column_names(self, phase: Phase) -> list[str]:
-        return list(
-            dict.fromkeys(name for each in self.learners for name in each.table(phase).columns)
-        )
+        return list(dict.fromkeys(name for each in self.runs for name in each.table(phase).columns))
 
     @cached_property
-    def ordered(self) -> list[LearnerResult]:
+    def ordered(self) -> list[Run]:
         """The order of every per-seed array here, which pairs the seeds of two arms.
 
         Added seeds are the largest, so they come last.
         """
-        return sorted(self.learners, key=lambda learner: learner.seed)
+        return sorted(self.runs, key=lambda run: run.seed)
 
     @property
     def ordered_seeds(self) -> list[int]:
-        return [learner.seed for learner in self.ordered]
+        return [run.seed for run in self.ordered]
 
     @property
     def run_names(self) -> list[str]:
-        return [learner.name or f"seed {learner.seed}" for learner in self.ordered]
+        return [run.name or f"seed {run.seed}" for run in self.ordered]
 
     @cached_property
     def has_even_rows(self) -> bool:
-        """Whether every learner logged at the same, evenly spaced steps."""
+        """Whether every run logged at the same, evenly spaced steps."""
         if self.config.row_steps() is not None:
             return True
-        first, *others = (learner.table("train")["step"] for learner in self.learners)
+        first, *others = (run.table("train")["step"] for run in self.runs)
         gaps = np.diff(first, prepend=0)
         is_even = len(gaps) > 0 and gaps[0] > 0 and bool((gaps == gaps[0]).all())
         return is_even and all(np.array_equal(first, steps) for steps in others)
@@ -105,7 +116,7 @@ class ArmResult:
         """The evenly spaced steps at which `curves` has its points."""
         if (planned := self.config.row_steps()) is not None:
             return np.array(planned)
-        logged = [learner.table("train")["step"] for learner in self.learners]
+        logged = [run.table("train")["step"] for run in self.runs]
         if self.has_even_rows:
             return logged[0]
         end = max(steps.max(initial=1) for steps in logged)
@@ -114,9 +125,9 @@ class ArmResult:
 
     def curves(self, column: str) -> np.ndarray:
         """[seeds, points], NaN where the value is undefined."""
-        curves = np.full((len(self.learners), len(self.steps)), np.nan)
-        for curve, learner in zip(curves, self.ordered, strict=True):
-            table = learner.table("train")
+        curves = np.full((len(self.runs), len(self.steps)), np.nan)
+        for curve, run in zip(curves, self.ordered, strict=True):
+            table = run.table("train")
             if self.has_even_rows:
                 curve[: len(table)] = table[column]
             else:
@@ -143,15 +154,15 @@ class ArmResult:
 
     @cached_property
     def diverged(self) -> np.ndarray:
-        return np.array([learner.divergence is not None for learner in self.ordered])
+        return np.array([run.divergence is not None for run in self.ordered])
 
     def per_seed(
         self, phase: Phase, column: str, summary: Callable[[np.ndarray], Any] = np.mean
     ) -> np.ndarray:
         """Of the values that are defined. NaN for a seed that has none."""
         summaries = []
-        for learner in self.ordered:
-            values = learner.table(phase)[column]
+        for run in self.ordered:
+            values = run.table(phase)[column]
             defined = values[~np.isnan(values)]
             summaries.append(summary(defined) if len(defined) else np.nan)
         return np.array(summaries, float)

@@ -40,7 +40,7 @@ class StudyResult:
     diagnostics: Diagnostics
     other_rewards: Sequence[Key] = ()  # arms whose wrappers pay differently from the baseline's
     candidates: Sequence[Mapping[str, Any]] = field(default_factory=list)  # of a search
-    learner_seconds: Mapping[Key, float | None] = field(default_factory=dict)  # about, in a worker
+    run_seconds: Mapping[Key, float | None] = field(default_factory=dict)  # about, in a worker
     workers: int = 1
     made_elsewhere: bool = False  # then its runs need not be paired, and no more will come
 
@@ -266,13 +266,11 @@ class StudyResult:
 
     def minutes_to_settle(self, task: str | None) -> float | None:
         """To one digit, since it is a rough guide. None if it is settled, or not known."""
-        learners = self.decision(task).learners_to_settle
-        known = [
-            each for (on, _), each in self.learner_seconds.items() if each and task in (on, None)
-        ]
-        if not learners or not known:
+        runs = self.decision(task).runs_to_settle
+        known = [each for (on, _), each in self.run_seconds.items() if each and task in (on, None)]
+        if not runs or not known:
             return None
-        return max(1.0, float(f"{learners * np.mean(known) / self.workers / 60:.1g}"))
+        return max(1.0, float(f"{runs * np.mean(known) / self.workers / 60:.1g}"))
 
     def final_policy_prefers(self, task: str | None) -> str | None:
         """If another score decided: the arm whose final policy is shown to beat the pick's."""

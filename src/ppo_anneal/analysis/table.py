@@ -1,10 +1,12 @@
-"""One learner's rows of one phase, held by column."""
+"""One run's rows of one phase, held by column."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+Row = dict[str, Any]  # one line of telemetry. In training it has `update`, `step` and `diverged`.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,5 @@
-"""`commands.py` declares the commands. The body of each is in a file of its name."""
+"""`commands/` declares the commands. The body of each is in a file of its name."""
 
-from ppo_anneal.cli.commands import app
+from ppo_anneal.cli.commands.app import app
 
 __all__ = ["app"]

@@ -16,8 +16,8 @@ from ppo_anneal.pipeline.run import RunOptions, checked
 from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.input_history import why_new
 from ppo_anneal.runner.keys import chain_of
-from ppo_anneal.runner.learners import reusable_entry
 from ppo_anneal.runner.machine import worker_count
+from ppo_anneal.runner.reuse import reusable_entry
 from ppo_anneal.runner.store import Store
 from ppo_anneal.runner.workspace import Workspace, store_folder
 from ppo_anneal.study.controls import LEVELS, controls_of
@@ -65,17 +65,17 @@ def _study(study: Study) -> Iterator[str]:
             yield f"  {arm.name}{f' on {task}' if task else ''}: {', '.join(changes) or same}"
             yield from _schedules(arm, "    ", constant_too=False)
     if search := study.options.search:
-        yield f"  a search, with {search.budget} learners a side, of"
+        yield f"  a search, with {search.budget} runs a side, of"
         for each in study.tunables(study.tasks[0]):
             yield f"    {each.name}: {each.describe()}{', and schedules' if each.scheduled else ''}"
     yield from (f"  {sentence}" for _, sentence in seed_needs(study))
 
 
 def cost(opened: OpenProject) -> Iterator[str]:
-    """Equal learners count once. What a search or added seeds will need is not known beforehand."""
+    """Equal runs count once. What a search or added seeds will need is not known beforehand."""
     project, trainer = opened.project, opened.trainer
     arms, unknown = _planned_arms(project)
-    total = f"In all: {len(arms)} arms, {sum(len(arm.seeds) for arm in arms)} learners"
+    total = f"In all: {len(arms)} arms, {sum(len(arm.seeds) for arm in arms)} runs"
     if steps := sum(len(arm.seeds) * (arm.config.row_steps() or [0])[-1] for arm in arms):
         total += f", {steps:,} {trainer.diagnostics.step_name}"
     yield ""
@@ -88,7 +88,7 @@ def cost(opened: OpenProject) -> Iterator[str]:
             new.append((arm, count))
             changes += opened.history.changes(trainer.inputs(arm.config))
     new_count, unknown_count = (sum(count for _, count in each) for each in (new, unknown))
-    line = f"{new_count} learners are new"
+    line = f"{new_count} runs are new"
     if unknown:
         line += f", and up to {unknown_count} more depend on the results"
     line += f". The store holds {sum(len(arm.seeds) for arm in distinct) - new_count}."
@@ -98,7 +98,7 @@ def cost(opened: OpenProject) -> Iterator[str]:
     if added := _most_added_seeds(project, arms):
         line = (
             f"That is the least. Until each pick is settled, `max_seeds` adds up to"
-            f" {sum(count for _, count in added)} more learners"
+            f" {sum(count for _, count in added)} more runs"
         )
         if time := _time_for(new + unknown + added, opened):
             line += f", and then all takes at most about {time}"
@@ -107,10 +107,10 @@ def cost(opened: OpenProject) -> Iterator[str]:
         yield f"Some {why_new(changes)}."
 
 
-def _time_for(learners: Sequence[tuple[Arm, int]], opened: OpenProject) -> str | None:
+def _time_for(runs: Sequence[tuple[Arm, int]], opened: OpenProject) -> str | None:
     """Such as "3 minutes on 2 workers". None if the trainer cannot say."""
     project = opened.project
-    costs = [(opened.trainer.cost(arm.config), count) for arm, count in learners]
+    costs = [(opened.trainer.cost(arm.config), count) for arm, count in runs]
     if not costs or any(each.seconds is None for each, _ in costs):
         return None
     workers = worker_count(project.params.compute, [each for each, _ in costs])
@@ -121,7 +121,7 @@ def _time_for(learners: Sequence[tuple[Arm, int]], opened: OpenProject) -> str |
 
 
 def _most_added_seeds(project: Project, planned: Sequence[Arm]) -> list[tuple[Arm, int]]:
-    """For each distinct arm of a study that races, the learners that it gets if none drops out."""
+    """For each distinct arm of a study that races, the runs that it gets if none drops out."""
     added: dict[str, tuple[Arm, int]] = {}
     for arm in planned:
         study = project.studies.get(arm.study or "", project.host)
@@ -143,7 +143,7 @@ def _is_adaptive(arm: Arm) -> bool:
 
 
 def _planned_arms(project: Project) -> tuple[list[Arm], list[tuple[Arm, int]]]:
-    """The arms that are known beforehand, and how many more learners each may lead to."""
+    """The arms that are known beforehand, and how many more runs each may lead to."""
     arms, unknown = list(project.arms), []
     for study in project.studies.values():
         options = study.options

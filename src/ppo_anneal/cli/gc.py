@@ -1,4 +1,4 @@
-"""`ppo-anneal gc`: shrink the store of learners."""
+"""`ppo-anneal gc`: shrink the store of runs."""
 
 from pathlib import Path
 from typing import Any

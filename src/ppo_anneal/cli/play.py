@@ -69,7 +69,7 @@ def play(
                 frames.append(Image.fromarray(picture).quantize(64, Image.Quantize.FASTOCTREE))
 
         policy, resets = loaded_policy(path, playground.env.env, config, sample), 0
-        while len(returns) < episodes:  # a game may take several of the learner's episodes
+        while len(returns) < episodes:  # a game may take several of the run's episodes
             played = playground.play(
                 policy, episode_seed(key, resets), config.evaluate.max_episode_steps, draw
             )

@@ -170,7 +170,7 @@ def train_command(arm: Arm, *options: str) -> str:
         **settings_to_reach(arm.config, type(arm.config)()),
     }
     defaults = type(arm.config)().dotted()
-    for key in arm.config.no_effect:  # they change no result, but say which learners may be reused
+    for key in arm.config.no_effect:  # they change no result, but say which runs may be reused
         if (value := arm.config.dotted()[key]) != defaults[key]:
             settings[key] = value
     return shlex.join(

@@ -41,7 +41,7 @@ SCHEDULABLE = {
 }
 ScheduleSection: Any = schedule_section(SCHEDULABLE, __name__)
 
-# The settings that each phase may read. It sees defaults for the rest, so a learner's key
+# The settings that each phase may read. It sees defaults for the rest, so a run's key
 # cannot miss a setting that matters.
 READS: dict[Phase, tuple[str, ...]] = {
     "pretrain": (
@@ -364,5 +364,5 @@ class PPOConfig(RunConfig):
 
     @property
     def instances(self) -> int:
-        """The environments that one learner has at once, where their number is limited."""
+        """The environments that one run has at once, where their number is limited."""
         return self.env.num_envs + bool(self.ppo.evaluate_every)

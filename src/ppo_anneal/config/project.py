@@ -1,6 +1,5 @@
 """The whole of params.yaml: the configured run, its studies, and where and how to run them."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,15 +7,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from ppo_anneal.config.compute import Compute
 from ppo_anneal.config.lengths import Length, Lengths
 from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.search import Search, Tunable
 from ppo_anneal.config.value_types import (
-    AnyCase,
-    Positive,
     Section,
     count,
     count_or_null,
+    matching,
     number_in,
 )
 
@@ -45,22 +44,6 @@ def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
     if repeated := [seed for seed, times in Counter(seeds).items() if times > 1]:
         raise ValueError(f"must hold no duplicate seeds, but repeats {repeated}")
     return seeds
-
-
-def _workers(value: Any) -> Any:
-    try:
-        return value if value == "auto" else count(1, 1024).func(value)  # type: ignore[call-arg]
-    except ValueError as error:
-        raise ValueError(f"{error}, or auto") from None
-
-
-def _matching(pattern: str, allowed: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"must be {allowed}")
-        return text
-
-    return AfterValidator(check)
 
 
 def _entries(mapping: Any) -> Any:
@@ -103,6 +86,8 @@ class StudySection(Section):
     controls: bool = False
     margin: Annotated[Margin | dict[str, Margin], BeforeValidator(_margin)] = "auto"
     max_seeds: Annotated[int | None, count_or_null(1, MAX_SEEDS)] = None
+    max_runs: Annotated[int | None, count_or_null(2, 1_000_000)] = None
+    max_hours: Annotated[float | None, number_in(0, above=True, nullable=True)] = None
     metric: ScoreName | None = None
     tiebreak: ScoreName | None = None
     tasks: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
@@ -119,19 +104,7 @@ class Ablation(Section):
 
 class Tracking(Section):
     uri: str | None = None
-    experiment: Annotated[str, _matching(r"\S.{0,199}", "1 to 200 characters")] = "ppo-anneal"
-
-
-Device = Annotated[str, AnyCase, _matching(r"cpu|auto|cuda(:\d+)?", "cpu, cuda, cuda:N or auto")]
-Address = Annotated[str, _matching(r"(?i:tcp|tls)://\S+:\d+", "tcp://host:port, tls://… or null")]
-
-
-class Compute(Section):
-    workers: Annotated[int | Literal["auto"], BeforeValidator(_workers), AnyCase] = "auto"
-    device: Device = "cpu"
-    scheduler: Address | None = None
-    backend: Annotated[Literal["auto", "compiled", "torch"], AnyCase] = "auto"
-    store_gb: Positive = 10.0
+    experiment: Annotated[str, matching(r"\S.{0,199}", "1 to 200 characters")] = "ppo-anneal"
 
 
 class Params(Section):
@@ -158,7 +131,7 @@ class Arm:
     task: str | None = None
     control_of: str | None = None  # the scheduled arm of which this is a constant
     fingerprint: str = ""  # of the settings, seeds, code and data that train it, once known
-    may_fail: bool = False  # a search made it: a learner that fails counts as diverged
+    may_fail: bool = False  # a search made it: a run that fails counts as diverged
 
     @property
     def label(self) -> str:

@@ -17,9 +17,9 @@ PHASES: tuple[Phase, ...] = ("pretrain", "train", "evaluate")
 
 
 class RunConfig(Section):
-    """All that decides a learner's results, apart from its seed. Each trainer has a subclass."""
+    """All that decides a run's results, apart from its seed. Each trainer has a subclass."""
 
-    phases: ClassVar[tuple[Phase, ...]]  # those that its learners go through
+    phases: ClassVar[tuple[Phase, ...]]  # those that its runs go through
     start_section: ClassVar[str]  # holds the values at which schedules start
     no_effect: ClassVar[tuple[str, ...]]  # dotted keys that change no result
 

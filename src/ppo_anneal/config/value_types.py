@@ -1,9 +1,10 @@
 """Kinds of value that a setting can take. Each error says what is allowed."""
 
 import math
+import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 
 class Section(BaseModel):
@@ -82,3 +83,12 @@ Share = Annotated[float, number_in(0, 1)]
 Positive = Annotated[float, number_in(0, above=True)]
 NonNegative = Annotated[float, number_in(0)]
 PositiveOrNull = Annotated[float | None, number_in(0, above=True, nullable=True)]
+
+
+def matching(pattern: str, allowed: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {allowed}")
+        return text
+
+    return AfterValidator(check)

@@ -17,7 +17,7 @@ class Tally:
     """One copy's episode so far.
 
     Where `info["episode"]` reports returns, an episode is a whole game. A wrapper may end the
-    learner's episode sooner, as at each lost life, and the game goes on after that reset.
+    run's episode sooner, as at each lost life, and the game goes on after that reset.
     """
 
     def __init__(self, env: int, metrics: Mapping[str, str], finished: list[Episode]) -> None:

@@ -46,7 +46,7 @@ class Traits:
 
 @dataclass(frozen=True)
 class Environment:
-    """All that a worker needs to make a learner's environments."""
+    """All that a worker needs to make a run's environments."""
 
     config: Env
     source: Source

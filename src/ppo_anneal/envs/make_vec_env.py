@@ -1,4 +1,4 @@
-"""Open one learner's copies of an environment that steps in Python."""
+"""Open one run's copies of an environment that steps in Python."""
 
 from typing import Any
 

@@ -29,7 +29,7 @@ from ppo_anneal.envs.vec_env import EnvFault
 from ppo_anneal.envs.vector_probe import with_vector_traits
 from ppo_anneal.errors import InputError, ProbeFailed, did_you_mean, install_hint
 
-PROBE_STEPS = 48  # these are in a learner's key, so their number never depends on the clock
+PROBE_STEPS = 48  # these are in a run's key, so their number never depends on the clock
 LONGEST_PROBE, PROBE_SECONDS = 500, 2.0  # how far it goes on while no episode has ended
 
 
@@ -62,7 +62,7 @@ def probe_environment(config: Env, source: Source) -> Traits:
     if not deterministic:
         traits.remarks.append(
             "the same seed and actions gave other steps, so results cannot repeat, seeds pair less"
-            " closely, and no learner is reused. Draw from self.np_random, after calling"
+            " closely, and no run is reused. Draw from self.np_random, after calling"
             " super().reset(seed=seed)"
         )
     return replace(

@@ -1,4 +1,4 @@
-"""What the trainer needs from one learner's copies of an environment."""
+"""What the trainer needs from one run's copies of an environment."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -148,4 +148,4 @@ compute:  # changing these reruns nothing, except for the device and the backend
   device: cpu  # cpu, cuda or auto
   scheduler: null  # tcp:// or tls://host:port of a Dask scheduler
   backend: auto  # compiled or torch; auto is compiled on a CPU, unless there is an encoder
-  store_gb: 10  # size limit of the store of learners
+  store_gb: 10  # size limit of the store of runs

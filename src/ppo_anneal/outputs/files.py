@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.errors import InputError, RunError
-from ppo_anneal.trainers.protocol import Row
 
 NAMES = ("study", "task", "arm")  # columns that stay text, even for an arm named 0.2
 

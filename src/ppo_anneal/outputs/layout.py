@@ -9,6 +9,7 @@ from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import read_json
 
+Blobs = dict[str, bytes]  # what a phase leaves besides its rows, such as its "checkpoint"
 MANIFEST_VERSION = 1
 REPORT = Path("data/report")
 VERDICT = Path("data/verdict.json")  # the configured run's, for `dvc exp show`
@@ -22,7 +23,7 @@ OUTPUTS = (
 )
 # No arm's name starts with an underscore.
 ARM_LIST, CANDIDATES = "_arms.json", "_candidates.csv"
-# The file of each of a learner's blobs. Those named `files/…` go into a folder for the seed.
+# The file of each of a run's blobs. Those named `files/…` go into a folder for the seed.
 BLOB_FILES = {"checkpoint": "seed_{}.pt", "best": "best/seed_{}.pt", "scores": "seed_{}.json"}
 
 

@@ -10,15 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ppo_anneal.analysis.results import ArmResult, LearnerResult
-from ppo_anneal.analysis.table import Table
+from ppo_anneal.analysis.results import ArmResult, Run
+from ppo_anneal.analysis.table import Row, Table
 from ppo_anneal.config.params_models import split_by_trainer
 from ppo_anneal.config.project import Arm, Project, Study
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import read_csv, read_json, read_output
-from ppo_anneal.outputs.layout import ARM_LIST, BLOB_FILES, CANDIDATES, ArmFolders, study_folder
-from ppo_anneal.trainers.protocol import Blobs, Row
+from ppo_anneal.outputs.layout import (
+    ARM_LIST,
+    BLOB_FILES,
+    CANDIDATES,
+    ArmFolders,
+    Blobs,
+    study_folder,
+)
 
 NOT_FACTS = ("version", "seeds", "settings", "fingerprint", "late_reads")
 
@@ -49,11 +55,11 @@ def read_arm(folders: ArmFolders, arm: Arm) -> ArmResult:
 
 def read_phases(folders: ArmFolders, arm: Arm, phases: list[Phase]) -> ArmResult:
     tables = {phase: dict(_tables_by_seed(folders.table(phase))) for phase in phases}
-    learners = (
-        LearnerResult(seed, {phase: tables[phase].get(seed, Table()) for phase in phases})
+    runs = (
+        Run(seed, {phase: tables[phase].get(seed, Table()) for phase in phases})
         for seed in arm.seeds
     )
-    return ArmResult(arm, tuple(learners))
+    return ArmResult(arm, tuple(runs))
 
 
 def _tables_by_seed(path: Path) -> Iterator[tuple[int, Table]]:
@@ -79,7 +85,7 @@ def _parse_column(name: str, texts: tuple[str, ...]) -> tuple[np.ndarray, type]:
 
 
 def read_blobs(folders: ArmFolders, phase: Phase, seed: int) -> Blobs:
-    """What that phase left of one learner, as far as a later phase needs it."""
+    """What that phase left of one run, as far as a later phase needs it."""
     blobs = {}
     for name in BLOB_FILES:
         path = folders.blob_file(phase, seed, name)
@@ -125,7 +131,7 @@ def read_study(
     results: dict[Any, ArmResult] = {}
     for arm, folders in outputs:
         result, key = read_arm(folders, arm), (arm.task, arm.name)
-        if "evaluate" not in result.learners[0].tables:
+        if "evaluate" not in result.runs[0].tables:
             raise InputError(f"{folders.table('evaluate')} is missing or old: run `dvc repro`")
         results[key] = results[key].with_more_seeds(result) if key in results else result
     first, *others = results.values()

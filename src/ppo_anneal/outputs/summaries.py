@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ppo_anneal.analysis.results import ArmResult, mean
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.run_config import Phase
-from ppo_anneal.trainers.protocol import Row
 
 
 class MeanOverSeeds:

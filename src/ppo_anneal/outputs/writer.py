@@ -9,10 +9,16 @@ from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.config.project import Arm, Study
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.outputs.files import atomic, write_csv, write_json, write_text
-from ppo_anneal.outputs.layout import ARM_LIST, CONTROLS, MANIFEST_VERSION, ArmFolders, study_folder
+from ppo_anneal.outputs.layout import (
+    ARM_LIST,
+    CONTROLS,
+    MANIFEST_VERSION,
+    ArmFolders,
+    Blobs,
+    study_folder,
+)
 from ppo_anneal.outputs.reader import read_arm
 from ppo_anneal.outputs.summaries import EvaluationMetrics, mean_rows
-from ppo_anneal.trainers.protocol import Blobs
 
 FIRST_COLUMNS = {
     "pretrain": ("update", "step"),
@@ -22,7 +28,7 @@ FIRST_COLUMNS = {
 
 
 class StageWriter:
-    """Checkpoints go to disk as their learners finish, under a hidden name. They take their place
+    """Checkpoints go to disk as their runs finish, under a hidden name. They take their place
     with the arm's tables, so an interrupted stage leaves earlier outputs whole."""
 
     def __init__(
@@ -83,9 +89,7 @@ def _hidden(path: Path) -> Path:
 
 def _late_reads(result: ArmResult) -> dict[str, str]:
     """Which packages a worker happens to have imported would make equal runs differ."""
-    reads = {
-        name: value for learner in result.learners for name, value in learner.late_reads.items()
-    }
+    reads = {name: value for run in result.runs for name, value in run.late_reads.items()}
     return {name: reads[name] for name in sorted(reads) if not name.startswith("package:")}
 
 

@@ -3,11 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from ppo_anneal.config.dotted import has_key
 from ppo_anneal.config.params_file import read_params
@@ -15,10 +12,8 @@ from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import Project
 from ppo_anneal.errors import FROM_FIRST_RELEASE, InputError
 from ppo_anneal.outputs.layout import OUTPUTS
-from ppo_anneal.pipeline.exits import started_by_dvc
 from ppo_anneal.pipeline.run import RunOptions
 
-OPTIONS_WITH_VALUES = ("-S", "--set-param", "-n", "--name", "-m", "--message")
 DATASETS = Path("data/datasets")
 
 
@@ -29,26 +24,7 @@ def require_current_pipeline() -> None:
 
 
 def dvc_options(data: Mapping[str, Any]) -> RunOptions:
-    return RunOptions(
-        more_problems=lambda project: dvc_problems(data, project),
-        report_follows=_runs_whole_pipeline(),
-    )
-
-
-def _runs_whole_pipeline() -> bool:
-    """Whether this is a stage of a `dvc repro` or `dvc exp run` that names no target."""
-    stage, words = started_by_dvc(), []
-    with suppress(psutil.Error):
-        if stage:
-            words = psutil.Process(stage.ppid()).cmdline()
-    for command in ("repro", "run"):
-        if command in words:
-            arguments = words[words.index(command) + 1 :]
-            return all(
-                word.startswith("-") or before in OPTIONS_WITH_VALUES
-                for before, word in pairwise([command, *arguments])
-            )
-    return False
+    return RunOptions(more_problems=lambda project: dvc_problems(data, project))
 
 
 def _listed_keys() -> list[str]:

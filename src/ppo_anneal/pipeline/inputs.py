@@ -18,7 +18,7 @@ from ppo_anneal.runner.digests import code_digest, digest
 from ppo_anneal.runner.keys import inputs_digest
 
 INPUTS = Path("data/inputs")
-RUN_CODE = ("study", "outputs")  # it picks the learners, and writes their files
+RUN_CODE = ("study", "outputs")  # it picks the runs, and writes their files
 ANALYSIS_CODE = ("analysis", "ppo/scores.py", "ppo/diagnostics.py")
 REPORT_CODE = (
     *ANALYSIS_CODE,

@@ -14,11 +14,11 @@ from ppo_anneal.errors import InputError, install_hint
 from ppo_anneal.runner.input_history import InputHistory
 from ppo_anneal.runner.inputs import Prober
 from ppo_anneal.runner.machine import worker_count
+from ppo_anneal.runner.protocol import Trainer
 from ppo_anneal.runner.workers import user_envs
 from ppo_anneal.runner.workers.local import LocalWorkers
 from ppo_anneal.runner.workers.pool import Workers
 from ppo_anneal.runner.workspace import STATE, Workspace
-from ppo_anneal.trainers.protocol import Trainer
 
 
 @dataclass(frozen=True)

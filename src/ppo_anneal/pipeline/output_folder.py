@@ -75,7 +75,7 @@ class OutputFolder:
                         " go on from its weights, use pretrain.method = checkpoint"
                     )
             elif old.study is None and project.judges_configured and not self._from_python:
-                first_step = job.store.get(job.learners_of(new)[0].key())
+                first_step = job.store.get(job.runs_of(new)[0].key())
                 if not first_step:
                     job.say(
                         f"the store holds nothing of {self.path} for this code, data and device:"

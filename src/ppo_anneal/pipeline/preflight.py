@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from ppo_anneal.config.project import Arm, Project, Study
 from ppo_anneal.errors import InputError, ProbeFailed, install_hint, refuse
+from ppo_anneal.runner.protocol import Trainer
 from ppo_anneal.study.seed_needs import seed_needs
-from ppo_anneal.trainers.protocol import Trainer
 
 
 def check_project(project: Project, trainer: Trainer, problems: list[str]) -> list[str]:

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from ppo_anneal.report.report import Report
 
 EVERY_STAGE = (*PHASES, "ablate", "controls", "report")
-SHORT_STAGE_SECONDS = 10.0  # a few times what opening MLflow costs
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,6 @@ class RunOptions:
     python_objects: Mapping[str, Any] | None = None  # see `open_project`
     judges_configured: bool = True  # whether the configured run joins a study
     tracks: bool = True
-    report_follows: bool = False  # in a later stage, which publishes whatever this one has not
 
 
 def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions) -> "Report | None":
@@ -70,16 +68,13 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
         progress = stack.enter_context(ProgressDisplay(say))
         job = Job(trainer, store, opened.history, opened.workers, progress, say)
         root = options.claim_outputs(project, job)
-        delay = 0.0
-        if list(stages) == ["pretrain"] or (options.report_follows and "report" not in stages):
-            delay = SHORT_STAGE_SECONDS
-        tracker = Tracker(project.params.tracking, home, root, say, delay)
-        listener = stack.enter_context(tracker) if options.tracks else Listener()
-
+        tracker = stack.enter_context(Tracker(project.params.tracking, home, root, say))
+        # Opening MLflow takes seconds. So only training is streamed, and the report adds the rest.
+        listener = tracker if options.tracks and "train" in phases else Listener()
         if phases:
             _run_configured(job, project.configured, phases, root, listener)
         for study in studies:
-            _run_ablate(job, study, root, listener)
+            _run_ablate(job, study, root)
         if "controls" in stages:
             _run_controls(job, project, root)
         report = None
@@ -127,9 +122,9 @@ def _run_configured(job: Job, arm: Arm, phases: list[Phase], root: Path, tracker
         stage.train([arm])
 
 
-def _run_ablate(job: Job, study: Study, root: Path, tracker: Listener) -> None:
+def _run_ablate(job: Job, study: Study, root: Path) -> None:
     """The study without the configured run, so that a change to that one reruns no study."""
-    with job.stage(StageWriter(root), tracker, live=not study.options.max_seeds) as stage:
+    with job.stage(StageWriter(root), Listener(), max_hours=study.options.max_hours) as stage:
         arms = StudyArms(study, stage)
         run_study(arms)
     declared = {(arm.task, arm.name) for arm in study.arms}
@@ -144,7 +139,7 @@ def _run_ablate(job: Job, study: Study, root: Path, tracker: Listener) -> None:
 def _run_controls(job: Job, project: Project, root: Path) -> None:
     """The configured run joins its study, which goes on from the outputs of the earlier stages."""
     writer = StageWriter(root, ArmFolders.in_controls_stage)
-    with job.stage(writer, Listener(), live=False) as stage:
+    with job.stage(writer, Listener()) as stage:
         if host := project.host:
             earlier = read_study(root, project, host, with_controls_stage=False)
             run_study(
@@ -166,9 +161,9 @@ def _run_report(job: Job, project: Project, root: Path, options: RunOptions) -> 
     for study in project.studies.values():
         members, candidates = read_study(root, project, study), read_candidates(root, study)
         result = analyse(project.as_judged(study), members, job.trainer, candidates)
-        seconds = {key: job.learner_seconds(each.arm) for key, each in result.results.items()}
+        seconds = {key: job.run_seconds(each.arm) for key, each in result.results.items()}
         workers = worker_count(project.params.compute, [job.trainer.cost(study.arms[0].config)])
-        results.append(replace(result, learner_seconds=seconds, workers=workers))
+        results.append(replace(result, run_seconds=seconds, workers=workers))
     report = Report(results, ablation.alpha, configured.config, options.command)
     write_report(report, root)
     return report

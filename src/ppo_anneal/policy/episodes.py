@@ -38,7 +38,7 @@ class RandomPolicy:
 
 @dataclass
 class Played:
-    """One episode as a learner sees it. There is one more observation and mask than action."""
+    """One episode as a run sees it. There is one more observation and mask than action."""
 
     observations: list[Any]
     masks: list[Any]

@@ -1,4 +1,4 @@
-"""What a learner has learned: its weights, Adam's moments and its normalisers."""
+"""What a run has learned: its weights, Adam's moments and its normalisers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ from ppo_anneal.ppo.normalizers import CLIP, RunningMeanStd
 
 ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-5
 # A weight or a policy output beyond this counts as divergence. Actions are kept within it
-# meanwhile, so that an environment is never blamed for a learner's overflow.
+# meanwhile, so that an environment is never blamed for a run's overflow.
 LARGEST_VALUE = 1e6
 
 Arrays = dict[str, dict[str, np.ndarray]]  # by section of a checkpoint, and name

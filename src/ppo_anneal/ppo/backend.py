@@ -11,7 +11,7 @@ from ppo_anneal.ppo.rollout import ActorCritic, Collector, Rollout
 
 
 class UpdateRequest(NamedTuple):
-    """One learner's part in an iteration."""
+    """One run's part in an iteration."""
 
     collector: Collector
     backend: Any
@@ -32,7 +32,7 @@ class Backend(Protocol):
 
     @staticmethod
     def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
-        """One PPO iteration for each learner. All have the same `batching_key`."""
+        """One PPO iteration for each run. All have the same `batching_key`."""
 
     def fit(
         self,

@@ -1,4 +1,4 @@
-"""The checkpoint format: one learner, as arrays and plain data. See docs/reliability.md."""
+"""The checkpoint format: one run, as arrays and plain data. See docs/reliability.md."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What one learner costs in memory and time."""
+"""What one run costs in memory and time."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -32,7 +32,7 @@ def _sizes(config: PPOConfig, interface: Interface, encoder: EncoderCost | None)
     return weights, activations
 
 
-def learner_bytes(
+def run_bytes(
     config: PPOConfig, interface: Interface, encoder: EncoderCost | None, recorded_steps: int = 0
 ) -> float:
     """A generous estimate, without what the environments allocate. `benchmarks` holds it to the
@@ -69,7 +69,7 @@ def learner_bytes(
     return 4 * floats
 
 
-def learner_seconds(
+def run_seconds(
     config: PPOConfig,
     interface: Interface,
     encoder: EncoderCost | None,

@@ -109,7 +109,7 @@ def arm_problems(arm: Arm, study: Study | None, trainer: "PPOTrainer") -> Iterat
     needed = JOB_BYTES + WORKER_BYTES + trainer.cost(config).memory_bytes
     if not trainer.compute.scheduler and needed > (present := memory_limit()):
         yield (
-            f"one learner needs about {needed / 1e9:,.1f} GB of memory, and this machine allows"
+            f"one run needs about {needed / 1e9:,.1f} GB of memory, and this machine allows"
             f" {present / 1e9:,.1f} GB: lower env.num_envs = {env.num_envs}, ppo.rollout_steps ="
             f" {config.ppo.rollout_steps}, network.hidden = {list(config.network.hidden)} or"
             " network.lstm"

@@ -30,7 +30,7 @@ from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.trainers.function_task import import_function, probe_function
 
 REWARD_PROBE_STEPS, REWARD_PROBE_SECONDS = 1000, 5.0
-LEARNERS_OWN = {
+RUNS_OWN = {
     "normalize_observations",
     "normalize_rewards",
     "scale_actions",
@@ -57,7 +57,7 @@ class ProbedInputs:
         return self._known[name]
 
     def environment(self, env: Env) -> tuple[Environment, Inputs]:
-        subject = env.model_dump_json(exclude=LEARNERS_OWN)
+        subject = env.model_dump_json(exclude=RUNS_OWN)
         source, traits, inputs = self.once(lambda: self._probe(env), "environment", subject)
         return Environment(env, source, traits), replace(inputs, subject=subject)
 

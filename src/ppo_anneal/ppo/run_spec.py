@@ -1,4 +1,4 @@
-"""All that decides one phase of one learner, and the backend and environments made from it."""
+"""All that decides one phase of one run, and the backend and environments made from it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from ppo_anneal.ppo.checkpoint import Checkpoint
 
 
 def backend_for(config: PPOConfig, wanted: str, device: str) -> str:
-    """The one rule that picks a backend. It looks at no other learner."""
+    """The one rule that picks a backend. It looks at no other run."""
     if wanted != "auto":
         return wanted
     return "compiled" if device == "cpu" and config.network.encoder is None else "torch"
@@ -41,7 +41,7 @@ class RunSpec:
     reference: Any = None  # the user's rule or its name, if `evaluate.reference` gives one
 
     def interface(self, start: Checkpoint | None) -> Interface:
-        """A learner that starts from a checkpoint keeps that checkpoint's scaling of actions."""
+        """A run that starts from a checkpoint keeps that checkpoint's scaling of actions."""
         interface = Interface(self.environment.traits.description)
         if start is None:
             return interface.scaled_for(self.config)

@@ -1,6 +1,6 @@
 """The file format of `torch.save`, for plain data and NumPy arrays.
 
-Importing torch takes longer than training a learner on the compiled backend, in every worker of
+Importing torch takes longer than training a run on the compiled backend, in every worker of
 every stage. The format is a zip file of one pickle and each tensor's raw bytes.
 """
 

@@ -5,17 +5,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ppo_anneal.config.compute import Compute
 from ppo_anneal.config.dotted import has_key, merge
 from ppo_anneal.config.ppo import PPOConfig
-from ppo_anneal.config.project import Arm, Compute, Project, Study
+from ppo_anneal.config.project import Arm, Project, Study
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.envs.datasets import Recording, load_dataset, recorded_steps
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import FACTORY, Environment, Source
 from ppo_anneal.errors import InputError
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo import auto, preflight
 from ppo_anneal.ppo.checkpoint import read_checkpoint
-from ppo_anneal.ppo.costs import EncoderCost, learner_bytes, learner_seconds
+from ppo_anneal.ppo.costs import EncoderCost, run_bytes, run_seconds
 from ppo_anneal.ppo.diagnostics import PPODiagnostics
 from ppo_anneal.ppo.kernels.cache import is_compiled
 from ppo_anneal.ppo.phases.task import PPOTask, our_versions
@@ -23,18 +25,15 @@ from ppo_anneal.ppo.probed_inputs import ProbedInputs, encoder_class, reference_
 from ppo_anneal.ppo.run_spec import RunSpec, backend_for
 from ppo_anneal.runner.digests import path_digest
 from ppo_anneal.runner.inputs import Inputs, Prober
+from ppo_anneal.runner.protocol import Cost, Trainer
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.pool import Workers
-from ppo_anneal.trainers.protocol import Batching, Blobs, Cost
 
-LARGEST_BATCH, BATCH_BYTES = 64, 4e9  # of the learners that share a GPU's gradient steps
 COMPILE_SECONDS = 40
 COMPILED_SPEEDUP = 100  # roughly, of a CompiledEnv's step on the same step in Python
 
 
-class PPOTrainer:
-    """It implements `Trainer`, whose docstrings say what each method is for."""
-
+class PPOTrainer(Trainer):
     diagnostics = PPODiagnostics()
 
     def __init__(
@@ -125,19 +124,6 @@ class PPOTrainer:
         )
         return PPOTask(spec, our_versions())
 
-    def batching(self, config: PPOConfig, phase: Phase) -> Batching:
-        on_policy = phase == "train" or (phase == "pretrain" and not config.pretrain.dataset_in_use)
-        if (
-            self.device == "cpu"
-            or not on_policy
-            or config.network.encoder
-            or config.env.max_instances
-        ):
-            return Batching()
-        size = int(BATCH_BYTES // learner_bytes(config, self.interface(config), None))
-        seen = PPOConfig.model_validate(config.read_by(phase))
-        return Batching(phase + seen.batching_key(), min(LARGEST_BATCH, size))
-
     def cost(self, config: PPOConfig) -> Cost:
         interface, encoder, backend = (
             self.interface(config),
@@ -149,8 +135,8 @@ class PPOTrainer:
         if self._steps_compiled(config):
             step_seconds /= COMPILED_SPEEDUP
         return Cost(
-            seconds=learner_seconds(config, interface, encoder, backend, step_seconds),
-            memory_bytes=learner_bytes(
+            seconds=run_seconds(config, interface, encoder, backend, step_seconds),
+            memory_bytes=run_bytes(
                 config, interface, encoder, recorded_steps(Path(folder)) if folder else 0
             ),
             most_at_once=limit and limit // config.instances,

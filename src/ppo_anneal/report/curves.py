@@ -110,9 +110,9 @@ def _seeds(study: StudyResult, task: str | None, name: str) -> Chart:
     arm, style = _with_most_seeds(study, task, name), f"{names.style(study, name)} seed"
     steps, curves = _thinned(arm, arm.returns[:MOST_SEEDS], SEED_POINTS)
     series: list[Series] = []
-    for learner, run_name, curve in zip(arm.ordered, arm.run_names, curves, strict=False):
-        if learner.divergence:  # its curve ends there
-            curve[steps > learner.table("train")["step"][-1]] = np.nan
+    for run, run_name, curve in zip(arm.ordered, arm.run_names, curves, strict=False):
+        if run.divergence:  # its curve ends there
+            curve[steps > run.table("train")["step"][-1]] = np.nan
         before = arm.pretraining_steps[len(series)]
         series.append(Series("", style, steps + before, curve, name=run_name))
     which = "each seed" if len(arm.seeds) <= MOST_SEEDS else f"the first {MOST_SEEDS} seeds"

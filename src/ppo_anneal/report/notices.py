@@ -56,7 +56,7 @@ def _how_to_settle(report: Report, study: StudyResult, task: str | None) -> str:
         return "The arms are too close for more seeds to settle it: set a wider margin."
     if report.yours is None:
         return f"About {seeds:,} runs of each of the leading arms would settle it."
-    cost = f"about {counted(decision.learners_to_settle or 0, 'more learner')}"
+    cost = f"about {counted(decision.runs_to_settle or 0, 'more run')}"
     if minutes := study.minutes_to_settle(task):
         cost += f" and {counted(round(minutes), 'minute')}"
     flag = f" (--max-seeds {seeds} in ppo-anneal search)" if study.study.options.search else ""

@@ -81,7 +81,7 @@ class Report:
         names = dict.fromkeys(name for study in self.studies for name in study.all_scores)
         return [
             self._place(study, member.arm.task, member.name)
-            | {"seed": learner.name.removeprefix("seed ") or learner.seed}
+            | {"seed": run.name.removeprefix("seed ") or run.seed}
             | dict.fromkeys(name.removeprefix("-") for name in names)
             | {
                 name.removeprefix("-"): _plain(each[key][index].item())
@@ -89,7 +89,7 @@ class Report:
             }
             for study in self.studies
             for key, member in study.results.items()
-            for index, learner in enumerate(member.ordered)
+            for index, run in enumerate(member.ordered)
         ]
 
     def summary(self) -> dict[str, Any]:

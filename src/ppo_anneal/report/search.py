@@ -76,7 +76,7 @@ def failures(study: StudyResult, task: str | None) -> str:
 
 def how_it_ran(study: StudyResult) -> str:
     assert study.study.options.search
-    budget = f"{study.study.options.search.budget} learners"
+    budget = f"{study.study.options.search.budget} runs"
     if study.study.search_sides == 2:
         return f"Constants and schedules had {budget} each, on seeds that judge nothing."
     return f"It had {budget}, on seeds that judge nothing."
@@ -110,7 +110,7 @@ def time_of_pick(study: StudyResult, task: str | None, pick: str) -> str:
     """Beside the user's own settings. Empty for any other study, or if it is not known."""
     if not study.study.options.search or is_overall(study, task) or pick == study.arms[0]:
         return ""
-    ours, yours = (study.learner_seconds.get((task, arm)) for arm in (pick, study.arms[0]))
+    ours, yours = (study.run_seconds.get((task, arm)) for arm in (pick, study.arms[0]))
     if not ours or not yours:
         return ""
     if 1 / SAME_TIME < ours / yours < SAME_TIME:

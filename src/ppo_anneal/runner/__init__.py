@@ -1,1 +1,1 @@
-"""Have learners trained, each only once: their keys, the store and the workers."""
+"""Have runs trained, each only once: their keys, the store and the workers."""

@@ -16,7 +16,7 @@ from ppo_anneal.runner.inputs import PROBE, Inputs
 
 class InputHistory:
     """For each subject, a file with the inputs that were `last` used, and the digest that each
-    `late` read had when a learner was first seen to make it, and in the last job."""
+    `late` read had when a run was first seen to make it, and in the last job."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -98,8 +98,8 @@ class InputHistory:
 
 
 def why_new(names: Iterable[str]) -> str:
-    """Such as "learners are new because prices.csv changed"."""
+    """Such as "runs are new because prices.csv changed"."""
     words = list(dict.fromkeys(map(in_words, names)))
     if len(words) > 4:
         words[3:] = [f"{len(words) - 3} more"]
-    return f"learners are new because {', '.join(words)} changed"
+    return f"runs are new because {', '.join(words)} changed"

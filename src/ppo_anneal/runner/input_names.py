@@ -1,4 +1,4 @@
-"""The things that a learner can read, each under a name that means the same on any machine.
+"""The things that a run can read, each under a name that means the same on any machine.
 
 file:prices.csv       a file in the project, or any by its absolute path
 imported:shop/tax.py  a file outside the project, below an entry of sys.path

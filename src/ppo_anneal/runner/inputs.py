@@ -1,4 +1,4 @@
-"""The code and data behind a learner, found by trying its user's code in a fresh process."""
+"""The code and data behind a run, found by trying its user's code in a fresh process."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ PROBE = "what it does in its first steps"  # the name of a probe's own digest
 
 @dataclass(frozen=True)
 class Inputs:
-    """What is known before a learner starts, and so is part of its key.
+    """What is known before a run starts, and so is part of its key.
 
     What it reads only later, such as a level far into training, is kept with its entry instead.
     """
@@ -44,7 +44,7 @@ class Inputs:
         return self.with_digests({name: sent_digest(name, value)})
 
     def together_with(self, other: "Inputs") -> "Inputs":
-        """For a learner that runs the code of both."""
+        """For a run that runs the code of both."""
         ours, theirs = self.context, other.context
         context = replace(
             ours,

@@ -7,21 +7,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from ppo_anneal.analysis.results import ArmResult, LearnerResult
-from ppo_anneal.analysis.table import Table
+from ppo_anneal.analysis.results import ArmResult, Run
+from ppo_anneal.analysis.table import Row, Table
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.reader import read_arm, read_blobs, stored_arm
 from ppo_anneal.outputs.writer import StageWriter
 from ppo_anneal.runner.input_history import InputHistory
 from ppo_anneal.runner.keys import chain_of, fingerprint
-from ppo_anneal.runner.learners import Learner, LearnerQueue
 from ppo_anneal.runner.listener import Listener
 from ppo_anneal.runner.progress import ProgressDisplay
+from ppo_anneal.runner.protocol import Trainer
+from ppo_anneal.runner.queue import PendingRun, RunQueue
+from ppo_anneal.runner.reuse import Reuse
 from ppo_anneal.runner.store import Store
 from ppo_anneal.runner.workers.dispatch import dispatch
 from ppo_anneal.runner.workers.pool import Workers
-from ppo_anneal.trainers.protocol import Row, Trainer
 
 TIMED_SEEDS = 5
 
@@ -39,61 +40,62 @@ class Job:
         """`workers` is asked only if there is something to train. `say` drops repeats."""
         self.trainer, self.store, self.history, self.progress = trainer, store, history, progress
         self._workers, self.say = workers, say
+        self.reuse = Reuse(trainer, store, history, say)
+        self.trains = True  # False for a job that only reads what the store holds
+        self.interrupted = False
         self._unrepeatable: set[str] = set()
 
-    def learner_seconds(self, arm: Arm) -> float | None:
-        """About how long one learner keeps a worker busy: by the trainer's estimate, or else as the
+    def run_seconds(self, arm: Arm) -> float | None:
+        """About how long one run keeps a worker busy: by the trainer's estimate, or else as the
         store has it for the first seeds. None if neither is known."""
         if (estimate := self.trainer.cost(arm.config).seconds) is not None:
             return estimate
-        learners = self.learners_of(replace(arm, seeds=arm.seeds[:TIMED_SEEDS]))
-        entries = [self.store.get(learner.key()) for learner in learners]
+        runs = self.runs_of(replace(arm, seeds=arm.seeds[:TIMED_SEEDS]))
+        entries = [self.store.get(run.key()) for run in runs]
         seconds = [entry.seconds for entry in entries if entry and entry.finished]
         return statistics.median(seconds) if seconds else None
 
     def fingerprint(self, arm: Arm) -> str:
         return fingerprint(self.trainer, self.history, arm)
 
-    def learners_of(self, arm: Arm, phases: Sequence[Phase] = PHASES) -> list[Learner]:
+    def runs_of(self, arm: Arm, phases: Sequence[Phase] = PHASES) -> list[PendingRun]:
         """From the trainer's first phase on."""
         steps = chain_of(self.trainer, arm.config, tuple(phases))
         return [
-            Learner(arm, seed, deque(steps), partial(self.trainer.first_blobs, arm.config, seed))
+            PendingRun(arm, seed, deque(steps), partial(self.trainer.first_blobs, arm.config, seed))
             for seed in arm.seeds
         ]
 
     def run(
         self,
-        learners: Sequence[Learner],
+        runs: Sequence[PendingRun],
         writer: StageWriter | None = None,
         listeners: Sequence[Listener] = (),
-    ) -> list[LearnerResult]:
+    ) -> list[Run]:
         """Take every step that the store does not hold. It returns their results, in order."""
-        tables: dict[Learner, dict[Phase, Table]] = {learner: {} for learner in learners}
+        tables: dict[PendingRun, dict[Phase, Table]] = {run: {} for run in runs}
 
-        def on_rows(learner: Learner, phase: Phase, rows: list[Row]) -> None:
+        def on_rows(run: PendingRun, phase: Phase, rows: list[Row]) -> None:
             for listener in listeners:
-                listener.rows(learner.arm, learner.seed, phase, rows)
+                listener.rows(run.arm, run.seed, phase, rows)
 
-        def on_phase(learner: Learner, phase: Phase) -> None:
-            tables[learner][phase] = Table.of(learner.rows.pop(phase))
+        def on_phase(run: PendingRun, phase: Phase) -> None:
+            tables[run][phase] = Table.of(run.rows.pop(phase))
             if writer:
-                writer.add_blobs(learner.arm, phase, learner.seed, learner.parent())
+                writer.add_blobs(run.arm, phase, run.seed, run.parent())
 
-        queue = LearnerQueue(
-            learners, self.trainer, self.store, self.history, on_rows, on_phase, self.say
-        )
-        if (first_batch := queue.next_batch()) or not queue.is_empty():
-            dispatch(self._workers(), queue, first_batch)
+        queue = RunQueue(runs, self.trainer, self.store, self.reuse, on_rows, on_phase, self.say)
+        if (first_claim := queue.next_claim()) or not queue.is_empty():
+            dispatch(self._workers(), queue, first_claim)
         self._unrepeatable |= queue.unrepeatable
-        for learner in learners:
-            if learner.failure:
-                tables[learner] = _failed_tables(learner)
-        return [LearnerResult(each.seed, tables[each], each.late_reads) for each in learners]
+        for run in runs:
+            if run.failure:
+                tables[run] = _failed_tables(run)
+        return [Run(each.seed, tables[each], each.late_reads) for each in runs]
 
-    def results(self, arms: Sequence[Arm], learners: Sequence[LearnerResult]) -> list[ArmResult]:
-        """From what `run` returned for the learners of these arms."""
-        remaining = iter(learners)
+    def results(self, arms: Sequence[Arm], runs: Sequence[Run]) -> list[ArmResult]:
+        """From what `run` returned for the runs of these arms."""
+        remaining = iter(runs)
         return [
             ArmResult(
                 arm, tuple(next(remaining) for _ in arm.seeds), self.trainer.facts(arm.config)
@@ -107,20 +109,19 @@ class Job:
         writer: StageWriter,
         tracker: Listener,
         phases: Sequence[Phase] = PHASES,
-        live: bool = True,
+        max_hours: float | None = None,
     ) -> Iterator["Stage"]:
-        """What it trains is written as it ends. Only arms that get no more seeds can be `live`."""
-        stage = Stage(self, writer, tracker if live else Listener(), phases)
+        """What it trains is written as it ends."""
+        stage = Stage(self, writer, tracker, phases)
         try:
             yield stage
             for result in stage.trained.values():
                 result = replace(
                     result, arm=replace(result.arm, fingerprint=self.fingerprint(result.arm))
                 )
-                written = list(result.learners[0].tables)
+                written = list(result.runs[0].tables)
                 arm = writer.write(result, written)
-                if live and not arm.control_of:  # the report publishes the others
-                    tracker.written(arm, writer.folders(arm), written)
+                tracker.written(arm, writer.folders(arm), written)
         finally:
             writer.discard()
 
@@ -130,11 +131,11 @@ class Job:
             self.store.remove(key)
 
 
-def _failed_tables(learner: Learner) -> dict[Phase, Table]:
+def _failed_tables(run: PendingRun) -> dict[Phase, Table]:
     """It counts as diverged from the start, so nothing depends on how far it had been saved."""
-    config = learner.arm.config
+    config = run.arm.config
     tables = dict.fromkeys(config.phases, Table())
-    row = {"update": 0, "step": (config.row_steps() or [0])[0], "diverged": learner.failure}
+    row = {"update": 0, "step": (config.row_steps() or [0])[0], "diverged": run.failure}
     return tables | {"train": Table.of([row])}
 
 
@@ -147,53 +148,51 @@ class Stage:
         self._job, self._writer, self._tracker, self._phases = job, writer, tracker, phases
         self.trainer, self.show_search = job.trainer, job.progress.searching
         self.trained: dict[str, ArmResult] = {}  # by label
+        self.stopped = False  # whether it will train nothing more
 
     def train(self, arms: Sequence[Arm]) -> list[ArmResult]:
         job = self._job
         arms = [replace(arm, fingerprint=self._fingerprint(arm)) for arm in arms]
-        learners = [learner for arm in arms for learner in self._learners_of(arm)]
-        phases = list(dict.fromkeys(step.phase for step in learners[0].steps))
-        listeners: list[Listener] = [job.progress]
-        if not any(arm.control_of for arm in arms):
-            listeners.append(self._tracker)
+        runs = [run for arm in arms for run in self._runs_of(arm)]
+        phases = list(dict.fromkeys(step.phase for step in runs[0].steps))
+        listeners = [job.progress, self._tracker]
+        job.reuse.note_wanted(arms, phases)
         for listener in listeners:
             listener.begin(arms, phases)
-        results = job.results(arms, job.run(learners, self._writer, listeners))
-        reused = {phase: sum(phase not in each.trained for each in learners) for phase in phases}
+        results = job.results(arms, job.run(runs, self._writer, listeners))
+        reused = {phase: sum(phase not in each.trained for each in runs) for phase in phases}
         for listener in listeners:
             listener.end(reused)
         for result in results:
-            job.history.note_use(job.trainer.inputs(result.config))
+            job.reuse.note_used(result.arm)
             earlier = self.trained.get(result.arm.label)
             self.trained[result.arm.label] = earlier.with_more_seeds(result) if earlier else result
         return results
 
     def try_out(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> list[ArmResult]:
-        learners = [learner for arm in arms for learner in self._job.learners_of(arm, phases)]
-        return self._job.results(arms, self._job.run(learners))
+        runs = [run for arm in arms for run in self._job.runs_of(arm, phases)]
+        return self._job.results(arms, self._job.run(runs))
 
     def _fingerprint(self, arm: Arm) -> str:
         if self._phases[0] == "evaluate":  # it belongs to whichever training made the checkpoints
             return self._writer.folders(arm).read_manifest("train")["fingerprint"]
         return self._job.fingerprint(arm)
 
-    def _learners_of(self, arm: Arm) -> list[Learner]:
+    def _runs_of(self, arm: Arm) -> list[PendingRun]:
         """Past the trainer's first phase, they start from the checkpoints on disk."""
-        learners, folders = self._job.learners_of(arm, self._phases), self._writer.folders(arm)
+        runs, folders = self._job.runs_of(arm, self._phases), self._writer.folders(arm)
         own_phases = arm.config.phases
-        first = own_phases.index(learners[0].steps[0].phase)
+        first = own_phases.index(runs[0].steps[0].phase)
         if "train" in self._phases and self._extends_its_outputs(arm):
-            for learner, earlier in zip(learners, read_arm(folders, arm).learners, strict=True):
-                while learner.steps[0].config != arm.config or learner.steps[0].phase != "train":
-                    learner.steps.popleft()
-                learner.first_blobs = partial(read_blobs, folders, "train", learner.seed)
-                learner.rows["train"] = list(earlier.table("train").rows())
+            for run, earlier in zip(runs, read_arm(folders, arm).runs, strict=True):
+                while run.steps[0].config != arm.config or run.steps[0].phase != "train":
+                    run.steps.popleft()
+                run.first_blobs = partial(read_blobs, folders, "train", run.seed)
+                run.rows["train"] = list(earlier.table("train").rows())
         elif first:
-            for learner in learners:
-                learner.first_blobs = partial(
-                    read_blobs, folders, own_phases[first - 1], learner.seed
-                )
-        return learners
+            for run in runs:
+                run.first_blobs = partial(read_blobs, folders, own_phases[first - 1], run.seed)
+        return runs
 
     def _extends_its_outputs(self, arm: Arm) -> bool:
         """Whether it goes on from the files of a shorter run, which the store may have lost."""

@@ -1,4 +1,4 @@
-"""Where keys are made: a learner's in the store, and an arm's in its outputs and in MLflow."""
+"""Where keys are made: a run's in the store, and an arm's in its outputs and in MLflow."""
 
 import hashlib
 import platform
@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase, RunConfig
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.input_history import InputHistory
-from ppo_anneal.trainers.protocol import Blobs, Trainer
+from ppo_anneal.runner.protocol import Trainer
 
 
 @dataclass(frozen=True)
 class Step:
-    """One link in a learner's chain of phases. All the seeds of an arm share it."""
+    """One link in a run's chain of phases. All the seeds of an arm share it."""
 
     phase: Phase
     config: RunConfig
@@ -49,7 +50,7 @@ def chain_of(trainer: Trainer, config: RunConfig, phases: tuple[Phase, ...]) -> 
 def inputs_digest(
     trainer: Trainer, history: InputHistory, config: RunConfig, phase: Phase = "train"
 ) -> str:
-    """Of all the code and data behind these settings, whenever a learner comes to read it."""
+    """Of all the code and data behind these settings, whenever a run comes to read it."""
     inputs = trainer.inputs(config)
     late = sorted(history.late_changes(inputs).items())
     return digest(inputs.of_phase(phase), trainer.data_digest(config), late)

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.outputs.layout import ArmFolders
-from ppo_anneal.trainers.protocol import Row
 
 
 class Listener:
     def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
-        """Their learners start or resume."""
+        """Their runs start or resume."""
 
     def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
-        """One learner's next rows. They have been saved."""
+        """One run's next rows. They have been saved."""
 
     def end(self, reused: Mapping[Phase, int]) -> None:
         """All have finished. In each phase, so many needed no work."""

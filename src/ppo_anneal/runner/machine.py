@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from ppo_anneal.config.project import Compute
-from ppo_anneal.trainers.protocol import Cost
+from ppo_anneal.config.compute import Compute
+from ppo_anneal.runner.protocol import Cost
 
 WORKER_BYTES = 600e6  # Python, with torch or with Numba while it compiles
 JOB_BYTES = 450e6  # the process that hands out the work, with MLflow

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from ppo_anneal.analysis.formatting import counted, short
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.runner.listener import Listener
-from ppo_anneal.trainers.protocol import Row
 
 RETURN_COLUMNS = {
     "pretrain": "pretrain/episode_return",
@@ -50,21 +50,21 @@ class ProgressDisplay(Listener):
     def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
         self._shares: dict[tuple[str, int], float] = {}
         self._returns: dict[Phase, dict[tuple[str, int], list[float]]] = defaultdict(dict)
-        self._learners = sum(len(arm.seeds) for arm in arms)
+        self._runs = sum(len(arm.seeds) for arm in arms)
         self._one_task = len({arm.task for arm in arms}) == 1  # else returns have no common unit
         self._study = next((arm.study for arm in arms if arm.study), None)
         self._phase: Phase = "train" if "train" in phases else phases[0]  # the bar follows it
         title = self._title(self._phase)
-        self._bar.reset(self._task, total=self._learners, description=title, note="")
+        self._bar.reset(self._task, total=self._runs, description=title, note="")
         self._bar.start()
 
     def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
-        last, column, learner = rows[-1], RETURN_COLUMNS[phase], (arm.label, seed)
+        last, column, run = rows[-1], RETURN_COLUMNS[phase], (arm.label, seed)
         returns = [row[column] for row in rows if row.get(column) is not None]
         if phase == "evaluate":
-            self._returns[phase].setdefault(learner, []).extend(returns)
+            self._returns[phase].setdefault(run, []).extend(returns)
         elif returns:
-            self._returns[phase][learner] = returns[-1:]
+            self._returns[phase][run] = returns[-1:]
         if last.get("diverged"):
             self._say(
                 f"warning: {arm.label}, seed {seed} diverged at update {last['update']}:"
@@ -75,15 +75,15 @@ class ProgressDisplay(Listener):
         planned, share = arm.config.row_steps(), 1.0
         if phase == "train" and planned and not last["diverged"]:
             share = last["step"] / planned[-1]
-        self._bar.advance(self._task, share - self._shares.get(learner, 0))
-        self._shares[learner] = share
+        self._bar.advance(self._task, share - self._shares.get(run, 0))
+        self._shares[run] = share
         self._bar.update(self._task, note=self._note(phase))
 
     def end(self, reused: Mapping[Phase, int]) -> None:
         """A study trains in many rounds, so each gets one line."""
         self._stop()
         for phase in [self._phase] if self._study else reused:
-            line = f"{self._title(phase)}: {counted(self._learners, 'learner')} done"
+            line = f"{self._title(phase)}: {counted(self._runs, 'run')} done"
             if reused[phase]:
                 line += f" ({reused[phase]} reused)"
             if note := self._note(phase):
@@ -100,7 +100,7 @@ class ProgressDisplay(Listener):
         due = self._bar.disable and time.monotonic() - self._last_line > SEARCH_LINE_SECONDS
         if due or done == total:
             self._last_line = time.monotonic()
-            print(f"{title}: {done} of {total} learners, {note}", flush=True)
+            print(f"{title}: {done} of {total} runs, {note}", flush=True)
 
     def _stop(self) -> None:
         if not self._bar.disable:

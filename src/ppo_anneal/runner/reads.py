@@ -1,7 +1,7 @@
 """Record what a worker process really reads: files, folders, variables and installed packages.
 
-The record is the whole process's, since a module keeps what it read for later learners. So a
-process serves only learners that read the same things as they start.
+The record is the whole process's, since a module keeps what it read for later runs. So a
+process serves only runs that read the same things as they start.
 """
 
 import os
@@ -93,7 +93,7 @@ class Recorder:
                 self._digests[name], self._paths[name] = current_digest(name), path
 
     def set_child_reads(self, digests: Mapping[str, str]) -> None:
-        """What a command has read for the latest learner. The next one starts a new process."""
+        """What a command has read for the latest run. The next one starts a new process."""
         self._child_reads = dict(digests)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""The store: one checksummed file for each phase of each learner. Jobs share it safely.
+"""The store: one checksummed file for each phase of each run. Jobs share it safely.
 
 DVC deletes a stage's outputs before it reruns, and `--temp` deletes its whole copy, so the store
 lives in an ignored folder of the original workspace.
@@ -30,7 +30,7 @@ ABANDONED_SECONDS = 600  # after which a file that was being written is a leftov
 
 @dataclass
 class Entry:
-    """A learner's telemetry so far, and its result or a snapshot to resume from."""
+    """A run's telemetry so far, and its result or a snapshot to resume from."""
 
     lines: bytes = b""  # a row of JSON on each
     blobs: dict[str, bytes] = field(default_factory=dict)
@@ -72,7 +72,7 @@ class Store:
             os.utime(path)
         if data[:CHECKSUM_BYTES] == _checksum(key, data[CHECKSUM_BYTES:]):
             return _decode(data[CHECKSUM_BYTES:])
-        self._say(f"warning: {path} is damaged, so that learner starts again")
+        self._say(f"warning: {path} is damaged, so that run starts again")
         return None
 
     def put(self, key: str, entry: Entry) -> None:

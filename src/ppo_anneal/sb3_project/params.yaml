@@ -52,4 +52,4 @@ tracking:  # changing these reruns nothing
 compute:  # changing these reruns nothing
   workers: auto  # processes; auto is one per core, and 1 serves a single GPU
   scheduler: null  # tcp:// or tls://host:port of a Dask scheduler
-  store_gb: 10  # size limit of the store of learners
+  store_gb: 10  # size limit of the store of runs

@@ -12,13 +12,14 @@ from pydantic import ValidationError
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.scores import Score, score_arms
 from ppo_anneal.analysis.study_result import declared_score, metric_for
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, MAX_SEEDS, Arm, Study
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.errors import InputError
+from ppo_anneal.runner.protocol import Trainer
 from ppo_anneal.study.space import Space
 from ppo_anneal.study.study_arms import Runner
 from ppo_anneal.study.tuner import RACE_SEEDS, SPREAD_POINTS, Candidate, Tuner
-from ppo_anneal.trainers.protocol import Row, Trainer
 
 FIRST_TUNING_SEED, TUNING_SEEDS = 2**30, RACE_SEEDS + 100_000
 
@@ -161,7 +162,7 @@ def _declared_score(results: Sequence[ArmResult], study: Study, trainer: Trainer
 
 def _score_of(candidate: Candidate, result: ArmResult, score: Score | None) -> float:
     """Of a candidate on one seed. If that failed it is NaN, and the candidate notes why."""
-    if divergence := result.learners[0].divergence:
+    if divergence := result.runs[0].divergence:
         candidate.failure = candidate.failure or divergence[1]
         return math.nan
     assert score

@@ -34,7 +34,7 @@ def seed_needs(study: Study) -> Iterator[tuple[bool, str]]:
 
 
 def planned_seeds(arm: Arm, study: Study | None) -> int:
-    """The most learners whose outputs this arm can lead to."""
+    """The most runs whose outputs this arm can lead to."""
     if study is None or not arm.study:
         return len(arm.seeds)
     options = study.options

@@ -7,9 +7,10 @@ from typing import Protocol
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, Arm, Study
 from ppo_anneal.config.run_config import Phase
-from ppo_anneal.trainers.protocol import Row, Trainer
+from ppo_anneal.runner.protocol import Trainer
 
 
 class Runner(Protocol):

@@ -1,7 +1,7 @@
-"""Tune on a budget of learners: propose candidates, then race the best on further seeds.
+"""Tune on a budget of runs: propose candidates, then race the best on further seeds.
 
-It knows no learner. It yields what it wants scored, and is sent the scores: higher is better, and
-NaN is a learner that failed.
+It knows no run. It yields what it wants scored, and is sent the scores: higher is better, and
+NaN is a run that failed.
 """
 
 import math
@@ -34,7 +34,7 @@ class Candidate:
     settings: dict[str, Any]  # dotted
     scores: dict[int, float] = field(default_factory=dict)  # by the number of the tuning seed
     nearby: float = math.nan  # the mean score of proposals like it
-    failure: str | None = None  # why its first failed learner did
+    failure: str | None = None  # why its first failed run did
 
     @property
     def failed_share(self) -> float:
@@ -75,7 +75,7 @@ class Tuner:
 
     @property
     def leader(self) -> Candidate | None:
-        """None if every learner has failed."""
+        """None if every run has failed."""
         if self.ranking and self.ranking[0].failed_share < 1:
             return self.ranking[0]
         return None

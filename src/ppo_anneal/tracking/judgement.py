@@ -5,10 +5,10 @@ import statistics
 from typing import Any, NamedTuple
 
 from ppo_anneal.analysis.formatting import number
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm, Study
 from ppo_anneal.runner.digests import digest
 from ppo_anneal.tracking.runs import LONGEST_TAG, TrackedRun
-from ppo_anneal.trainers.protocol import Row
 
 
 class Judgement(NamedTuple):

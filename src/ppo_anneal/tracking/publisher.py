@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.outputs.files import read_json
@@ -21,7 +22,6 @@ from ppo_anneal.tracking import labels
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
 from ppo_anneal.tracking.runs import TrackedRun, write_runs
-from ppo_anneal.trainers.protocol import Row
 
 MAX_POINTS = 1000  # per curve; longer runs are thinned evenly, and the CSV files keep everything
 KEY = "ppo_anneal.key"
@@ -141,8 +141,8 @@ class Publisher:
     def _add_table(self, arm: Arm, phase: Phase, folders: ArmFolders) -> None:
         runs, result = self._open(arm), read_phases(folders, arm, [phase])
         if phase != "evaluate":
-            for learner in result.learners:
-                _add_points(arm, phase, runs.get(learner.seed), list(learner.table(phase).rows()))
+            for each in result.runs:
+                _add_points(arm, phase, runs.get(each.seed), list(each.table(phase).rows()))
             _add_points(arm, phase, runs[None], mean_rows(result, phase))
             return
         metrics = EvaluationMetrics(result.rows(phase))

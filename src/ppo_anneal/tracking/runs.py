@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.tracking.bulk import Additions, Point
 from ppo_anneal.tracking.connection import Connection
-from ppo_anneal.trainers.protocol import Row
 
 BATCH, PARAMS_BATCH = 800, 100  # per call; a server takes 1,000 entries in all
 RUNS_AT_ONCE = 32  # in one transaction, which keeps other jobs waiting

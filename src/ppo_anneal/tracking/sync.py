@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.overrides import train_command
 from ppo_anneal.config.project import Arm, Project
 from ppo_anneal.outputs.files import read_csv, read_json
@@ -18,7 +19,6 @@ from ppo_anneal.tracking.judgement import Judgement, judgement_of
 from ppo_anneal.tracking.labels import BASELINE_RUN, NAME, WORKSPACE
 from ppo_anneal.tracking.publisher import Publisher
 from ppo_anneal.tracking.runs import LONGEST_TAG, TrackedRun
-from ppo_anneal.trainers.protocol import Row
 
 
 def arms_on_disk(project: Project, root: Path) -> list[tuple[Arm, ArmFolders]]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm, Tracking
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.layout import ArmFolders
@@ -17,7 +18,6 @@ from ppo_anneal.tracking import labels
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import import_client
 from ppo_anneal.tracking.publisher import Publisher
-from ppo_anneal.trainers.protocol import Row
 
 FLUSH_SECONDS = 8.0  # on SQLite, large batches are forty times faster than single points
 PATIENCE_SECONDS = 8.0  # how long a finished job waits for a remote store that is silent

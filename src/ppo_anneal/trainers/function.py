@@ -1,17 +1,17 @@
-"""The trainer that calls a user's Python function for each learner."""
+"""The trainer that calls a user's Python function for each run."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.config.external import ExternalConfig, TrainerSection
-from ppo_anneal.config.project import Arm, Project, Study
+from ppo_anneal.config.project import Arm, Study
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.runner.caller_globals import user_modules
 from ppo_anneal.runner.digests import code_digest
 from ppo_anneal.runner.inputs import Inputs, Prober
+from ppo_anneal.runner.protocol import Task, Trainer
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.trainers.function_task import (
     KEY,
@@ -20,7 +20,6 @@ from ppo_anneal.trainers.function_task import (
     ScoresTask,
     probe_function,
 )
-from ppo_anneal.trainers.protocol import Batching, Blobs, Cost, Task
 from ppo_anneal.trainers.sb3_settings import MARK, callback_code
 
 RESULT_CODE = ("trainers/run.py", "trainers/function_task.py", "config/schedules.py", "sb3.py")
@@ -33,9 +32,7 @@ class OwnTrainerDiagnostics(Diagnostics):
         return None
 
 
-class FunctionTrainer:
-    """It implements `Trainer`, whose docstrings say what each method is for."""
-
+class FunctionTrainer(Trainer):
     diagnostics = OwnTrainerDiagnostics()
 
     def __init__(self, prober: Prober, functions: Mapping[str, Function]) -> None:
@@ -64,33 +61,3 @@ class FunctionTrainer:
         assert isinstance(arm.config, ExternalConfig)
         self.inputs(arm.config)  # it imports the function
         return []
-
-    def project_problems(self, project: Project) -> Iterable[str]:
-        return []
-
-    def resolve(self, config: ExternalConfig, task: ExternalConfig) -> ExternalConfig:
-        return config
-
-    def remarks(self, arm: Arm, study: Study | None) -> Iterable[str]:
-        return []
-
-    def load_data(self, config: ExternalConfig) -> None:
-        pass
-
-    def data_digest(self, config: ExternalConfig) -> None:
-        return None
-
-    def first_blobs(self, config: ExternalConfig, seed: int) -> Blobs:
-        return {}
-
-    def batching(self, config: ExternalConfig, phase: Phase) -> Batching:
-        return Batching()
-
-    def cost(self, config: ExternalConfig) -> Cost:
-        return Cost()
-
-    def facts(self, config: ExternalConfig) -> dict[str, Any]:
-        return {}
-
-    def rewards_differ(self, config: ExternalConfig, baseline: ExternalConfig) -> bool:
-        return False

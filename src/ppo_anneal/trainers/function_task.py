@@ -16,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.runner.reads import RECORDER
-from ppo_anneal.trainers.protocol import Blobs, Row
 from ppo_anneal.trainers.run import Run, as_float
 
 Function = Callable[[Run], Any]
@@ -47,8 +48,8 @@ class Finished:
 class InOneGo:
     """A task whose `start` does all the work."""
 
-    def advance(self, runs: Sequence[Finished], seconds: float) -> list[list[Row]]:
-        return [run.rows for run in runs]
+    def advance(self, phase: Finished, seconds: float) -> list[Row]:
+        return phase.rows
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ def probe_function(function: Function | str, key: str, imported_by_caller: Seque
 
 
 def _seed_global_generators(seed: int) -> None:
-    """So that a function which seeds nothing does not depend on the learner before it."""
+    """So that a function which seeds nothing does not depend on the run before it."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):

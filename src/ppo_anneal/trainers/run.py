@@ -1,4 +1,4 @@
-"""What a user's own trainer is given: one learner's seed, settings, schedules and log."""
+"""What a user's own trainer is given: one run's seed, settings, schedules and log."""
 
 import hashlib
 import math
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """One learner of a study, as a training function sees it.
+    """One run of a study, as a training function sees it.
 
     `seed` is below 2**32. `hyperparams` has every schedule at its start, and `at` applies them.
     `folder` is empty, and what is left in it is kept with the results.
@@ -52,7 +52,7 @@ class Run:
         """Add a point to the learning curve, after so many environment steps.
 
         Steps need not be evenly spaced. `others` become curves too. A return of None is left out,
-        and one that is not finite marks the learner as diverged.
+        and one that is not finite marks the run as diverged.
         """
         try:
             step = operator.index(step)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""From observations to values and legal actions, for all of a learner's environments."""
+"""From observations to values and legal actions, for all of a run's environments."""
 
 import math
 from typing import Any, NamedTuple

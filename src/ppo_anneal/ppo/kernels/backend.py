@@ -96,7 +96,7 @@ class CompiledBackend:
 
     @staticmethod
     def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
-        """As `ppo.iteration`, one learner after the other."""
+        """As `ppo.iteration`, one run after the other."""
         outcomes = []
         for collector, backend, hp, number in requests:
             agent, rollout = collector.agent, backend.collect_rollout(collector, number)

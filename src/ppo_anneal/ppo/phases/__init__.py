@@ -1,1 +1,1 @@
-"""One phase of one learner, an update at a time. It yields rows and bytes, and knows no files."""
+"""One phase of one run, an update at a time. It yields rows and bytes, and knows no files."""

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.envs.random_streams import environment_keys, stream
 from ppo_anneal.envs.vec_env import Episode, VecEnv
 from ppo_anneal.ppo.backend import Backend
 from ppo_anneal.ppo.rollout import Actor, Rollout, act_and_step, draw_sampling_noise
 from ppo_anneal.ppo.run_spec import RunSpec
-from ppo_anneal.trainers.protocol import Row
 
 KEYS_PER_DRAW = 4
 NOISE_STEPS = 16  # steps for which sampling noise is drawn at a time
@@ -30,7 +30,7 @@ def open_envs(
     """Rounds of an environment that steps in Python are kept short, as they are what resumes."""
     env, most = spec.config.env, 64 if spec.steps_in_kernel else 4
     if env.max_instances and not spec.steps_in_kernel:
-        # During training, the learner's own copies take up the rest.
+        # During training, the run's own copies take up the rest.
         most = min(most, env.num_envs) if spec.phase == "evaluate" else 1
     envs = spec.make_envs(backend.agent.interface, min(episodes, most), purpose)
     envs.reports_episodes = uses_episode_info
@@ -83,7 +83,7 @@ def play_round(
                 for env, generator in enumerate(generators):
                     draw_sampling_noise(agent.heads, generator, rollout.sampling_noise[:, env])
             act_and_step(actor, rollout, t, envs, lstm_state, spec.seed, step, live)
-            if lstm_state.size:  # a game may go on after the learner's episode has ended
+            if lstm_state.size:  # a game may go on after the run's episode has ended
                 lstm_state[envs.terminated | envs.truncated] = 0
             while envs.finished:
                 episode = envs.finished.pop()

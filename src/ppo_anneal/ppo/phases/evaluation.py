@@ -2,14 +2,15 @@
 
 import json
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.run_config import AUTO
 from ppo_anneal.envs.global_random import seed_globals
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo.checkpoint import decode
 from ppo_anneal.ppo.phases.action_choice import acts_greedily
 from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_round
 from ppo_anneal.ppo.phases.reference import RuleActor
 from ppo_anneal.ppo.run_spec import RunSpec
-from ppo_anneal.trainers.protocol import Blobs, Row
 
 
 class Evaluation:

@@ -5,8 +5,10 @@ from contextlib import closing
 from statistics import fmean
 from typing import Any
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.schedules import progress
 from ppo_anneal.envs.random_streams import environment_keys
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo.backend import Outcome, UpdateRequest
 from ppo_anneal.ppo.batch import Hyperparameters
 from ppo_anneal.ppo.phases.action_choice import acts_greedily, sampling_is_better
@@ -16,7 +18,6 @@ from ppo_anneal.ppo.phases.telemetry import measure
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase, rounded
 from ppo_anneal.ppo.rollout import Collector
 from ppo_anneal.ppo.run_spec import RunSpec
-from ppo_anneal.trainers.protocol import Blobs, Row
 
 # Always in the telemetry, in this order, and empty where they are undefined.
 TRAIN_COLUMNS = (
@@ -83,7 +84,7 @@ class OnPolicyPhase(TrainingPhase):
         return step_together([self])[0]
 
     def before_first_update(self) -> None:
-        """Called before the learner has environments."""
+        """Called before the run has environments."""
 
     def begin_update(self) -> Hyperparameters:
         raise NotImplementedError
@@ -92,7 +93,7 @@ class OnPolicyPhase(TrainingPhase):
         raise NotImplementedError
 
     def after_update(self, row: Row) -> None:
-        """Called before the learner finishes, with the row that the update will leave."""
+        """Called before the run finishes, with the row that the update will leave."""
 
     def measured(self, outcome: Outcome) -> dict[str, Any]:
         episodes = self.envs.finished

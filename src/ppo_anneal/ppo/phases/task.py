@@ -1,7 +1,7 @@
-"""What a worker runs: one phase of one learner, a slice of time at a time."""
+"""What a worker runs: one phase of one run, a slice of time at a time."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -13,28 +13,27 @@ import numpy as np
 from filelock import FileLock
 from threadpoolctl import ThreadpoolController
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment, Traits, find_spec, make_env
 from ppo_anneal.errors import InputError
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo.kernels.cache import cache_folder, is_compiled
 from ppo_anneal.ppo.phases.evaluation import Evaluation
 from ppo_anneal.ppo.phases.offline.pretraining import OfflinePretraining
 from ppo_anneal.ppo.phases.on_policy import (
-    OnPolicyPhase,
     PPOTraining,
     ValuePretraining,
-    step_together,
 )
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase
 from ppo_anneal.ppo.run_spec import RunSpec
 from ppo_anneal.runner.digests import code_digest
 from ppo_anneal.runner.reads import RECORDER
-from ppo_anneal.trainers.protocol import Blobs, Row
 
 LIBRARIES = ("torch", "numba", "numpy", "gymnasium")
 RESULT_CODE = ("config/ppo.py", "config/run_config.py", "config/schedules.py", "envs", "ppo")
-# These check, estimate and explain. No learner runs them, which import-linter holds.
+# These check, estimate and explain. No run runs them, which import-linter holds.
 NOT_RUN = (
     "auto",
     "costs",
@@ -76,20 +75,15 @@ class PPOTask:
         with single_threaded(self.spec.backend):
             return start(self.spec, parent, saved)
 
-    def advance(self, runs: Sequence[Any], seconds: float) -> list[list[Row]]:
-        rows: dict[Any, list[Row]] = {run: [] for run in runs}
+    def advance(self, phase: Any, seconds: float) -> list[Row]:
+        rows: list[Row] = []
         deadline = time.monotonic() + seconds
         with single_threaded(self.spec.backend):
-            while running := [run for run in runs if not run.finished]:
-                if isinstance(running[0], OnPolicyPhase):
-                    new_rows = step_together(running)
-                else:
-                    new_rows = [run.step() for run in running]
-                for run, new in zip(running, new_rows, strict=True):
-                    rows[run] += new
+            while not phase.finished:
+                rows += phase.step()
                 if time.monotonic() >= deadline:
                     break
-        return list(rows.values())
+        return rows
 
 
 def start(spec: RunSpec, parent: Blobs, saved: Blobs) -> TrainingPhase | Evaluation:
@@ -106,7 +100,7 @@ def start(spec: RunSpec, parent: Blobs, saved: Blobs) -> TrainingPhase | Evaluat
 
 
 def compile_kernels() -> None:
-    """Compile every kernel, by training a tiny learner. Other processes wait for the result."""
+    """Compile every kernel, by training a tiny run. Other processes wait for the result."""
     if is_compiled():
         return
     with FileLock(cache_folder() / "lock"):

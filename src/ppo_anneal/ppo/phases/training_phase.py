@@ -4,18 +4,19 @@ import math
 from functools import cached_property
 from typing import Any
 
+from ppo_anneal.analysis.table import Row
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo import checkpoint
 from ppo_anneal.ppo.agent import LARGEST_VALUE, Agent
 from ppo_anneal.ppo.backend import Backend
 from ppo_anneal.ppo.checkpoint import Checkpoint
 from ppo_anneal.ppo.run_spec import RunSpec
-from ppo_anneal.trainers.protocol import Blobs, Row
 
 
 class TrainingPhase:
     """Call `step` until it is `finished`. As it stands, it only passes its starting weights on.
 
-    `parent` is what the phase before left, and `saved` is an earlier `blobs` of this learner.
+    `parent` is what the phase before left, and `saved` is an earlier `blobs` of this run.
     """
 
     def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:

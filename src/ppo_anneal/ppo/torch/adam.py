@@ -1,6 +1,6 @@
 """Gradient clipping and AdamW (Loshchilov and Hutter, 2019), on one group's flat parameters.
 
-`torch.optim` has no learning rate for each learner, and no way to leave one as it is.
+`torch.optim` has no learning rate for each run, and no way to leave one as it is.
 """
 
 import math
@@ -12,7 +12,7 @@ from ppo_anneal.ppo.agent import ADAM_BETAS, ADAM_EPSILON
 
 
 class Adam:
-    """Tensors are [learners, ...], or for a single learner have no such axis. It works in place."""
+    """Tensors are [runs, ...], or for a single run have no such axis. It works in place."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class Adam:
         self.lr, self.decay = (weights.new_tensor(each)[:, None] for each in (lrs, decays))
 
     def step(self, grad: Tensor, divisor: Tensor, moves: Tensor) -> None:
-        """On `grad / divisor`, for the learners where `moves` is 1. It overwrites `grad`."""
+        """On `grad / divisor`, for the runs where `moves` is 1. It overwrites `grad`."""
         self.steps.add_(moves)
         if self.weights.dim() == 1:
             self._fused_step(grad, divisor, moves)

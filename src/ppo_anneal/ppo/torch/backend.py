@@ -127,17 +127,17 @@ class TorchBackend:
         step: bool,
     ) -> tuple[float, float]:
         weighted = WeightedBatch._make([*batch, value_weights])
-        with StackedLearners([self.actor()], [weighted], [chunks], [hp]) as learners:
-            ((minibatch, _),) = learners.minibatches()
+        with StackedLearners([self.actor()], [weighted], [chunks], [hp]) as runs:
+            ((minibatch, _),) = runs.minibatches()
             self.network.set_modes(policy_trains=step and not critic_only, critic_trains=step)
-            losses = learners.each(supervised_loss, minibatch)
+            losses = runs.each(supervised_loss, minibatch)
             if step:
-                gradient = learners.gradient(
+                gradient = runs.gradient(
                     losses.value if critic_only else losses.policy + losses.value
                 )
                 groups = ["value"] if critic_only else GROUPS
                 for group in groups:
-                    learners.clipped_adam_step(gradient, [group], learners.everyone)
+                    runs.clipped_adam_step(gradient, [group], runs.everyone)
         return 0.0 if critic_only else losses.policy.item(), losses.value.item()
 
 

@@ -1,7 +1,7 @@
 """One iteration of PPO (Schulman et al., 2017, "Proximal Policy Optimization Algorithms").
 
-In `update`, tensors may have a leading axis of learners, so that a GPU can train many at once.
-Nothing mixes learners, and nothing is read back from the device.
+In `update`, tensors may have a leading axis of runs, so that a GPU can train many at once.
+Nothing mixes runs, and nothing is read back from the device.
 """
 
 from collections.abc import Sequence
@@ -37,9 +37,9 @@ def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outc
         orders.append(shuffle(collector, number))
     backends = [request.backend for request in requests]
     hyperparameters = [request.hp for request in requests]
-    with StackedLearners(backends, batches, orders, hyperparameters) as learners:
-        measured = update(learners, critic_only).read()
-        learners.update_encoder_statistics(critic_only)
+    with StackedLearners(backends, batches, orders, hyperparameters) as runs:
+        measured = update(runs, critic_only).read()
+        runs.update_encoder_statistics(critic_only)
     return list(map(Outcome, rollouts, batches, measured))
 
 
@@ -61,29 +61,29 @@ def gae(
     return advantages
 
 
-def update(learners: StackedLearners, critic_only: bool) -> Telemetry:
-    """Some epochs of minibatch steps. After a learner's KL stop, only a separate critic goes on."""
-    telemetry, hp = Telemetry(learners, critic_only), learners.hp
-    active = learners.everyone & (not critic_only)
-    for minibatch, starts_epoch in learners.minibatches():
-        terms = learners.each(ppo_loss, minibatch)
+def update(runs: StackedLearners, critic_only: bool) -> Telemetry:
+    """Some epochs of minibatch steps. After a run's KL stop, only a separate critic goes on."""
+    telemetry, hp = Telemetry(runs, critic_only), runs.hp
+    active = runs.everyone & (not critic_only)
+    for minibatch, starts_epoch in runs.minibatches():
+        terms = runs.each(ppo_loss, minibatch)
         telemetry.add_losses(terms, minibatch, active, starts_epoch)
         loss = terms.critic_loss if critic_only else terms.actor_loss + terms.critic_loss
-        gradient = learners.gradient(loss)
+        gradient = runs.gradient(loss)
         telemetry.add_trunk_shares(gradient, active)
         was_active, active = active, active & ~(terms.approx_kl > KL_MARGIN * hp.target_kl)
-        if learners.network.is_shared and not critic_only:
-            learners.clipped_adam_step(gradient, ["policy", "value", "shared"], active)
+        if runs.network.is_shared and not critic_only:
+            runs.clipped_adam_step(gradient, ["policy", "value", "shared"], active)
         else:
-            policy_norm = learners.clipped_adam_step(gradient, ["policy"], active)
-            value_norm = learners.clipped_adam_step(gradient, ["value"], learners.everyone)
+            policy_norm = runs.clipped_adam_step(gradient, ["policy"], active)
+            value_norm = runs.clipped_adam_step(gradient, ["value"], runs.everyone)
             telemetry.add_norms(policy_norm, value_norm, was_active)
         telemetry.add_step(active)
     return telemetry
 
 
 def ppo_loss(network: ActorCritic, batch: Tensors, hp: Tensors) -> Terms:
-    """One learner's loss on one minibatch, whose fields are [steps, chunks, ...]."""
+    """One run's loss on one minibatch, whose fields are [steps, chunks, ...]."""
     outputs, values, _ = network(
         batch.observations, batch.pixels, batch.lstm_states, batch.episode_starts
     )

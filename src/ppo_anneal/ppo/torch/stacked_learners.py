@@ -1,4 +1,4 @@
-"""Some learners' weights, moments and batches as stacked tensors, for the length of one update."""
+"""Some runs' weights, moments and batches as stacked tensors, for the length of one update."""
 
 import zlib
 from collections import namedtuple
@@ -17,12 +17,12 @@ from ppo_anneal.ppo.torch.adam import Adam
 
 Tensors = Any  # a Batch or Hyperparameters whose fields are tensors
 STATE = ("weights", "first_moments", "second_moments", "adam_steps")
-GATHER_BYTES = 2**20  # small minibatches are gathered many at a time, up to this for each learner
+GATHER_BYTES = 2**20  # small minibatches are gathered many at a time, up to this for each run
 WeightedBatch = namedtuple("WeightedBatch", [*Batch._fields, "value_weights"])  # type: ignore[misc]
 
 
 class StackedLearners:
-    """Tensors are [learners, ...], or for a single learner have no such axis, which is faster.
+    """Tensors are [runs, ...], or for a single run have no such axis, which is faster.
 
     On leaving the `with` block, the agents get their new state.
     """
@@ -84,7 +84,7 @@ class StackedLearners:
             backend.save_buffers()
 
     def _stack(self, arrays: Sequence[Any]) -> Tensor:
-        """One learner on a CPU needs no copy: its tensors are views of its arrays."""
+        """One run on a CPU needs no copy: its tensors are views of its arrays."""
         return torch.from_numpy(arrays[0] if self.is_single else np.stack(arrays)).to(self.device)
 
     def _adam(self, group: str, hyperparameters: Sequence[Hyperparameters]) -> Adam:
@@ -98,7 +98,7 @@ class StackedLearners:
         )
 
     def _named(self, flat: Tensor) -> dict[str, Tensor]:
-        """One learner's parameters as views. A stored bias is a column, and torch's is not."""
+        """One run's parameters as views. A stored bias is a column, and torch's is not."""
         parameters = self.architecture.parameters
         parts = flat.split([parameter.size for parameter in parameters])
         return {
@@ -107,7 +107,7 @@ class StackedLearners:
         }
 
     def minibatches(self) -> Iterator[tuple[Tensors, bool]]:
-        """Fields as [learners, steps, chunks, ...], and whether it is an epoch's first."""
+        """Fields as [runs, steps, chunks, ...], and whether it is an epoch's first."""
         size, chunk_steps = self.order.size, self.order.chunk_steps
         sample_bytes = sum(field.nbytes for field in self.batch) / self.batch.returns.numel()
         at_once = size * max(1, int(GATHER_BYTES / (sample_bytes * size * chunk_steps)))
@@ -131,7 +131,7 @@ class StackedLearners:
             yield gathered.split(size, rows.dim() - 1)
 
     def each(self, loss: Callable[..., Any], minibatch: Tensors) -> Any:
-        """`loss(network, minibatch, hp)` for every learner, on a network with its weights."""
+        """`loss(network, minibatch, hp)` for every run, on a network with its weights."""
         if self.is_single:
             return loss(self.network, minibatch, self.hp)
         bound = _Bound(self.network, loss)
@@ -157,7 +157,7 @@ class StackedLearners:
             self.each(_forward, minibatch)
 
     def gradient(self, losses: Tensor, keep_graph: bool = False) -> Tensor:
-        """Each learner's loss depends on its own weights alone, so their sum serves for all."""
+        """Each run's loss depends on its own weights alone, so their sum serves for all."""
         if not self.is_single:
             return torch.autograd.grad(losses.sum(), self.weights, retain_graph=keep_graph)[0]
         self._gradient.zero_()

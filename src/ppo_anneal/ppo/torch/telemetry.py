@@ -28,16 +28,16 @@ class Terms(NamedTuple):
 
 
 class Telemetry:
-    """A learner's means cover the minibatches up to the one at which its KL stop fired.
+    """A run's means cover the minibatches up to the one at which its KL stop fired.
 
     A call to torch costs more than a minibatch's sums, so those are taken for many at once.
     """
 
-    def __init__(self, learners: StackedLearners, critic_only: bool) -> None:
-        self._learners, self._critic_only = learners, critic_only
+    def __init__(self, runs: StackedLearners, critic_only: bool) -> None:
+        self._runs, self._critic_only = runs, critic_only
         self._sums: dict[str, Any] = defaultdict(float)
         self._counts: dict[str, Any] = defaultdict(float)
-        self._largest = dict.fromkeys(("ratio_max", "largest_output"), learners.everyone * 0.0)
+        self._largest = dict.fromkeys(("ratio_max", "largest_output"), runs.everyone * 0.0)
         self._by_policy: Tensor | None = None  # the actor loss's gradient, if the trunk is shared
         self._waiting: list[tuple[Tensor, ...]] = []  # minibatches that are not summed yet
         self._norms: list[tuple[Tensor, Tensor, Tensor]] = []
@@ -57,18 +57,18 @@ class Telemetry:
 
     @torch.no_grad()
     def _sum_waiting(self) -> None:
-        """Tensors here are [minibatches, learners, ...]."""
+        """Tensors here are [minibatches, runs, ...]."""
         *stacked, active, returns, old_values, head_mask = map(
             torch.stack, zip(*self._waiting, strict=True)
         )
         self._waiting.clear()
-        learners, terms, samples = self._learners, Terms._make(stacked), (-2, -1)
+        runs, terms, samples = self._runs, Terms._make(stacked), (-2, -1)
         size, value_clip = (
             returns.shape[-2] * returns.shape[-1],
-            learners.hp.value_clip[..., None, None],
+            runs.hp.value_clip[..., None, None],
         )
         critic_active = active
-        if not learners.network.is_shared or self._critic_only:
+        if not runs.network.is_shared or self._critic_only:
             critic_active = torch.ones_like(active)
         errors, moved = (terms.values - returns).square(), (terms.values - old_values).abs()
         self._add("value_loss", errors.sum(samples), size, critic_active)
@@ -76,11 +76,11 @@ class Telemetry:
         self._add("policy_loss", terms.policy_loss * size, size, active)
         self._add("approx_kl", terms.approx_kl * size, size, active)
         ratios, counted = terms.ratio.flatten(-3), terms.counted.flatten(-3)
-        clipped = (ratios - 1).abs() > learners.hp.clip_range[..., None]
+        clipped = (ratios - 1).abs() > runs.hp.clip_range[..., None]
         self._add("clip_fraction", (clipped * counted).sum(-1), counted.sum(-1), active)
         entropies, uses = (terms.entropies * head_mask).sum((-3, -2)), head_mask.sum((-3, -2))
         self._add("entropy", entropies.sum(-1), size, active)
-        for index, head in enumerate(learners.network.heads.all):
+        for index, head in enumerate(runs.network.heads.all):
             self._add(f"entropy/{head.name}", entropies[..., index], uses[..., index], active)
         peaks = {"ratio_max": terms.log_ratio.exp(), "largest_output": terms.outputs.abs()}
         for name, values in peaks.items():
@@ -92,7 +92,7 @@ class Telemetry:
         by_policy = self._by_policy
         if by_policy is None:
             return
-        by_value, norm, self._by_policy = gradient - by_policy, self._learners.norm, None
+        by_value, norm, self._by_policy = gradient - by_policy, self._runs.norm, None
         policy, value = norm(by_policy, "shared"), norm(by_value, "shared")
         self._add("value_grad_share", value / (policy + value).clamp(min=1e-30), 1, active)
         self._add("policy_grad_norm", norm(by_policy, "policy", "shared"), 1, active)
@@ -106,13 +106,13 @@ class Telemetry:
 
     def _split_gradient(self, terms: Terms, active: Tensor) -> None:
         """Each head's gradient. It costs a backward pass."""
-        learners, heads = self._learners, self._learners.network.heads
-        trunk = learners.architecture.groups["shared"]
+        runs, heads = self._runs, self._runs.network.heads
+        trunk = runs.architecture.groups["shared"]
         if len(heads.all) == 1 and trunk.stop == trunk.start:
             return
-        by_policy = learners.gradient(terms.actor_loss, keep_graph=True)
-        weight, bias = (p for p in learners.architecture.parameters if "policy.head" in p.name)
-        stop = learners.architecture.groups["policy"].stop  # the head is the last of its group
+        by_policy = runs.gradient(terms.actor_loss, keep_graph=True)
+        weight, bias = (p for p in runs.architecture.parameters if "policy.head" in p.name)
+        stop = runs.architecture.groups["policy"].stop  # the head is the last of its group
         d_head = by_policy[..., stop - weight.size - bias.size : stop]
         d_weight, d_bias = d_head.split([weight.size, bias.size], -1)
         squares = d_weight.unflatten(-1, weight.shape).square().sum(-1) + d_bias.square()
@@ -124,12 +124,12 @@ class Telemetry:
 
     def _add(self, name: str, total: Tensor, count: Tensor | int, counted: Tensor) -> None:
         """From one minibatch, or from several along a first axis."""
-        shape = (-1, *self._learners.everyone.shape)
+        shape = (-1, *self._runs.everyone.shape)
         self._sums[name] += total.where(counted, 0).double().reshape(shape).sum(0)
         self._counts[name] += (count * counted).double().reshape(shape).sum(0)
 
     def read(self) -> list[Measured]:
-        """One for each learner. A mean over no samples is None."""
+        """One for each run. A mean over no samples is None."""
         self._sum_waiting()
         if self._norms:
             policy_norms, value_norms, active = map(torch.stack, zip(*self._norms, strict=True))

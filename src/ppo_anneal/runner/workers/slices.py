@@ -6,15 +6,16 @@ surviving a lost cluster worker are all this one mechanism.
 
 import time
 import uuid
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from ppo_anneal.analysis.table import Row
+from ppo_anneal.outputs.layout import Blobs
+from ppo_anneal.runner.protocol import PhaseRun, Task
 from ppo_anneal.runner.reads import RECORDER
-from ppo_anneal.trainers.protocol import Blobs, PhaseRun, Row, Task
 
 
 class Start(NamedTuple):
-    """All that it takes to start or resume one phase of one learner, with no shared disk."""
+    """All that it takes to start or resume one phase of one run, with no shared disk."""
 
     task: Task
     parent: Blobs
@@ -28,41 +29,38 @@ class Slice(NamedTuple):
     deterministic: bool
     notes: list[str]
     reads: dict[str, str]
-    seconds: float  # its share of the worker's time
+    seconds: float  # of the worker's time
 
 
-# The unfinished runs of the last slice, by the token that continues it.
-_kept: dict[str, tuple[Task, list[PhaseRun]]] = {}
+# The unfinished phase of the last slice, by the token that continues it.
+_kept: dict[str, tuple[Task, PhaseRun]] = {}
 
 
-def advance(
-    token: str, starts: Sequence[Start] | None, seconds: float
-) -> tuple[str, list[Slice]] | None:
-    """One slice for each learner that is not finished, and the token that continues them.
+def advance(token: str, start: Start | None, seconds: float) -> tuple[str, Slice] | None:
+    """Train for about so many seconds. It returns a token that continues the run, and the slice.
 
-    Without `starts`, it goes on with those that it kept under `token`, or returns None if it has
-    lost them. The token is made here, since Dask may run a call twice, and get further.
+    Without `start`, it goes on with the run that it kept under `token`, or returns None if it has
+    lost that. The token is made here, since Dask may run a call twice, and get further.
     """
-    task, runs = _kept.pop(token, (None, []))
+    kept = _kept.pop(token, None)
     while _kept:
-        for abandoned in _kept.popitem()[1][1]:
-            abandoned.close()
+        _kept.popitem()[1][1].close()
     began = time.monotonic()
+    if start:
+        kept = start.task, start.task.start(start.parent, start.saved)
+    if kept is None:
+        return None
+    task, phase = kept
+    next_token = uuid.uuid4().hex
     try:
-        for task, parent, saved in starts or ():
-            runs.append(task.start(parent, saved))
-        if task is None:
-            return None
-        rows = task.advance(runs, seconds)
-        reads, spent = RECORDER.reads(), (time.monotonic() - began) / len(runs)
-        slices = [
-            Slice(new, run.blobs(), run.finished, run.deterministic, run.notes, reads, spent)
-            for run, new in zip(runs, rows, strict=True)
-        ]
-        next_token = uuid.uuid4().hex
-        _kept[next_token] = (task, [run for run in runs if not run.finished])
-        runs = [run for run in runs if run.finished]
-        return next_token, slices
+        rows = task.advance(phase, seconds)
+        reads, spent = RECORDER.reads(), time.monotonic() - began
+        piece = Slice(
+            rows, phase.blobs(), phase.finished, phase.deterministic, phase.notes, reads, spent
+        )
+        if not phase.finished:
+            _kept[next_token] = kept
+        return next_token, piece
     finally:
-        for run in runs:
-            run.close()
+        if next_token not in _kept:
+            phase.close()

@@ -28,7 +28,7 @@ def extend_path() -> None:
 def install(package: Path | bytes) -> None:
     """Make `user_envs` mean this folder or archive, whatever else was imported before.
 
-    It is imported only by code that asks for it, so it is no input of other learners.
+    It is imported only by code that asks for it, so it is no input of other runs.
     """
     if isinstance(package, Path):
         folder = package

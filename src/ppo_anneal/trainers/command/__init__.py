@@ -1,1 +1,1 @@
-"""The trainer that runs any command for each learner."""
+"""The trainer that runs any command for each run."""

@@ -52,7 +52,7 @@ class CommandRun(Run):
 
 @cache
 def current_run() -> CommandRun:
-    """The learner that this script trains, where `trainer.command` has started it."""
+    """The run that this script trains, where `trainer.command` has started it."""
     if RUN_VARIABLE not in os.environ:
         raise InputError(
             "current_run() is for a script that ppo-anneal has started: name it in trainer.command,"

@@ -14,7 +14,7 @@ from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.trainers.run import spaced_seed
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w./-]*)\}")
-OF_THE_LEARNER = ("seed", "spaced_seed", "folder", "id")
+OF_THE_RUN = ("seed", "spaced_seed", "folder", "id")
 SHELL_WORDS = re.compile(r"&&|\|\|?|;|&|[12&]?>>?(&[12])?|<")
 
 
@@ -37,7 +37,7 @@ def placeholder_values(
     }
     values |= {name: _text(value) for name, value in config.hyperparams.items()}
     own = (seed, spaced_seed(seed), folder, identifier)
-    return values | dict(zip(OF_THE_LEARNER, map(str, own), strict=True))
+    return values | dict(zip(OF_THE_RUN, map(str, own), strict=True))
 
 
 def arguments_of(config: ExternalConfig, values: Mapping[str, str]) -> list[str]:
@@ -50,7 +50,7 @@ def filled(text: str, values: Mapping[str, str]) -> str:
 
 
 def logs_are_its_own(config: ExternalConfig) -> bool:
-    """Otherwise learners leave them in one place, and so must take turns."""
+    """Otherwise runs leave them in one place, and so must take turns."""
     return "{folder}" in config.trainer.logs or "{id}" in config.trainer.logs
 
 
@@ -63,9 +63,9 @@ def command_problems(config: ExternalConfig) -> Iterator[str]:
             if name not in known:
                 hint = did_you_mean(name, known)
                 yield f"trainer.{key} has {{{name}}}, which is no placeholder; {hint}"
-    for name in OF_THE_LEARNER:
+    for name in OF_THE_RUN:
         if name in config.hyperparams:
-            yield f"hyperparams.{name} has the name of a learner's own {{{name}}}: rename it"
+            yield f"hyperparams.{name} has the name of a run's own {{{name}}}: rename it"
     for name, value in config.hyperparams.items():
         if isinstance(value, str) and "\0" in value:
             yield f"hyperparams.{name} has a null character, which no argument can hold"

@@ -27,8 +27,8 @@ def watching(notes: Path) -> dict[str, str]:
 def reads_of(
     notes: Path, arguments: Sequence[str], own: Sequence[Path], listed: Sequence[str], began: float
 ) -> dict[str, str]:
-    """Digests, by `input_names`. `own` holds the learner's folder and logs, and `listed` is
-    `trainer.files`. What a learner writes is no input, and nor are the folders that hold it."""
+    """Digests, by `input_names`. `own` holds the run's folder and logs, and `listed` is
+    `trainer.files`. What a run writes is no input, and nor are the folders that hold it."""
     lines = notes.read_text(encoding="utf-8").splitlines() if notes.exists() else []
     noted = [json.loads(line) for line in lines if line.endswith("]")]
     left_out = [Path(name[1:]).absolute() for name in listed if name.startswith("!")]

@@ -43,7 +43,7 @@ def program_digest(program: str) -> str:
 
 def may_call_current_run(arguments: Sequence[str]) -> bool:
     """False only for Python code that never mentions ppo_anneal, in its arguments, in a file that
-    they name, or in what it imports from the project. For all else, the first learner shows it."""
+    they name, or in what it imports from the project. For all else, the first run shows it."""
     scripts = scripts_in(arguments)
     if any("ppo_anneal" in word for word in arguments):
         return True

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from ppo_anneal.analysis.results import FINAL_SHARE
 from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.errors import RunError, refuse
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.runner.digests import files_in
 from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.trainers.command import current
@@ -28,7 +29,6 @@ from ppo_anneal.trainers.command.placeholders import (
 from ppo_anneal.trainers.command.reads import reads_of, watching
 from ppo_anneal.trainers.command.supervisor import run_supervised
 from ppo_anneal.trainers.function_task import Finished, InOneGo, collect
-from ppo_anneal.trainers.protocol import Blobs
 from ppo_anneal.trainers.run import Run
 
 if TYPE_CHECKING:
@@ -44,10 +44,10 @@ class CommandTask(InOneGo):
 
     def start(self, parent: Blobs, saved: Blobs) -> Finished:
         with RECORDER.importing_our_own(), tempfile.TemporaryDirectory(prefix="ppo-anneal-") as top:
-            return _Learner(self.config, self.seed, Path(top)).train()
+            return _Attempt(self.config, self.seed, Path(top)).train()
 
 
-class _Learner:
+class _Attempt:
     def __init__(self, config: ExternalConfig, seed: int, scratch: Path) -> None:
         self.config, self.scratch = config, scratch
         self.run = Run(seed, config.hyperparams, config.scheduled(), scratch / "run")
@@ -80,14 +80,14 @@ class _Learner:
             scores = self._add_logs(logs) | scores
         finished = collect(run, scores, config.title)
         if logs:
-            finished.notes += [f"warning: a learner of {config.title}: {n}" for n in logs.notes]
+            finished.notes += [f"warning: a run of {config.title}: {n}" for n in logs.notes]
 
         own = [self.scratch, *(self._matches() if logs_are_its_own(config) else new_logs)]
         RECORDER.set_child_reads(reads_of(notes, self.arguments, own, config.trainer.files, began))
         if not notes.exists() and not config.trainer.files:
             finished.deterministic = False
             finished.notes.append(
-                f"warning: only what Python reads can be seen, so no learner of {config.title} is"
+                f"warning: only what Python reads can be seen, so no run of {config.title} is"
                 " reused, and DVC misses changes to its files: list them in trainer.files"
             )
         return finished

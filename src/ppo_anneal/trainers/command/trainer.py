@@ -10,6 +10,7 @@ from ppo_anneal.errors import refuse
 from ppo_anneal.runner.digests import code_digest
 from ppo_anneal.runner.input_names import current_digest, name_of_path
 from ppo_anneal.runner.inputs import Inputs, Prober
+from ppo_anneal.runner.protocol import Cost, Task
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.trainers.command.placeholders import (
     arguments_of,
@@ -22,7 +23,6 @@ from ppo_anneal.trainers.command.scripts import may_call_current_run, program_di
 from ppo_anneal.trainers.command.task import CommandTask
 from ppo_anneal.trainers.function import RESULT_CODE, FunctionTrainer
 from ppo_anneal.trainers.function_task import ScoresTask
-from ppo_anneal.trainers.protocol import Cost, Task
 
 COMMAND_CODE = (
     *RESULT_CODE,
@@ -33,7 +33,7 @@ COMMAND_CODE = (
 
 class CommandTrainer(FunctionTrainer):
     """A command cannot be tried cheaply. So its key has the program and the scripts that it names,
-    and all else that it reads is kept with each learner's entry."""
+    and all else that it reads is kept with each run's entry."""
 
     def __init__(self, prober: Prober) -> None:
         super().__init__(prober, {})

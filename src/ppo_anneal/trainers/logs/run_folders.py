@@ -9,7 +9,7 @@ from typing import Any
 from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.existing_runs import Judged, Options, as_study, failed_runs
 from ppo_anneal.analysis.formatting import listed
-from ppo_anneal.analysis.results import FINAL_SHARE, LearnerResult
+from ppo_anneal.analysis.results import FINAL_SHARE, Run
 from ppo_anneal.analysis.table import Table
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.config.run_config import Phase
@@ -68,9 +68,9 @@ def judge_folders(
         remarks.append(
             f"Evaluations are not used, since {listed(unevaluated)} had none at the end."
         )
-    runs: dict[Any, list[LearnerResult]] = {
+    runs: dict[Any, list[Run]] = {
         (None, arm): [
-            LearnerResult(
+            Run(
                 place,
                 _tables(logs.get(folder), failures.get(folder), end, evaluated=not unevaluated),
                 name=str(folder),

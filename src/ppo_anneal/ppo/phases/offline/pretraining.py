@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.envs.random_streams import stream
+from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo.batch import Batch, Hyperparameters, Minibatches
 from ppo_anneal.ppo.phases.offline.iql import TwinQ
 from ppo_anneal.ppo.phases.offline.recordings import Recordings
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase, rounded
 from ppo_anneal.ppo.run_spec import RunSpec
-from ppo_anneal.trainers.protocol import Blobs, Row
 
 STEPS_PER_UPDATE = 100  # gradient steps between two rows of telemetry
 MAX_HELD_OUT_ROWS = 4096

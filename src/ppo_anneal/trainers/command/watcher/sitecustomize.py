@@ -71,7 +71,7 @@ class Watcher:
                 state = [os.stat(name).st_size, os.stat(name).st_mtime_ns]
             with open(self._notes_file, "a", encoding="utf-8") as notes:
                 notes.write(json.dumps([kind, name, state]) + "\n")
-        except OSError:  # a helper process that outlives the learner
+        except OSError:  # a helper process that outlives the run
             pass
         finally:
             self._thread.is_noting = False

@@ -100,7 +100,7 @@ def checkpoint_of(trainer):
 
 
 def train(config, seed=0, **options):
-    """One learner's rows and final checkpoint."""
+    """One run's rows and final checkpoint."""
     trainer = start(config, seed, **options)
     return advance(trainer), checkpoint_of(trainer)
 

@@ -1,0 +1,38 @@
+"""The arguments of the commands that judge runs that exist."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ppo_anneal.cli.commands.app import (
+    MarginOption,
+    app,
+)
+
+
+@app.command()
+def judge(
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="NAME=GLOB... | SCORES.csv",
+            help="For each arm, its runs' folders. Or a table with a row for each run.",
+        ),
+    ],
+    out: Annotated[Path, Option(help="Folder for the report.")] = Path("runs/judged"),
+    metric: Annotated[
+        str | None,
+        Option(help="The score that decides, or a table's column. -cost: lower is better."),
+    ] = None,
+    curve: Annotated[
+        str | None, Option(help="The tag or column of the return, if it is no usual one.")
+    ] = None,
+    baseline: Annotated[str | None, Option(help="An arm's name. Default: the first.")] = None,
+    margin: MarginOption = "auto",
+    alpha: Annotated[float, Option(help="The risk of a wrong bound or verdict.")] = 0.05,
+) -> None:
+    """Pick among runs that exist: TensorBoard events, Monitor files, or a CSV of scores."""
+    from ppo_anneal.cli.judge import judge
+
+    judge(sources, out, metric, curve, baseline, margin, alpha)

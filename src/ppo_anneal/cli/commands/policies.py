@@ -1,0 +1,77 @@
+"""The arguments of the commands that use a trained policy."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from ppo_anneal.cli.commands.app import (
+    Checkpoint,
+    Env,
+    Overrides,
+    Preset,
+    Sample,
+    app,
+    settings_of,
+)
+
+
+@app.command()
+def record(
+    context: Context,
+    out: Annotated[Path, Option(help="The dataset's folder, such as data/datasets/expert-v0.")],
+    checkpoint: Annotated[Path | None, Argument(help="Leave it out for a random policy.")] = None,
+    episodes: Annotated[int, Option(min=1, max=10**6)] = 20,
+    random_episodes: Annotated[int, Option(min=0, max=10**6, help="Random episodes to add.")] = 0,
+    sample: Sample = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    env: Env = None,
+    overrides: Overrides = None,
+    preset: Preset = None,
+) -> None:
+    """Record episodes as a Minari dataset, in the environment that params.yaml names."""
+    from ppo_anneal.analysis.formatting import short
+    from ppo_anneal.cli import record
+
+    returns = record.record(
+        settings_of(context), out, checkpoint, episodes, random_episodes, sample, seed
+    )
+    print(
+        f"Wrote {len(returns)} episodes, mean return {short(sum(returns) / len(returns))}, to {out}"
+    )
+
+
+@app.command()
+def play(
+    context: Context,
+    checkpoint: Checkpoint,
+    out: Annotated[Path | None, Option(help="A GIF to write, in place of a window.")] = None,
+    episodes: Annotated[int, Option(min=1, max=10**6)] = 3,
+    sample: Sample = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    env: Env = None,
+    overrides: Overrides = None,
+    preset: Preset = None,
+) -> None:
+    """Watch a policy, in the environment and wrappers that params.yaml names."""
+    from ppo_anneal.cli.play import play
+
+    play(settings_of(context), checkpoint, out, episodes, sample, seed, print)
+
+
+@app.command()
+def export(
+    context: Context,
+    checkpoint: Checkpoint,
+    out: Annotated[Path, Option(help="The ONNX file to write.")] = Path("policy.onnx"),
+    masks: Annotated[
+        bool | None, Option(help="Whether it takes an action_mask. Default: if training had one.")
+    ] = None,
+    sample: Sample = None,
+    env: Env = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a policy as ONNX, with normalisation, action scaling, masks and LSTM state inside."""
+    from ppo_anneal.cli.export import export
+
+    export(settings_of(context), checkpoint, out, masks, sample, print)

@@ -1,0 +1,126 @@
+"""The arguments of the commands that make a project and look after it."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from ppo_anneal.cli.commands.app import (
+    PARAMS,
+    Overrides,
+    Preset,
+    app,
+    settings_of,
+)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(help="Where to make the project.")] = Path(),
+    preset: Preset = None,
+    env: Annotated[
+        str | None, Option(help="An environment's id, or file.py:Id, which is copied in.")
+    ] = None,
+    trainer: Annotated[
+        str | None, Option(metavar="sb3", help="Train with Stable-Baselines3, not our PPO.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Make a git and DVC project, ready for `dvc repro`."""
+    import shlex
+
+    from ppo_anneal.cli.init import init
+
+    init(folder, preset, env, trainer, overrides or [], print)
+    print(f"Made a project. Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+@app.command()
+def preset(
+    name: Annotated[str | None, Argument(help="Leave it out to list the presets.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace uncommitted settings too.")] = False,
+) -> None:
+    """Write a preset's settings into params.yaml."""
+    from ppo_anneal.cli.preset import apply_preset
+    from ppo_anneal.config.params_file import preset_names, preset_path
+
+    if name:
+        apply_preset(PARAMS, name, force)
+        print(f"{PARAMS} now holds the preset {name}.")
+        return
+    for known in preset_names():
+        print(f"{known:<15}{preset_path(known).read_text(encoding='utf-8').splitlines()[0][2:]}")
+
+
+@app.command()
+def check(
+    params: Annotated[Path, Argument(help="The file to check.")] = PARAMS,
+    overrides: Overrides = None,
+) -> None:
+    """Validate params.yaml, try its environments, and show its schedules, arms and cost."""
+    from ppo_anneal.cli.check import check
+
+    print(*check(params, overrides or []), sep="\n")
+
+
+@app.command()
+def ui(
+    context: Context,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="Default: 5000, or any free one.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Serve MLflow's comparison pages on 127.0.0.1."""
+    from ppo_anneal.cli import ui
+    from ppo_anneal.runner.workspace import project_root
+
+    home = project_root(Path())
+    ui.serve_project(settings_of(context, root=home), home, port)
+
+
+@app.command()
+def sync(
+    context: Context,
+    folder: Annotated[Path, Argument(help="A project, or the --out of a command.")] = Path(),
+    overrides: Overrides = None,
+) -> None:
+    """Fill MLflow from the outputs on disk. Running it twice adds nothing."""
+    from ppo_anneal.cli import sync
+    from ppo_anneal.pipeline import output_folder
+    from ppo_anneal.runner.workspace import project_root
+
+    stored = None if (folder / PARAMS).exists() else output_folder.stored_settings(folder) or None
+    # A run outside DVC keeps its store where it was started.
+    home = project_root(Path() if stored else folder)
+    outputs = folder if stored or folder != Path() else home
+    print(sync.sync_project(settings_of(context, stored, home), outputs, home))
+
+
+@app.command()
+def gc(
+    context: Context,
+    max_gb: Annotated[
+        float | None, Option(min=0, help="Keep this much; 0 empties it. Default: compute.store_gb.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Shrink the store of runs. Those unused for longest go first."""
+    from ppo_anneal.cli import gc
+    from ppo_anneal.runner.workspace import project_root
+
+    home = project_root(Path())
+    print(gc.collect_garbage(settings_of(context, root=home), home, max_gb))
+
+
+@app.command()
+def upgrade(folder: Annotated[Path, Argument(help="The project.")] = Path()) -> None:
+    """Bring a project's pipeline files up to date, keeping your edits."""
+    from ppo_anneal.cli import upgrade
+
+    changed = upgrade.upgrade(folder)
+    print(
+        f"Changed {', '.join(changed)}. Look them over with `git diff`, and commit them."
+        if changed
+        else "It is up to date."
+    )
