@@ -70,9 +70,11 @@ def as_study(
                 raise InputError(
                     f"the arm {name!r} has no run on the task {task!r}: leave out that arm or task"
                 )
-            its_runs = tuple(runs[task, name])
+            its_runs = tuple(run for run in runs[task, name] if run.state != "left_out")
+            left_out = tuple(run for run in runs[task, name] if run.state == "left_out")
             seeds = tuple(run.seed for run in its_runs)
-            members.append(ArmResult(Arm("runs", name, UnknownSettings(), seeds, task), its_runs))
+            arm = Arm("runs", name, UnknownSettings(), seeds, task)
+            members.append(ArmResult(arm, its_runs, unscored=left_out))
     section = options.model_copy(update={"tasks": {task: {} for task in tasks if task}})
     arms = tuple(member.arm for member in members)
     study = Study("runs", arms, section, metric, options.alpha, options.tiebreak)
