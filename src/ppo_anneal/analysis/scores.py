@@ -1,11 +1,13 @@
 """Scores: one number per seed. Any of them can be `ablation.metric`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ppo_anneal.analysis.results import FINAL_SHARE, ArmResult, mean, without_gaps
+from ppo_anneal.config.project import FINAL_POLICY
+from ppo_anneal.errors import InputError, did_you_mean
 
 OUTGROWN = 1.5  # times the length of the episodes that a curve rests on
 
@@ -156,3 +158,20 @@ def _scored(
         ends = charged_steps(arm, baseline)
     curves = zip(ends, score.of(arm), strict=True)
     return np.array([mean_between(steps, curve, start, end) for steps, curve in curves])
+
+
+def metric_for(results: Sequence[ArmResult], metric: str) -> str:
+    """Return the score that decides. Where an arm has no evaluation, the end of the curve stands
+    in for the final policy in every arm."""
+    finished = [result for result in results if not result.diverged.all()] or results
+    is_evaluated = all("return" in result.column_names("evaluate") for result in finished)
+    return "final_return" if metric == FINAL_POLICY and not is_evaluated else metric
+
+
+def declared_score(scores: Mapping[str, Score], metric: str) -> Score:
+    """Which scores a user's own trainer gives is known only once it has run."""
+    if metric not in scores:
+        raise InputError(
+            f"the trainer gave no score named {metric!r}; {did_you_mean(metric, scores)}"
+        )
+    return scores[metric]

@@ -12,7 +12,7 @@ from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.race import Decision, decide, seeds_wanted, shown_ahead
 from ppo_anneal.analysis.results import ArmResult, mean, starting_return
 from ppo_anneal.analysis.score_table import Key, ScoreTable
-from ppo_anneal.analysis.scores import Score, score_arms
+from ppo_anneal.analysis.scores import Score, declared_score, metric_for, score_arms
 from ppo_anneal.analysis.statistics import next_look
 from ppo_anneal.analysis.verdicts import (
     ArmComparison,
@@ -28,7 +28,6 @@ from ppo_anneal.config.project import (
     SEARCH_BASELINE,
     Study,
 )
-from ppo_anneal.errors import InputError, did_you_mean
 
 AUTO_MARGIN = 0.02  # of what was learned
 
@@ -320,19 +319,3 @@ class StudyResult:
                 return [BEST_CONSTANT, *names]
             return [BEST_CONSTANT, SEARCH_BASELINE, *names]
         return names
-
-
-def metric_for(results: Sequence[ArmResult], metric: str) -> str:
-    """The end of the curve stands in for the final policy, if a trainer gives no evaluation."""
-    if metric == FINAL_POLICY and not any("return" in r.column_names("evaluate") for r in results):
-        return "final_return"
-    return metric
-
-
-def declared_score(scores: Mapping[str, Score], metric: str) -> Score:
-    """Which scores a user's own trainer gives is known only once it has run."""
-    if metric not in scores:
-        raise InputError(
-            f"the trainer gave no score named {metric!r}; {did_you_mean(metric, scores)}"
-        )
-    return scores[metric]
