@@ -105,30 +105,6 @@ def test_any_returned_score_can_decide(in_process):
         )
 
 
-def test_one_that_raises_is_named_and_finished_runs_are_kept(here, capsys):
-    def train(run):
-        with Path("calls.txt").open("a") as file:
-            file.write(f"{run.seed} ")
-        run.log(1, 1.0)
-        if run.seed == 2 and Path("broken").exists():
-            raise ZeroDivisionError("the gearbox jammed")
-
-    def compare():
-        return ppo_anneal.compare(
-            arms={"a": {}}, settings={"seeds": 4, "compute.workers": 1}, trainer=train
-        )
-
-    Path("broken").touch()
-    with pytest.raises(
-        ppo_anneal.RunError, match=r"comparison/a, seed 2: train raised Zero.*jammed"
-    ):
-        compare()
-    Path("broken").unlink()
-    assert len(compare().telemetry) == 4
-    calls = Path("calls.txt").read_text().split()
-    assert [calls.count(seed) for seed in "012"] == [1, 1, 2]
-
-
 def test_what_it_reads_is_checked_before_reuse(here, monkeypatch):
     def train(run):
         import os

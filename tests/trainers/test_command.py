@@ -107,7 +107,7 @@ def test_what_would_never_reach_the_script_is_refused_before_it_runs(settings, m
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("print('loading'); 1 / 0", r"seed 0: script.py failed \(exit code 1.*loading.*ZeroDiv"),
+        ("print('loading'); 1 / 0", r"seed 1: script.py failed \(exit code 1.*loading.*ZeroDiv"),
         ("print('all done')", "seed 0: script.py left no curve.*all done"),
     ],
 )

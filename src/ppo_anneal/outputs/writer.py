@@ -35,7 +35,8 @@ class StageWriter:
         self, root: Path, folders_of: Callable[[Path, Arm], ArmFolders] = ArmFolders.of
     ) -> None:
         self._root, self._folders_of = root, folders_of
-        self._pending: dict[str, list[Path]] = {}  # by the arm's label
+        self._pending: dict[str, dict[Path, int]] = {}  # each file's seed, by the arm's label
+        self.pending_suffix = "pending"
 
     def folders(self, arm: Arm) -> ArmFolders:
         return self._folders_of(self._root, arm)
@@ -43,9 +44,9 @@ class StageWriter:
     def add_blobs(self, arm: Arm, phase: Phase, seed: int, blobs: Blobs) -> None:
         for name, content in blobs.items():
             if path := self.folders(arm).blob_file(phase, seed, name):
-                with atomic(_hidden(path), "wb") as file:
+                with atomic(self._hidden(path), "wb") as file:
                     file.write(content)
-                self._pending.setdefault(arm.label, []).append(path)
+                self._pending.setdefault(arm.label, {})[path] = seed
 
     def write(self, result: ArmResult, phases: Sequence[Phase]) -> Arm:
         """It returns the arm with the fingerprint that its files have."""
@@ -53,8 +54,10 @@ class StageWriter:
         if phases[0] == "evaluate":  # it belongs to whichever training made the checkpoints
             trained = read_arm(folders, result.arm)
         arm = replace(result.arm, fingerprint=trained.arm.fingerprint)
-        for path in self._pending.pop(arm.label, ()):
-            _hidden(path).replace(path)
+        pending, seeds = self._pending.get(arm.label, {}), set(arm.seeds)
+        for path in [path for path, seed in pending.items() if seed in seeds]:
+            self._hidden(path).replace(path)
+            del pending[path]
         for phase in phases:
             columns = result.column_names(phase) or FIRST_COLUMNS[phase]
             write_csv(folders.table(phase), result.rows(phase), ["seed", *columns])
@@ -63,8 +66,11 @@ class StageWriter:
                 "seeds": arm.seeds,
                 "settings": arm.config.read_by(phase),
             }
+            if unfinished := [run.seed for run in result.unscored if run.state == "unfinished"]:
+                manifest["unfinished_seeds"] = unfinished
             if phase == "train":
-                write_csv(folders.data / phase / "curves.csv", mean_rows(result, phase))
+                means = mean_rows(result, phase) if result.runs else []
+                write_csv(folders.data / phase / "curves.csv", means)
                 manifest |= result.facts
             if phase == "evaluate":
                 metrics = EvaluationMetrics(result.rows(phase)).read()
@@ -80,11 +86,10 @@ class StageWriter:
         for paths in self._pending.values():
             for path in paths:
                 with suppress(OSError):
-                    _hidden(path).unlink()
+                    self._hidden(path).unlink()
 
-
-def _hidden(path: Path) -> Path:
-    return path.with_name(f".{path.name}.pending")
+    def _hidden(self, path: Path) -> Path:
+        return path.with_name(f".{path.name}.{self.pending_suffix}")
 
 
 def _late_reads(result: ArmResult) -> dict[str, str]:

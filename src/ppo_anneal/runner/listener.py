@@ -1,6 +1,6 @@
 """What a job tells the outside while it runs. Listeners never affect results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm
@@ -14,9 +14,6 @@ class Listener:
 
     def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
         """One run's next rows. They have been saved."""
-
-    def end(self, reused: Mapping[Phase, int]) -> None:
-        """All have finished. In each phase, so many needed no work."""
 
     def written(self, arm: Arm, folders: ArmFolders, phases: Sequence[Phase]) -> None:
         """The arm's outputs are on disk."""

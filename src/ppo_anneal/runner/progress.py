@@ -3,7 +3,8 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -12,7 +13,9 @@ from ppo_anneal.analysis.formatting import counted, short
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
-from ppo_anneal.runner.listener import Listener
+
+if TYPE_CHECKING:
+    from ppo_anneal.runner.queue import PendingRun
 
 RETURN_COLUMNS = {
     "pretrain": "pretrain/episode_return",
@@ -22,7 +25,7 @@ RETURN_COLUMNS = {
 SEARCH_LINE_SECONDS = 10.0  # between two lines of a search, when output is piped
 
 
-class ProgressDisplay(Listener):
+class ProgressDisplay:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say, console = say, Console(markup=False, highlight=False)
         columns = (
@@ -79,13 +82,21 @@ class ProgressDisplay(Listener):
         self._shares[run] = share
         self._bar.update(self._task, note=self._note(phase))
 
-    def end(self, reused: Mapping[Phase, int]) -> None:
+    def retrying(self, name: str, cause: str) -> None:
+        self._say(f"warning: {name} is tried again, since {cause}")
+
+    def end(self, runs: Sequence["PendingRun"], phases: Sequence[Phase]) -> None:
         """A study trains in many rounds, so each gets one line."""
         self._stop()
-        for phase in [self._phase] if self._study else reused:
-            line = f"{self._title(phase)}: {counted(self._runs, 'run')} done"
-            if reused[phase]:
-                line += f" ({reused[phase]} reused)"
+        done = [run for run in runs if not run.steps]
+        for phase in [self._phase] if self._study else phases:
+            line = f"{self._title(phase)}: {counted(len(done), 'run')} done"
+            if len(done) < len(runs):
+                line += f" of {len(runs)}"
+            if reused := sum(phase not in run.trained for run in done):
+                line += f" ({reused} reused)"
+            if failed := sum(run.failure is not None for run in runs):
+                line += f", {failed} failed"
             if note := self._note(phase):
                 line += f", {note}"
             print(line, flush=True)

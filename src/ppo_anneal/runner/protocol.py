@@ -6,12 +6,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.table import Row
+from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.outputs.layout import Blobs
 
 if TYPE_CHECKING:
     from ppo_anneal.config.project import Arm, Project, Study
     from ppo_anneal.config.run_config import Phase
     from ppo_anneal.runner.inputs import Inputs
+
+
+class LeftNothing(RunError):
+    """A run ended well, but its results were not found. Trying it again would not help."""
+
+
+class UnreadSchedule(InputError):
+    """A run did not read a schedule that it was given. A search goes on without that one."""
 
 
 class PhaseRun(Protocol):
@@ -52,6 +61,7 @@ class Cost(NamedTuple):
     most_at_once: int | None = None  # over all workers, if something limits that
     uses_gpu: bool = False
     setup_seconds: float = 0.0  # once, before the first of all runs
+    remark: str = ""  # a sentence on where the time goes, which `check` prints
 
 
 class Trainer(ABC):

@@ -1,35 +1,63 @@
 """Take runs through their chains of phases: reuse what the store holds, and train the rest."""
 
+import json
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from ppo_anneal.analysis.table import Row
+from ppo_anneal.analysis.results import CRASHED
+from ppo_anneal.analysis.table import Row, Table
+from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.outputs.layout import Blobs
+from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.keys import Step
-from ppo_anneal.runner.protocol import Trainer
-from ppo_anneal.runner.reuse import Reuse
-from ppo_anneal.runner.store import Entry, Store
+from ppo_anneal.runner.protocol import LeftNothing, UnreadSchedule
+from ppo_anneal.runner.store import Entry
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.slices import Slice, Start
+
+if TYPE_CHECKING:
+    from ppo_anneal.runner.job import Stage
+
+# A job stops if its first runs all fail alike. They are one for each arm, within these limits.
+FEWEST_FIRST_RUNS, MOST_FIRST_RUNS = 3, 6
+CAUSE_LINES = 3  # from the end of an error, for a failed run's cause
 
 
 @dataclass(eq=False)
 class PendingRun:
-    """One arm on one seed, on its way."""
+    """A run on its way through its steps."""
 
     arm: Arm
     seed: int
     steps: deque[Step]  # those still to take
     first_blobs: Callable[[], Blobs]  # read when needed, since all may not fit in memory at once
     blobs: Blobs | None = None  # what its last step left
-    rows: dict[Phase, list[Row]] = field(default_factory=dict)
-    trained: set[Phase] = field(default_factory=set)  # those that the store did not hold
+    rows: dict[Phase, list[Row]] = field(default_factory=dict)  # of the phase under way
+    tables: dict[Phase, Table] = field(default_factory=dict)  # of the phases that have ended
+    trained: set[Phase] = field(default_factory=set)  # the phases that the store did not hold
     late_reads: dict[str, str] = field(default_factory=dict)
-    failure: str | None = None  # what ended it early, if its arm may fail
+    started: bool = False  # by this job or by another
+    seconds: float = 0.0  # that its finished steps took a worker
+    crashes: int = 0
+    failure: str | None = None  # the cause, once it has been given up
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm.label}, seed {self.seed}"
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.steps or self.failure is not None
+
+    @property
+    def has_crashed(self) -> bool:
+        return bool(self.failure and self.failure.startswith(CRASHED))
 
     def parent(self) -> Blobs:
         if self.blobs is None:
@@ -37,7 +65,7 @@ class PendingRun:
         return self.blobs
 
     def key(self) -> str:
-        """Of its next step."""
+        """Return the store's key of its next step."""
         return self.steps[0].key(self.seed, self.parent())
 
 
@@ -51,122 +79,228 @@ class Claim:
 
 
 class RunQueue:
-    """A run takes all its steps before another starts, so nothing needs to stay in the store."""
+    """The runs of one round. Those that have begun take their next step before others start."""
 
-    def __init__(
-        self,
-        runs: Sequence[PendingRun],
-        trainer: Trainer,
-        store: Store,
-        reuse: Reuse,
-        on_rows: Callable[[PendingRun, Phase, list[Row]], None],
-        on_phase: Callable[[PendingRun, Phase], None],
-        say: Callable[[str], None],
-    ) -> None:
-        """`on_rows` gets rows once they are saved, and `on_phase` a run that has ended one."""
-        self._waiting = deque(runs)
-        self._trainer, self._store, self._reuse = trainer, store, reuse
-        self._on_rows, self._on_phase, self._say = on_rows, on_phase, say
+    def __init__(self, runs: Sequence[PendingRun], stage: "Stage") -> None:
+        self._waiting, self._stage, self._job = deque(runs), stage, stage.job
+        self._store = stage.job.store
         self._claims: dict[str, Claim] = {}
-        self.unrepeatable: set[str] = set()  # keys that no later job may reuse
+        arms = len({id(run.arm) for run in runs})
+        self._runs = runs
+        self._first_runs = runs[: min(max(arms, FEWEST_FIRST_RUNS), MOST_FIRST_RUNS)]
 
     def is_empty(self) -> bool:
         return not self._waiting
 
     def next_claim(self) -> Claim | None:
-        """Steps are claimed as late as possible, since another job may get there first."""
+        """Return a step to train. It is claimed late, since another job may get there first."""
         claim, held_elsewhere = None, []
         while self._waiting and not claim:
             run = self._waiting.popleft()
-            key = run.key()
-            if key in self._claims:
+            if run.steps[0].phase == "evaluate" and "scores" in run.parent():
+                self._take_own_scores(run)
+            elif (key := run.key()) in self._claims:
                 self._join(self._claims[key], run)
+            elif key in self._job.failures:
+                self._give_up(run, self._job.failures[key])
+            elif not self._stage.may_train(run):
+                self._look_up(key, run)
             elif self._store.claim(key):
                 claim = self._begin(key, run)
             else:
                 held_elsewhere.append(run)
         self._waiting += held_elsewhere
         if held_elsewhere and not claim:
-            self._say("waiting for another job, which is training the same runs")
+            self._job.say("waiting for another job, which is training the same runs")
         return claim
 
     def context(self, claim: Claim) -> Context:
-        return self._trainer.inputs(claim.runs[0].steps[0].config).context
+        return self._job.trainer.inputs(claim.runs[0].steps[0].config).context
 
     def start(self, claim: Claim) -> Start:
         run = claim.runs[0]
         step = run.steps[0]
-        task = self._trainer.task(step.config, step.phase, run.seed)
+        task = self._job.trainer.task(step.config, step.phase, run.seed)
+        if isinstance(step.config, ExternalConfig):  # it saves nothing until it ends
+            self._store.put(_attempt_key(claim.key), Entry())
+        self._stage.on_start(run)
         return Start(task, run.parent(), claim.entry.blobs)
 
     def save(self, claim: Claim, piece: Slice) -> None:
         entry, step = claim.entry, claim.runs[0].steps[0]
-        entry.reads |= self._reuse.late_reads(piece.reads, self.context(claim))
+        entry.reads |= self._job.reuse.late_reads(piece.reads, self.context(claim))
         entry.add_rows(piece.rows)
         entry.seconds += piece.seconds
         entry.blobs, entry.finished = piece.blobs, piece.finished
         entry.deterministic &= (
-            piece.deterministic and self._trainer.inputs(step.config).deterministic
+            piece.deterministic and self._job.trainer.inputs(step.config).deterministic
         )
         entry.notes = list(dict.fromkeys([*entry.notes, *piece.notes]))
         self._store.put(claim.key, entry)
         claim.runs[0].trained.add(step.phase)
         for run in claim.runs:
             self._add_rows(run, piece.rows)
-        self._look_at(claim)
+        self._pass_on_notes(claim.key, entry)
+        if entry.finished:
+            self._store.remove(_attempt_key(claim.key))
+            self._release(claim)
+            for run in reversed(claim.runs):
+                self._end_step(run, entry)
 
     def fail(self, claim: Claim, error: InputError | RunError) -> None:
-        """It ends the job, unless only a search's runs are lost. An `InputError` always does,
-        since it is no fault of some settings."""
+        """Try the step again, count its runs as failed, or end the job."""
+        first = claim.runs[0]
+        config, cause = first.arm.config, _cause(error)
         for run in claim.runs:
-            if isinstance(error, InputError) or not run.arm.may_fail:
-                raise type(error)(f"{run.arm.label}, seed {run.seed}: {error}") from error
-        self._store.release(claim.key)
-        del self._claims[claim.key]
+            if self._ends_job(run, error):
+                raise type(error)(f"{run.name}: {_in_full(error)}") from error
+        self._release(claim)
+        if isinstance(config, ExternalConfig) and isinstance(error, RunError):
+            first.crashes += 1
+            may_retry = first.crashes <= config.trainer.retries and self._stage.has_time_for(first)
+            if may_retry and not isinstance(error, LeftNothing):
+                self._job.progress.retrying(first.name, cause)
+                self._waiting.extendleft(reversed(claim.runs))
+                return
+            cause = CRASHED + cause
+        self._job.failures[claim.key] = cause
+        self._store.put(_attempt_key(claim.key), Entry(notes=[cause]))
         for run in claim.runs:
-            run.failure, run.blobs, run.rows = " ".join(str(error).split()), {}, {}
+            self._give_up(run, cause)
+        if first.crashes and self._nothing_works():
+            problem = f"{first.name}: {_in_full(error)}"
+            raise RunError(f"{problem}\nNo run has worked, so no more are started.") from error
+
+    def _ends_job(self, run: PendingRun, error: InputError | RunError) -> bool:
+        if isinstance(error, InputError) and not isinstance(error, UnreadSchedule):
+            return True  # it is no fault of some settings
+        if run.arm.may_fail:
+            return False
+        if isinstance(error, LeftNothing):
+            return not self._job.has_good_run
+        return isinstance(error, UnreadSchedule) or not isinstance(run.arm.config, ExternalConfig)
+
+    def abandon(self) -> None:
+        """Leave the steps that were being trained, and take what the store holds of the rest."""
+        for claim in list(self._claims.values()):
+            self._release(claim)
+        self.next_claim()
+
+    def _nothing_works(self) -> bool:
+        """Say whether the first runs have all failed alike, or all the runs have failed."""
+        if self._job.has_good_run or not all(run.has_crashed for run in self._first_runs):
+            return False
+        if self._runs[0].arm.may_fail and len(self._runs) < FEWEST_FIRST_RUNS:
+            return False
+        # Runs that fail for one reason still differ in the numbers and names that they print.
+        last_lines = (str(run.failure).rpartition(" | ")[2] for run in self._first_runs)
+        kinds = {re.sub(r"\S*[\d/\\'\"]\S*", "", line) for line in last_lines}
+        return len(kinds) == 1 or all(run.has_crashed for run in self._runs)
 
     def _begin(self, key: str, run: PendingRun) -> Claim | None:
-        """None if the store holds the step whole."""
-        entry = self._reuse.entry_for(run.steps[0], run.seed, run.parent())
-        claim = self._claims[key] = Claim(key, entry or Entry(), [])
-        self._join(claim, run)
+        """Return the claim to train, or None if the store holds the step whole."""
+        entry = self._job.reuse.entry_for(run.steps[0], run.seed, run.parent())
         if entry and entry.finished:
-            self._look_at(claim)
+            self._store.release(key)
+            self._take_stored(key, run, entry)
+            return None
+        if not self._stage.has_time_for(run) and not run.trained:
+            self._store.release(key)
+            self._stage.run_out_of_time()
+            self._look_up(key, run)
             return None
         if entry:
-            self._say("resuming from where an earlier run stopped")
+            self._job.say("resuming from where an earlier job stopped")
+        claim = self._claims[key] = Claim(key, entry or Entry(), [])
+        self._join(claim, run)
         return claim
+
+    def _look_up(self, key: str, run: PendingRun) -> None:
+        """Take the step from the store, or else leave the run as it is."""
+        entry = self._job.reuse.entry_for(run.steps[0], run.seed, run.parent())
+        if entry and entry.finished:
+            self._take_stored(key, run, entry)
+        elif (attempt := self._store.get(_attempt_key(key))) and attempt.notes:
+            self._give_up(run, attempt.notes[0])
+        else:
+            run.started = bool(run.started or entry or attempt or "train" in run.tables)
+            self._stage.stop()
+
+    def _take_stored(self, key: str, run: PendingRun, entry: Entry) -> None:
+        self._add_rows(run, list(entry.rows()))
+        self._pass_on_notes(key, entry)
+        self._end_step(run, entry)
+
+    def _take_own_scores(self, run: PendingRun) -> None:
+        """Another trainer has evaluated itself, so its evaluation is one row of its scores."""
+        scores = json.loads(run.parent()["scores"])
+        self._add_rows(run, [{"episode": 0, **scores}] if scores else [])
+        if run.trained:
+            run.trained.add("evaluate")
+        self._next_step(run, {})
 
     def _join(self, claim: Claim, run: PendingRun) -> None:
         claim.runs.append(run)
+        run.started = True
         self._add_rows(run, list(claim.entry.rows()))
+
+    def _release(self, claim: Claim) -> None:
+        self._store.release(claim.key)
+        del self._claims[claim.key]
 
     def _add_rows(self, run: PendingRun, rows: list[Row]) -> None:
         phase = run.steps[0].phase
         run.rows.setdefault(phase, []).extend(rows)
         if rows:
-            self._on_rows(run, phase, rows)
+            self._stage.on_rows(run, phase, rows)
 
-    def _look_at(self, claim: Claim) -> None:
-        """Pass on what its entry says. Once that is finished, its runs take their next step."""
-        entry = claim.entry
+    def _pass_on_notes(self, key: str, entry: Entry) -> None:
         for note in entry.notes:
-            self._say(note)
+            self._job.say(note)
         if not entry.deterministic:
-            self.unrepeatable.add(claim.key)
-        if not entry.finished:
-            return
-        self._store.release(claim.key)
-        del self._claims[claim.key]
-        for run in reversed(claim.runs):
-            step = run.steps.popleft()
-            self._reuse.note_finished(step, entry)
-            run.blobs = entry.blobs
-            run.late_reads |= entry.reads
-            if not run.steps or run.steps[0].phase != step.phase:
-                self._on_phase(run, step.phase)
-            if run.steps:
-                self._waiting.appendleft(run)
-            else:
-                run.blobs = {}
+            self._job.unrepeatable.add(key)
+
+    def _end_step(self, run: PendingRun, entry: Entry) -> None:
+        self._job.reuse.note_finished(run.steps[0], entry)
+        self._job.has_good_run = True
+        run.late_reads |= entry.reads
+        run.seconds += entry.seconds
+        self._next_step(run, entry.blobs)
+
+    def _next_step(self, run: PendingRun, blobs: Blobs) -> None:
+        phase, run.blobs = run.steps.popleft().phase, blobs
+        if not run.steps or run.steps[0].phase != phase:
+            run.tables[phase] = Table.of(run.rows.pop(phase))
+            self._stage.on_phase(run, phase)
+        if run.steps:
+            self._waiting.appendleft(run)
+        else:
+            run.blobs = {}
+            self._stage.on_end(run)
+
+    def _give_up(self, run: PendingRun, cause: str) -> None:
+        """The run counts as diverged from the start, however far it had been saved."""
+        config = run.arm.config
+        row = {"update": 0, "step": (config.row_steps() or [0])[0], "diverged": cause}
+        run.tables = {phase: Table() for phase in (*run.tables, *(s.phase for s in run.steps))}
+        run.tables["train"] = Table.of([row])
+        run.failure, run.blobs, run.rows = cause, {}, {}
+        if isinstance(config, ExternalConfig):
+            run.blobs = {"scores": b"{}"}  # for a later stage that evaluates
+            self._stage.on_phase(run, "train")
+        self._stage.on_end(run)
+
+
+def _attempt_key(key: str) -> str:
+    """Return the key of an entry that says that the step was started, or why it failed."""
+    return digest(key, "attempt")
+
+
+def _cause(error: Exception) -> str:
+    """Return an error's first line and its last few, as one line."""
+    first, *rest = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return f"{first} {' | '.join(rest[-CAUSE_LINES:])}".strip()
+
+
+def _in_full(error: Exception) -> str:
+    return "\n".join([str(error), *getattr(error, "__notes__", [])])

@@ -20,7 +20,9 @@ from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.outputs.layout import Blobs
+from ppo_anneal.runner.protocol import UnreadSchedule
 from ppo_anneal.runner.reads import RECORDER
+from ppo_anneal.runner.workers.activity import ACTIVITY
 from ppo_anneal.trainers.run import Run, as_float
 
 Function = Callable[[Run], Any]
@@ -64,6 +66,7 @@ class FunctionTask(InOneGo):
             RECORDER.ignore(folder)
             run = Run(self.seed, config.hyperparams, config.scheduled(), Path(folder))
             _seed_global_generators(self.seed)
+            ACTIVITY.enter(ACTIVITY.RUN)
             try:
                 with RECORDER.naming(config.hyperparams, folders_too=False):
                     returned = function(run)
@@ -71,6 +74,8 @@ class FunctionTask(InOneGo):
                 raise
             except (Exception, SystemExit) as error:
                 raise RunError(f"{config.title} {_raised(error)}") from error
+            finally:
+                ACTIVITY.leave()
             return collect(run, returned, config.title)
 
 
@@ -85,10 +90,10 @@ class ScoresTask(InOneGo):
 def collect(run: Run, returned: Any, title: str) -> Finished:
     """The rows, the scores and the files of a run that has ended."""
     if run._unread:
-        name = min(run._unread)
-        raise InputError(
-            f"{title} never read the schedule of {name}, so that had no effect: take its value"
-            f" from run.at(progress)[{name!r}] as training goes on"
+        names = sorted(run._unread)
+        raise UnreadSchedule(
+            f"{title} never read the schedule of {', '.join(names)}, so that had no effect: take"
+            f" its value from run.at(progress)[{names[0]!r}] as training goes on"
         )
     scores, rows = _scores(returned, title), run._rows
     if not rows and not scores:

@@ -4,8 +4,8 @@
 class Activity:
     """Which of the user's methods this process is in. A watchdog elsewhere reads the two cells."""
 
-    CALLS = ("", "constructor", "reset", "step", "close")
-    IDLE, CONSTRUCTOR, RESET, STEP, CLOSE = range(len(CALLS))
+    CALLS = ("", "constructor", "reset", "step", "close", "run")
+    IDLE, CONSTRUCTOR, RESET, STEP, CLOSE, RUN = range(len(CALLS))
 
     def __init__(self) -> None:
         self.cells = memoryview(bytearray(16)).cast("q")  # the call, and how many there have been

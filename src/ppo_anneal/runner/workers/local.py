@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from ppo_anneal.errors import RunError
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.main_loop import READY
@@ -86,6 +88,9 @@ class Process:
                 self.watchdog.check()
             except RunError as error:  # it becomes the error of the call that hangs
                 self._timed_out = error
+                with suppress(psutil.Error):  # a child may have left the process group
+                    for child in psutil.Process(self.process.pid).children(recursive=True):
+                        child.kill()
                 self.kill()
 
     def _call(self, call: Call) -> Any:
@@ -103,7 +108,7 @@ class Process:
             cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
             raise RunError(
                 f"a worker process died ({cause}). SIGKILL usually means that memory ran out, and"
-                " SIGSEGV a crash in the environment. Run the same command again to resume."
+                " SIGSEGV a crash in compiled code, such as a simulator's"
             ) from None
         if error:
             raise error from RuntimeError(f"in the worker:\n{trace}")

@@ -24,6 +24,10 @@ class Watchdog:
         if state != self._seen or call == Activity.IDLE:
             self._seen, self._since, self._warn_at = state, time.monotonic(), FIRST_WARNING_SECONDS
         waited, timeout = time.monotonic() - self._since, self._timeout
+        if call == Activity.RUN:
+            if timeout and waited > timeout:
+                raise RunError(f"{self._title} did not end within trainer.timeout = {timeout:g} s")
+            return
         what = f"the environment {self._title} has not returned from its {Activity.CALLS[call]}"
         if timeout and waited > timeout and call in (Activity.RESET, Activity.STEP):
             raise RunError(

@@ -6,12 +6,14 @@ this file runs as a process between the two, and ends all that descend from it.
 
 import ctypes
 import json
+import math
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,10 +25,17 @@ POLL_SECONDS = 0.02
 
 
 def run_supervised(
-    arguments: Sequence[str], variables: Mapping[str, str], output: Path, scratch: Path
-) -> int:
-    """Return the command's exit code. If this process dies meanwhile, `scratch` is removed."""
-    request = json.dumps([arguments, variables, str(scratch)])
+    arguments: Sequence[str],
+    variables: Mapping[str, str],
+    output: Path,
+    scratch: Path,
+    timeout: float | None,
+) -> int | None:
+    """Return the command's exit code, or None if it was ended after `timeout` seconds.
+
+    If this process dies meanwhile, `scratch` is removed.
+    """
+    request = json.dumps([arguments, variables, str(scratch), timeout])
     with (
         output.open("wb") as file,
         subprocess.Popen(
@@ -41,11 +50,11 @@ def run_supervised(
         assert supervisor.stdin and supervisor.stdout
         print(request, file=supervisor.stdin, flush=True)
         answer = supervisor.stdout.read()
-    return int(answer) if answer else supervisor.returncode
+    return json.loads(answer) if answer else supervisor.returncode
 
 
 def _supervise() -> None:
-    arguments, variables, scratch = json.loads(sys.stdin.readline())
+    arguments, variables, scratch, timeout = json.loads(sys.stdin.readline())
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
@@ -66,8 +75,10 @@ def _supervise() -> None:
 
     threading.Thread(target=watch_worker, daemon=True).start()
     # It is not waited for yet. Until it is, its id can pass to no other process or group.
+    deadline, timed_out = time.monotonic() + (timeout or math.inf), False
     while _is_running(command.pid) and not worker_died.wait(POLL_SECONDS):
-        pass
+        if timed_out := time.monotonic() > deadline:
+            break
     while _kill_descendants():  # one may have started another meanwhile
         pass
     if os.name == "posix":  # for the orphans in its session, where we cannot adopt them
@@ -77,7 +88,7 @@ def _supervise() -> None:
     if worker_died.is_set():
         shutil.rmtree(scratch, ignore_errors=True)
     else:
-        print(code)
+        print(json.dumps(None if timed_out else code))
 
 
 def _is_running(pid: int) -> bool:

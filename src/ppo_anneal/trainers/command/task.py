@@ -16,6 +16,7 @@ from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.errors import RunError, refuse
 from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.runner.digests import files_in
+from ppo_anneal.runner.protocol import LeftNothing
 from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.trainers.command import current
 from ppo_anneal.trainers.command.placeholders import (
@@ -97,10 +98,14 @@ class _Attempt:
 
     def _execute(self, variables: Mapping[str, str]) -> None:
         variables = {**variables, "PYTHONUNBUFFERED": "1"}  # or a crash loses its last output
-        code = run_supervised(self.arguments, variables, self.output, self.scratch)
+        title, timeout = self.config.title, self.config.trainer.timeout
+        code = run_supervised(self.arguments, variables, self.output, self.scratch, timeout)
+        if code is None:
+            problem = f"{title} did not end within trainer.timeout = {timeout:g} s."
+            raise self._error(RunError, problem)
         if code:
             cause = f"exit code {code}" if code > 0 else signal.strsignal(-code)
-            raise RunError(f"{self.config.title} failed ({cause}).{self._in_detail()}")
+            raise self._error(RunError, f"{title} failed ({cause}).")
 
     def _read_logs(self, files: list[Path], scores: Mapping[str, float]) -> "RunLogs | None":
         """None if the script has told its results through `current_run` instead."""
@@ -114,9 +119,10 @@ class _Attempt:
         except NoCurve as error:
             if self.run._rows or (scores and not trainer.curve):
                 return None
-            raise RunError(
+            raise self._error(
+                LeftNothing,
                 f"{self.config.title} left no curve in trainer.logs = {trainer.logs!r}: {error}."
-                f" Check trainer.logs and trainer.curve.{self._in_detail()}"
+                " Check trainer.logs and trainer.curve.",
             ) from None
 
     def _add_logs(self, logs: "RunLogs") -> dict[str, float]:
@@ -135,14 +141,15 @@ class _Attempt:
             logs.notes.append("its last evaluation is well before its end: evaluate more often")
         return {"evaluation_return": float(logs.evaluations.values[-1])}
 
-    def _in_detail(self) -> str:
+    def _error(self, kind: type[RunError], problem: str) -> RunError:
+        """Return an error that ends with the end of the output, and notes the command."""
         with self.output.open("rb") as file:
             file.seek(max(0, self.output.stat().st_size - TAIL_BYTES))
             lines = file.read().decode(errors="replace").splitlines()[-TAIL_LINES:]
-        detail = f"\nThe command was: {shlex.join(self.arguments)}\n"
-        if not lines:
-            return detail + "It printed nothing."
-        return detail + "\n    ".join(["Its output ends:", *lines])
+        said = "\n    ".join(["Its output ends:", *lines]) if lines else "It printed nothing."
+        error = kind(f"{problem} {said}")
+        error.add_note(f"The command was: {shlex.join(self.arguments)}")
+        return error
 
 
 def _times_written(places: Iterable[Path]) -> dict[Path, int]:
