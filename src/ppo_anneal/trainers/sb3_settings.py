@@ -3,7 +3,7 @@
 from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.schedules import Schedulable, form_defaults
 
-MARK = "sb3/"  # of the curves that the callback logs, by which a study is known to use it
+MARK = "sb3/"  # The callback's curves start with this, which shows that a study uses it.
 SETTINGS = {
     "learning_rate": Schedulable(),
     "ent_coef": Schedulable(lowest=float("-inf")),
@@ -16,7 +16,7 @@ SETTINGS = {
 
 
 def callback_code(config: RunConfig) -> str:
-    """Python that gives these settings to a model, outside any study."""
+    """Return Python code that gives these settings to a model, outside any study."""
     plain, values = config.plain(), {}
     for name, setting in config.schedulable().items():
         if name not in SETTINGS:
