@@ -2,41 +2,31 @@
 
 import sqlite3
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 
-from ppo_anneal.tracking.bulk import TABLES, BulkWriter
-from ppo_anneal.tracking.connection import import_client
-from ppo_anneal.tracking.runs import TrackedRun
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bulk")
-    client = import_client()(f"sqlite:///{folder}/mlflow.db")
-    experiment = client.create_experiment("bulk", folder.as_uri())
-    return client, experiment, folder / "mlflow.db"
+from ppo_anneal.config.project import Tracking
+from ppo_anneal.tracking.address import Address
+from ppo_anneal.tracking.bulk import TABLES, knows
+from ppo_anneal.tracking.connection import Connection
+from ppo_anneal.tracking.tracked_run import TrackedRun
 
 
 @pytest.mark.parametrize("last", [3.5, float("inf")])
-def test_the_tables_hold_the_same_either_way(store, last, monkeypatch):
-    client, experiment, database = store
+def test_the_tables_hold_the_same_either_way(last, here, database, monkeypatch):
+    connection = Connection(Address.of(Tracking(), here))
+    assert connection.bulk_database == here / "mlflow.db"
     monkeypatch.setattr("time.time", lambda: 1_700_000_000.0)
 
-    def stored(bulk):
-        connection = SimpleNamespace(client=client, bulk=bulk)
-        params = {"env.id": "it's; -- é"}
-        run = TrackedRun(
-            connection, client.create_run(experiment, run_name="a"), params, str, lambda: None
-        )
+    def stored():
+        made = connection.client.create_run(connection.experiment(), run_name="a")
+        run = TrackedRun(connection, made, {"env.id": "it's; -- é"})
         for step, value in enumerate([1, True, -2.25, last]):
             run.add({"train/a": value, "train/b": None if step else 7}, 2048 * step)
             if step % 2:
-                run.set_tags({"phase": f"it's {step}"})
-                run.set_values({"score": 1.5})
-                run.write()
-        with closing(sqlite3.connect(database)) as sql:
+                run.add({"score/a": 1.5})
+                run.write({"phase": f"it's {step}", "mlflow.note.content": "A note."})
+        with closing(sqlite3.connect("mlflow.db")) as sql:
             return [
                 sorted(
                     tuple(cell for cell in row if cell != run.id)
@@ -45,14 +35,14 @@ def test_the_tables_hold_the_same_either_way(store, last, monkeypatch):
                 for table in TABLES
             ]
 
-    assert BulkWriter.of(database)
-    ours, mlflows = stored(BulkWriter.of(database)), stored(None)
-    assert ours == mlflows
-    assert list(map(len, ours)) == [6, 3, 1, 2]
+    ours = stored()
+    connection.bulk_database = None
+    assert ours == stored()
+    assert list(map(len, ours)) == [6, 3, 1, 3]
 
 
 def test_tables_with_other_columns_are_left_to_mlflow(tmp_path):
     with closing(sqlite3.connect(tmp_path / "newer.db")) as sql:
         for table, columns in TABLES.items():
             sql.execute(f"create table {table} ({', '.join(columns)}, workspace)")
-    assert BulkWriter.of(tmp_path / "newer.db") is None
+    assert not knows(tmp_path / "newer.db")

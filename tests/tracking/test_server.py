@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from projects import background, curve, kill, outputs, runs, wait_for, write_params
 
-from ppo_anneal.tracking.runs import TrackedRun
+from ppo_anneal.tracking.tracked_run import TrackedRun
 
 
 def points(uri):
@@ -92,12 +92,11 @@ def test_a_server_with_failed_requests_and_then_a_crash(cli, here, monkeypatch):
 
         write = TrackedRun.write
 
-        def die_before_training_is_marked_whole(run):
-            if run._new_tags.pop("ppo_anneal.train", None):
-                run._new_tags.clear()
-                write(run)
+        def die_before_training_is_marked_whole(run, tags):
+            if "ppo_anneal.train" in tags:
+                write(run, {})
                 kill(server)
-            write(run)
+            write(run, tags)
 
         with monkeypatch.context() as patch:
             patch.setattr(TrackedRun, "write", die_before_training_is_marked_whole)

@@ -1,20 +1,32 @@
 import json
+import logging
+import os
 import shutil
 import socket
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from projects import STUDY, curve, outputs, runs, sh, write_params
+from projects import STUDY, TINY, curve, outputs, runs, sh, write_params
 
+import ppo_anneal
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import Arm, Tracking
 from ppo_anneal.outputs.layout import ArmFolders
 from ppo_anneal.outputs.reader import stored_arm
-from ppo_anneal.tracking import publisher, tracker
+from ppo_anneal.tracking import arm_runs, tracker
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import Connection
 from ppo_anneal.tracking.view import save_view
+
+
+def linked_runs(home):
+    """The runs that the link of `ppo-anneal ui` shows."""
+    connection = Connection(Address.of(Tracking(), home))
+    save_view(connection)
+    view = connection.client.get_experiment("1").tags["mlflow.sharedViewState.ppo-anneal"]
+    return connection.client.search_runs(["1"], json.loads(view)["searchFilter"])
 
 
 def test_each_arms_run_says_how_it_did_and_how_to_get_it_back(cli, here):
@@ -22,16 +34,13 @@ def test_each_arms_run_says_how_it_did_and_how_to_get_it_back(cli, here):
     write_params(here, {"schedule.policy_lr_final": 1e-4}, studies)
     cli("compare --out a")
     client, found = runs(here)
-    named = {run.data.tags["study_arm"]: run for run in found}
-    assert {name: run.data.tags["verdict"] for name, run in named.items()} == {
-        "tiny/constant": "baseline",
-        "tiny/clip": "too_few_seeds",
-        "policy_lr 0.0003→0.0001 · configured": "too_few_seeds",
-    }
+    named = {run.data.tags["study_arm"].partition(" ")[0]: run for run in found}
+    assert set(named) == {"tiny/constant", "tiny/clip", "configured"}
+    assert named["tiny/constant"].data.tags["verdict"] == "baseline"
     assert len({run.info.run_name[:8] for run in found}) == 3
     assert len(runs(here, "ppo-anneal-controls")[1]) == 6
     seeds = [run.data.tags["study_arm"] for run in runs(here, "ppo-anneal-seeds")[1]]
-    assert sorted(seeds) == sorted([*named] * 2)
+    assert sorted(seeds) == sorted([run.data.tags["study_arm"] for run in found] * 2)
 
     clip = named["tiny/clip"].data
     scores = pd.read_csv("a/data/report/scores.csv").query("arm == 'clip'").return_auc
@@ -39,16 +48,15 @@ def test_each_arms_run_says_how_it_did_and_how_to_get_it_back(cli, here):
     assert clip.metrics["score/return_auc"] == pytest.approx(scores.mean())
     assert clip.metrics["score_std/return_auc"] == pytest.approx(scores.std())
     assert clip.metrics["verdict/difference"] == row["difference"]
+    assert clip.tags["verdict"] == row["verdict"]
     (pick,) = json.loads(Path("a/data/report/summary.json").read_text())["recommendations"]
     everyone = [*found, *runs(here, "ppo-anneal-controls")[1]]
     marked = [run.data.tags["arm"] for run in everyone if run.data.tags["recommended"] == "true"]
     assert marked == [pick["arm"]]
     assert (clip.tags["metric"], clip.tags["baseline"]) == ("evaluation_return", "constant")
-    assert "with a deviation of" in clip.tags["mlflow.note.content"]
-    save_view(Connection(Address.of(Tracking(), here)))
-    view = json.loads(client.get_experiment("1").tags["mlflow.sharedViewState.ppo-anneal"])
-    shown = {run.data.tags["arm"] for run in client.search_runs(["1"], view["searchFilter"])}
-    assert shown == {"configured", "constant"}
+    shown = linked_runs(here)
+    assert {run.data.tags["arm"] for run in shown} == {"configured", "constant"}
+    assert len({run.data.tags["mlflow.runColor"] for run in shown}) == 2
     holder, _, path = clip.tags["report"].partition("/runs/")[2].partition("/artifacts/")
     report = Path(client.download_artifacts(holder, path))
     assert report.read_text() == Path("a/data/report/index.html").read_text()
@@ -56,11 +64,32 @@ def test_each_arms_run_says_how_it_did_and_how_to_get_it_back(cli, here):
     (restored,) = here.glob("runs/restored-*/models")
     assert outputs(restored, ["ppo"]) == outputs("a/models/ablation/tiny/clip", ["ppo"])
 
+    cli("train --out b --lr 0.01")
+    assert [run.data.params["ppo.policy_lr"] for run in linked_runs(here)] == ["0.01"]
+
+
+def test_the_callers_mlflow_is_left_as_it_was(here, in_process, monkeypatch, caplog):
+    from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_TIMEOUT
+
+    def state():
+        variables = {name: value for name, value in os.environ.items() if "MLFLOW" in name}
+        return variables, MLFLOW_HTTP_REQUEST_TIMEOUT.get(), logging.getLogger("mlflow").level
+
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY")  # MLflow was imported with it, and stays quiet
+    caplog.set_level(logging.INFO, "mlflow")
+    before = state()
+    arms = {"constant": {}, "slow": {"ppo.policy_lr": 1e-5}}
+    ppo_anneal.compare("CartPole-v1", arms, settings=TINY | {"tracking.experiment": "ours"})
+    assert state() == before
+    assert before[1:] == (120, logging.INFO)
+    assert len(runs(here, "ours")[1]) == 2
+
 
 def test_runs_of_different_searches_can_be_told_apart(cli, here):
     write_params(here)
     for setting in ("epochs=1:3", "epochs=1:4", "gamma=0.8,0.9"):
-        cli(f"search {setting} --budget 4 --seeds 2")
+        cli(f"search {setting} --budget 4 --seeds 2 --out {setting[-1]}")
+    assert "; 0 points" in cli("sync 9")  # whose settings still say `auto`
     names = [run.info.run_name for run in runs(here)[1]]
     assert len(set(names)) == len(names) == 6
     assert sum("of gamma on CartPole-v1" in name for name in names) == 2
@@ -94,7 +123,7 @@ def test_the_database_is_in_the_project_whatever_its_folder_is_called(tmp_path, 
 
 
 def test_a_deleted_experiment_long_runs_and_odd_names_do_not_stop_tracking(cli, here, monkeypatch):
-    monkeypatch.setattr(publisher, "MAX_POINTS", 2)
+    monkeypatch.setattr(arm_runs, "MAX_POINTS", 2)
     write_params(
         here,
         {
@@ -120,13 +149,14 @@ def test_a_diverged_seed_is_recorded_everywhere(cli, here):
     )
 
 
-def test_a_job_leaves_alone_an_arm_that_another_is_publishing(cli, here):
+def test_a_job_leaves_alone_an_arm_that_another_is_publishing(cli, here, monkeypatch):
+    monkeypatch.setattr(arm_runs, "LOCK_SECONDS", 0)
     write_params(here)
     cli("train --out a -S tracking.experiment=first")
     arm = Arm(None, "configured", PPOConfig(), ())
     arm, _ = stored_arm(ArmFolders.of(Path("a"), arm), arm)
-    with publisher.Publisher(Address.of(Tracking(), here), {"dvc.experiment": "x"}) as other:
-        other.begin(arm, "train")
+    with closing(arm_runs.ArmRuns(Connection(Address.of(Tracking(), here)), arm)) as other:
+        other.begin()
         assert "; 0 points" in cli("sync a -S tracking.experiment=ppo-anneal")
     assert "; 0 points" not in cli("sync a -S tracking.experiment=ppo-anneal")
 
@@ -189,6 +219,10 @@ def test_reports_open_after_the_project_has_moved(cli, here, monkeypatch):
     client, found = runs(here / "new")
     assert [len(client.list_artifacts(run.info.run_id, "report")) for run in found] == [4, 4]
     assert not (here / "old").exists()
+    # They differ only in a setting that is no schedule.
+    assert len({run.info.run_name for run in found}) == 2
+    seeds = runs(here / "new", "ppo-anneal-seeds")[1]
+    assert len({run.data.tags["study_arm"] for run in seeds}) == 2
 
 
 def test_two_users_of_one_database_each_keep_their_own_reports(cli, here, monkeypatch):

@@ -24,10 +24,6 @@ CAUSES = {
 }
 
 
-class TrackingError(Exception):
-    """Its text is safe to show, and holds the advice."""
-
-
 @dataclass(frozen=True)
 class Address:
     uri: str
@@ -37,24 +33,18 @@ class Address:
     @classmethod
     def of(cls, settings: Tracking, home: Path) -> "Address":
         """A relative path starts at `home`, so it does not follow a queued run into its copy."""
-        uri = (
-            settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
-        ).strip()
-        uri = re.sub(r"^[\w+]+(?=://)", lambda scheme: scheme[0].lower(), uri)
+        uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
+        uri = re.sub(r"^[\w+]+(?=://)", lambda scheme: scheme[0].lower(), uri.strip())
         given, home = cls(uri, settings.experiment, home), home.resolve()
-        if given.database:
-            uri = sqlite_uri(home / given.database, uri)
-        elif given.is_folder:
-            uri = (home / unquote(re.sub(r"^file:(//(localhost)?)?", "", uri))).resolve().as_uri()
-        return cls(uri, settings.experiment, home)
-
-    @classmethod
-    def checked(cls, settings: Tracking, home: Path) -> "Address":
-        """As `of`, with a message that cannot quote a password."""
         try:
-            return cls.of(settings, home)
-        except Exception:
+            if given.database:
+                uri = sqlite_uri(home / given.database, uri)
+            elif given.is_folder:
+                folder = unquote(re.sub(r"^file:(//(localhost)?)?", "", uri))
+                uri = (home / folder).resolve().as_uri()
+        except Exception:  # its message could quote a password
             raise InputError("the tracking URI cannot be read") from None
+        return cls(uri, settings.experiment, home)
 
     @property
     def is_database(self) -> bool:
@@ -70,13 +60,15 @@ class Address:
         return not self.is_database and not self.is_folder
 
     @property
+    def is_local(self) -> bool:
+        return self.is_folder or self.uri.startswith("sqlite")
+
+    @property
     def database(self) -> Path | None:
-        """The file, if it is SQLite."""
-        if not (self.is_database and self.uri.startswith("sqlite")):
+        """The store's file, if the store is SQLite."""
+        if not (self.is_database and self.is_local):
             return None
-        from sqlalchemy import (
-            make_url,
-        )  # a quarter of a second, which a refusal should not wait for
+        from sqlalchemy import make_url  # slow to import, and a refusal should not wait for it
 
         return Path(make_url(self.uri).database or "")
 
@@ -90,17 +82,16 @@ class Address:
         return without_credentials(self.uri)
 
     def explain(self, error: BaseException) -> str:
-        if isinstance(error, TrackingError):
+        """Say why the store failed, in words that are safe to show."""
+        if isinstance(error, InputError):
             return str(error)
         if self.database and re.search("malformed|not a database", str(error)):
             return DAMAGED.format(self.database)
         if isinstance(error, ModuleNotFoundError):
             return f"its driver is missing: install the package that provides {error.name}"
-        cause = next(
-            (words for text, words in CAUSES.items() if re.search(text, str(error), re.I)), None
-        )
         if self.shown != self.uri:
-            return cause or type(error).__name__
+            causes = (words for text, words in CAUSES.items() if re.search(text, str(error), re.I))
+            return next(causes, type(error).__name__)
         return without_credentials(f"{type(error).__name__}: {error}".splitlines()[0])[:300]
 
 

@@ -3,15 +3,14 @@
 MLflow's own `log_batch` makes an object of every row, and takes ten times as long.
 """
 
-import math
 import sqlite3
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 Point = tuple[str, float, int]  # a metric's name, its value and its step
+Pairs = list[tuple[str, str]]  # params or tags
 
 METRIC_COLUMNS = ("key", "value", "step", "timestamp", "run_uuid", "is_nan")
 TABLES = {
@@ -22,51 +21,30 @@ TABLES = {
 }
 
 
-class Additions(NamedTuple):
-    """To one run. Each metric's points are in order, and follow those that it has."""
+def knows(database: Path) -> bool:
+    """Whether its tables have exactly these columns, which another MLflow's may not."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection:
+        for table, columns in TABLES.items():
+            found = connection.execute("select name from pragma_table_info(?)", [table])
+            if {name for (name,) in found} != set(columns):
+                return False
+    return True
 
-    run_id: str
-    points: Sequence[Point]
-    params: Sequence[tuple[str, str]]
-    tags: Sequence[tuple[str, str]]
 
-
-class BulkWriter:
-    def __init__(self, database: Path) -> None:
-        self._database = database
-
-    @classmethod
-    def of(cls, database: Path | None) -> "BulkWriter | None":
-        """None for any other store, and under an MLflow whose tables have other columns."""
-        if database is None:
-            return None
-        with closing(sqlite3.connect(database, timeout=60)) as connection:
-            for table, columns in TABLES.items():
-                found = connection.execute("select name from pragma_table_info(?)", [table])
-                if {name for (name,) in found} != set(columns):
-                    return None
-        return cls(database)
-
-    def can_write(self, additions: Additions) -> bool:
-        """MLflow has its own way to store NaN and infinity, and acts on some tags of its own."""
-        is_finite = all(math.isfinite(value) for _, value, _ in additions.points)
-        return is_finite and not any(key.startswith("mlflow.") for key, _ in additions.tags)
-
-    def write(self, runs: Sequence[Additions]) -> None:
-        """In one transaction."""
-        now = int(time.time() * 1000)
-        new_rows: dict[str, list[Any]] = {table: [] for table in TABLES}
-        for run_id, points, params, tags in runs:
-            rows = [(name, float(value), int(step), now, run_id, 0) for name, value, step in points]
-            new_rows["metrics"] += rows
-            new_rows["latest_metrics"] += {row[0]: row for row in rows}.values()
-            new_rows["params"] += [(*pair, run_id) for pair in params]
-            new_rows["tags"] += [(*pair, run_id) for pair in tags]
-        with closing(sqlite3.connect(self._database, timeout=60)) as connection, connection:
-            connection.execute("pragma cache_size = -32000")  # in kB, for the pages of its indexes
-            for table, columns in TABLES.items():
-                places = ", ".join("?" * len(columns))
-                connection.executemany(
-                    f"insert or replace into {table} ({', '.join(columns)}) values ({places})",
-                    new_rows[table],
-                )
+def write(database: Path, run_id: str, points: list[Point], params: Pairs, tags: Pairs) -> None:
+    """Add these in one transaction. Each metric's points are finite, and in the order of steps."""
+    now = int(time.time() * 1000)
+    metrics = [(name, float(value), int(step), now, run_id, 0) for name, value, step in points]
+    rows: dict[str, Any] = {
+        "metrics": metrics,
+        "latest_metrics": {row[0]: row for row in metrics}.values(),
+        "params": [(*pair, run_id) for pair in params],
+        "tags": [(*pair, run_id) for pair in tags],
+    }
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for table, columns in TABLES.items():
+            places = ", ".join("?" * len(columns))
+            connection.executemany(
+                f"insert or replace into {table} ({', '.join(columns)}) values ({places})",
+                rows[table],
+            )

@@ -5,59 +5,91 @@ import os
 import sqlite3
 import tempfile
 import zlib
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.runner.workspace import STATE
-from ppo_anneal.tracking.address import DAMAGED, Address, TrackingError, sqlite_uri
-from ppo_anneal.tracking.bulk import BulkWriter
+from ppo_anneal.tracking import bulk, labels
+from ppo_anneal.tracking.address import DAMAGED, Address, sqlite_uri
 
-ENVIRONMENT = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",  # the server would download prices of language models
-    "MLFLOW_ENABLE_AI_GATEWAY": "false",
-    "MLFLOW_ALLOW_FILE_STORE": "true",  # only a URI that the user gave leads to one
+NO_TELEMETRY = "MLFLOW_DISABLE_TELEMETRY"
+# The values that we give to MLflow's environment variables, unless the user has set them.
+DEFAULTS = {
+    NO_TELEMETRY: True,
+    "MLFLOW_ALLOW_FILE_STORE": True,  # only a URI that the user gave leads to one
     # Enough for a failed request. By default, a server that is down blocks for four minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "6",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # that URL holds the credentials
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_CONFIGURE_LOGGING": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": 2,
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": 1,
+    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": 0,
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": 6,
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": True,  # that URL holds the credentials
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": False,
 }
 
 
-def import_client() -> Any:
-    """Takes seconds, so it happens in the background and never in a worker."""
-    for name, value in ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-    for logger in ("mlflow", "alembic", "urllib3"):
-        logging.getLogger(logger).setLevel(logging.CRITICAL)
-    from mlflow import MlflowClient
+@contextmanager
+def quiet_mlflow() -> Iterator[None]:
+    """Import MLflow, which takes seconds, and silence it. The caller gets it back as it was.
 
-    return MlflowClient
+    The defaults stay out of `os.environ`, where a trainer that uses MLflow would inherit them.
+    """
+    with ExitStack() as undo:
+        if NO_TELEMETRY not in os.environ:  # the import itself would start to report usage
+            os.environ[NO_TELEMETRY] = "true"
+            undo.callback(os.environ.pop, NO_TELEMETRY)
+        from mlflow import environment_variables
+
+        for name, value in DEFAULTS.items():
+            if variable := getattr(environment_variables, name, None):
+                undo.callback(setattr, variable, "default", variable.default)
+                variable.default = value
+        for logger in map(logging.getLogger, ("mlflow", "alembic", "urllib3")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
+
+
+@contextmanager
+def connect(address: Address) -> Iterator["Connection"]:
+    """Open the store for a command that cannot do without it, and explain any failure."""
+    try:
+        with quiet_mlflow():
+            yield Connection(address)
+    except Exception as error:
+        raise RunError(f"cannot use MLflow at {address.shown}: {address.explain(error)}") from None
 
 
 class Connection:
-    def __init__(self, address: Address) -> None:
-        self.address, self._experiments = address, dict[str, str]()
-        client_type = import_client()
-        self._lock = FileLock(f"{address.database or address.home / STATE / 'mlflow'}.lock")
+    """An open store. It calls `on_request` before each request, which shows that it is alive."""
+
+    def __init__(self, address: Address, on_request: Callable[[], None] = lambda: None) -> None:
+        from mlflow import MlflowClient
+
+        self.address, self._on_request, self.points_added = address, on_request, 0
+        self._experiments: dict[str, str] = {}
+        self.origin = labels.origin(address.home)  # tags for the runs that it creates
+        self._lock = FileLock(f"{address.database or address.home / STATE / 'mlflow'}.lock", 120)
         with self._lock:  # two processes that create the database at once crash
             if address.database:
                 _bring_up_to_date(address.database)
             elif address.is_database:
                 self._execute("select 1")  # MLflow would retry a wrong password for two minutes
-            self.client = client_type(address.uri)
-        self.bulk = BulkWriter.of(address.database)
+            self._client = MlflowClient(address.uri)
+        database = address.database
+        self.bulk_database = database if database and bulk.knows(database) else None
         if address.is_database and address.artifacts.is_dir():
             self.keep_artifacts_here(folder.name for folder in address.artifacts.iterdir())
+
+    @property
+    def client(self) -> Any:
+        self._on_request()
+        return self._client
 
     def experiment(self, suffix: str = "") -> str:
         """The id of the arms' experiment, or of the one whose name ends in `suffix`."""
@@ -85,32 +117,22 @@ class Connection:
         and for a second user of a database. MLflow has no call that changes it.
         """
         here = self.address.artifacts.as_uri()
-        rows = [
-            {
-                "id": run,
-                "uri": f"{here}/{run}/artifacts",
-                "like": f"file:%/mlartifacts/{run}/artifacts",
-            }
-            for run in run_ids
-        ]
+        rows = [{"id": run, "uri": f"{here}/{run}/artifacts"} for run in run_ids]
         if rows and self.address.is_database:
             self._execute(
-                "update runs set artifact_uri = :uri"
-                " where run_uuid = :id and artifact_uri like :like and artifact_uri <> :uri",
+                "update runs set artifact_uri = :uri where run_uuid = :id"
+                " and artifact_uri like 'file:%/mlartifacts/%/artifacts' and artifact_uri <> :uri",
                 rows,
             )
 
     def _execute(self, statement: str, rows: Any = None) -> None:
         import sqlalchemy
 
+        uri = self.address.uri
         patience = {"timeout": 60} if self.address.database else {"connect_timeout": 6}
-        engine = sqlalchemy.create_engine(
-            self.address.uri,
-            poolclass=sqlalchemy.NullPool,
-            connect_args={}
-            if self.address.uri.startswith("mssql") or "pg8000" in self.address.uri
-            else patience,
-        )
+        if uri.startswith("mssql") or "pg8000" in uri:  # these drivers have no such argument
+            patience = {}
+        engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool, connect_args=patience)
         with engine.begin() as connection:
             connection.execute(sqlalchemy.text(statement), rows)
 
@@ -136,12 +158,12 @@ def _bring_up_to_date(database: Path) -> None:
             target.execute(f"pragma user_version = {stamp}")
     except Exception as error:
         if "locate revision" in str(error):
-            raise TrackingError("a newer MLflow wrote it: upgrade mlflow") from error
+            raise InputError("a newer MLflow wrote it: upgrade mlflow") from error
         if isinstance(error, OSError) or any(
             word in str(error) for word in ("locked", "unable to open", "readonly", "disk is full")
         ):
             raise
-        raise TrackingError(DAMAGED.format(database)) from error
+        raise InputError(DAMAGED.format(database)) from error
 
 
 def _schema(connection: sqlite3.Connection) -> list[Any]:
@@ -153,8 +175,9 @@ def _schema(connection: sqlite3.Connection) -> list[Any]:
 
 
 def _migrate(uri: str, is_new: bool) -> None:
-    if not is_new:
-        from mlflow.db import upgrade
+    from mlflow import MlflowClient
+    from mlflow.db import upgrade
 
+    if not is_new:
         upgrade.callback(uri)  # `mlflow db upgrade`
-    import_client()(uri)
+    MlflowClient(uri)

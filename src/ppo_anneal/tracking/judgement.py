@@ -1,113 +1,106 @@
 """What a report says of one arm, as MLflow's tags, metrics and description."""
 
+import html
 import math
+import re
 import statistics
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.table import Row
-from ppo_anneal.config.project import Arm, Study
-from ppo_anneal.runner.digests import digest
-from ppo_anneal.tracking.runs import LONGEST_TAG, TrackedRun
+from ppo_anneal.config.project import Arm
+from ppo_anneal.tracking.tracked_run import TrackedRun
+
+# The figures of `summary.json` that become metrics, under `verdict/`.
+COMPARISON = ("difference", "ci_low", "ci_high", "chance_better")
+STANDING = ("runs", "chance_best")
+PICK = ("regret_bound", "expected_regret", "likely_regret")
 
 
 class Judgement(NamedTuple):
     tags: dict[str, str]
-    difference: float | None
-    values: dict[str, float | None]  # its scores, the ends of its interval, and the pick's bound
-    baseline: str  # that arm's label
-    seeds: int
-    report: str | None = None  # the report's digest, for the one arm whose run holds that
+    metrics: dict[str, float | None]
+    description: str  # in Markdown
 
     def fits(self, run: TrackedRun) -> bool:
-        """Whether the run can take it with nothing rewritten."""
-        if self.report and run.version("report") not in (None, self.report):
-            return False
-        if "verdict" not in run.tags:
-            return True
-        stored = run.value("verdict/difference")
-        if stored is None or self.difference is None:
-            same_difference = stored is self.difference
-        else:
-            same_difference = math.isclose(stored, self.difference, rel_tol=1e-9)
-        return same_difference and all(
-            run.tags.get(key, value) == value for key, value in self.tags.items()
+        """Whether the run has no verdict yet, or this one from the same seeds."""
+        for name in ("verdict/difference", "verdict/runs"):
+            stored, ours = run.metrics.get(name), self.metrics.get(name)
+            if stored is not None and (ours is None or not math.isclose(stored, ours)):
+                return False
+        return all(run.tags.get(key, text) == text for key, text in self.tags.items())
+
+
+def judgement_of(arm: Arm, study: str | None, summary: Row, scores: list[Row]) -> Judgement:
+    """Look the arm up in `summary.json` and `scores.csv`. An older report lacks some figures."""
+
+    def its(rows: list[Row]) -> list[Row]:
+        named = [row for row in rows if (row["arm"], row.get("task")) == (arm.name, arm.task)]
+        return [row for row in named if study in (None, row["study"])]
+
+    comparison, control, standing = (
+        next(iter(its(summary.get(kind, []))), {})
+        for kind in ("comparisons", "controls", "standings")
+    )
+    pick = next((row for row in summary.get("recommendations", []) if row["study"] == study), {})
+    pick = pick.get("tasks", {}).get(arm.task, pick) if "regret_bound" in pick else {}
+    is_pick = pick.get("arm") == arm.name
+    tags = {
+        "verdict": comparison.get("verdict", "control" if arm.control_of else "baseline"),
+        "against_constant": control.get("verdict"),
+        "metric": (pick or comparison).get("metric"),
+        "baseline": comparison.get("baseline"),
+        "recommended": str(is_pick).lower() if pick else None,
+    }
+    metrics = _score_metrics(its(scores))
+    for row, names in ((comparison, COMPARISON), (standing, STANDING), (is_pick and pick, PICK)):
+        metrics |= {f"verdict/{name}": row.get(name) for name in names if row}
+
+    sentences = [f"**This is the pick.** {_text(pick.get('why', ''))}"] if is_pick else []
+    if pick.get("arm") and not is_pick:
+        sentences.append(f"The pick is {code(pick['arm'])}.")
+    if tags["metric"] and standing.get("mean") is not None:
+        score = tags["metric"].removeprefix("-")
+        metrics[f"score/{score}"] = standing["mean"]
+        metrics[f"score_std/{score}"] = standing["deviation"]
+        sentences.append(
+            f"Its {code(score)} is {number(standing['mean'])}, with a deviation of"
+            f" {number(standing['deviation'] or 0)} over {standing['runs']} runs."
         )
-
-    def in_words(self) -> str:
-        """As Markdown, in which the user's names stay text."""
-        tags, values = self.tags, self.values
-        parts = ["**This is the pick.**"] if tags.get("recommended") == "true" else []
-        parts.append(f"Verdict: **{tags['verdict']}**.")
-        score = tags.get("metric", "").removeprefix("-")
-        if f"score/{score}" in values:
-            parts.append(
-                f"The score that decided is {_code(score)}: {number(values[f'score/{score}'])},"
-                f" with a deviation of {number(values[f'score_std/{score}'])} over"
-                f" {self.seeds} seeds."
-            )
-        if self.difference is not None:
-            parts.append(
-                f"Against {_code(tags['baseline'])}, that is {number(self.difference, '+')}"
-            )
-            low, high = values["verdict/ci_low"], values["verdict/ci_high"]
-            if low is not None and high is not None:
-                parts[-1] += f" ({number(low, '+')} to {number(high, '+')})"
-            parts[-1] += "."
-        return " ".join(parts)
+    if comparison:
+        sentences.append(_against_baseline(comparison))
+    for run in its(summary.get("runs", [])):
+        if run["state"] != "finished":
+            sentences.append(_text(f"Seed {run['seed']} is {run['state']}: {run['note']}"))
+    return Judgement(
+        {key: text for key, text in tags.items() if text}, metrics, " ".join(sentences)
+    )
 
 
-def _code(text: str) -> str:
+def _score_metrics(rows: list[Row]) -> dict[str, float | None]:
+    metrics: dict[str, float | None] = {}
+    for name in {name for row in rows for name in row} - {"study", "task", "arm", "seed"}:
+        if values := [row[name] for row in rows if isinstance(row[name], int | float)]:
+            metrics[f"score/{name}"] = statistics.fmean(values)
+            metrics[f"score_std/{name}"] = statistics.stdev(values) if len(values) > 1 else 0.0
+    return metrics
+
+
+def _against_baseline(comparison: Row) -> str:
+    verdict = comparison["verdict"].replace("_", " ")
+    words = f"Against {code(comparison['baseline'])}, the verdict is **{verdict}**"
+    if comparison["difference"] is not None:
+        words += f", with a difference of {number(comparison['difference'], '+')}"
+    if None not in (comparison["ci_low"], comparison["ci_high"]):
+        words += f" ({number(comparison['ci_low'], '+')} to {number(comparison['ci_high'], '+')})"
+    return words + "."
+
+
+def code(text: str) -> str:
+    """Markdown's inline code, which wraps where a block of code would widen the page."""
     fence = "`" * (1 + text.count("`"))
     return f"{fence} {text} {fence}"
 
 
-def judgement_of(arm: Arm, study: Study | None, summary: Row, scores: list[Row]) -> Judgement:
-    """From `summary.json`, and the rows of `scores.csv`. `study` is the one that judges it."""
-    place = {"arm": arm.name, "task": arm.task}
-    if arm.study:
-        place["study"] = arm.study
-
-    def its(rows: list[Row]) -> list[Row]:
-        return [row for row in rows if all(row.get(key) == value for key, value in place.items())]
-
-    values: dict[str, Any] = {}
-    rows = its(scores)
-    for name in {name for row in rows for name in row} - {"study", "task", "arm", "seed"}:
-        if defined := [row[name] for row in rows if row[name] is not None]:
-            values[f"score/{name}"] = statistics.fmean(defined)
-            values[f"score_std/{name}"] = statistics.stdev(defined) if len(defined) > 1 else 0.0
-    comparison = next(iter(its(summary["comparisons"])), {})
-    values |= {f"verdict/{end}": comparison.get(end) for end in ("ci_low", "ci_high")}
-    tags = {"verdict": comparison.get("verdict", "control" if arm.control_of else "baseline")}
-    if controls := its(summary.get("controls", [])):
-        tags["against_constant"] = controls[0]["verdict"]
-    if comparison:
-        tags |= {"metric": comparison["metric"], "baseline": comparison["baseline"]}
-    if not study:
-        return Judgement(tags, comparison.get("difference"), values, "", len(rows))
-    if pick := _pick(summary, study, arm.task):
-        tags |= {"metric": pick["metric"], "recommended": str(pick["arm"] == arm.name).lower()}
-        if pick["arm"] == arm.name:
-            values["verdict/regret_bound"] = pick["regret_bound"]
-    if study.options.search and arm.study:
-        tags["search"] = _search_in_words(study, arm)
-    baseline = next((each.label for each in study.arms if each.task == arm.task), "")
-    return Judgement(tags, comparison.get("difference"), values, baseline, len(rows))
-
-
-def _pick(summary: Row, study: Study, task: str | None) -> Row | None:
-    """None in the report of a release whose recommendations had no bound."""
-    for row in summary.get("recommendations", []):
-        if row["study"] == study.name and "regret_bound" in row:
-            return row.get("tasks", {}).get(task, row)
-    return None
-
-
-def _search_in_words(study: Study, arm: Arm) -> str:
-    """Such as "3fa2 of policy_lr, epochs on CartPole-v1". The code tells like searches apart."""
-    assert study.options.search
-    own = [each.config.effective() for each in study.tuned_on]
-    code = digest(study.options.search.model_dump(mode="json"), study.metric, own)[:4]
-    names = ", ".join(study.options.search.ranges) or "the usual settings"
-    return f"{code} of {names} on {arm.config.title}"[:LONGEST_TAG]
+def _text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]~]", r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))

@@ -7,20 +7,28 @@ import subprocess
 from pathlib import Path
 
 from ppo_anneal.config.project import Arm
+from ppo_anneal.runner.digests import digest
 
 WORKSPACE = "workspace"
-NAME = "mlflow.runName"
+KEY = "ppo_anneal.key"
 BASELINE_RUN = "ppo_anneal.baseline_run"  # the id of the run that it was judged against
 
 
+def key(arm: Arm) -> str:
+    """A setting that is off is left out, so that runs from before it existed keep their key."""
+    evaluate = arm.config.read_by("evaluate").get("evaluate")
+    in_use = evaluate and {name: value for name, value in evaluate.items() if value is not None}
+    return digest(arm.label, arm.fingerprint, in_use)
+
+
 def name(arm: Arm, experiment: str) -> str:
-    """What tells runs apart comes first, since MLflow cuts names short."""
-    if arm.study:
-        return " · ".join(filter(None, (arm.name, arm.task, arm.study)))
-    schedules = (arm.config.describe_schedules() or "no schedule")[:160]
-    if experiment == WORKSPACE:
-        return f"{schedules} · {arm.name}"
-    return f"{schedules} · {arm.name} ({experiment})"
+    """MLflow cuts names short, so the words come first. The code tells other settings apart."""
+    words = [arm.name, arm.task, arm.study]
+    if not arm.study:
+        words = [(arm.config.describe_schedules() or "no schedule")[:160], arm.name]
+        if experiment != WORKSPACE:
+            words.append(experiment)
+    return " · ".join(filter(None, [*words, key(arm)[:6]]))
 
 
 def params(arm: Arm) -> dict[str, str]:
@@ -35,25 +43,25 @@ def params(arm: Arm) -> dict[str, str]:
 
 def metric_name(column: str, in_files: bool) -> str:
     """A store of files cannot have both `train/entropy` and `train/entropy/op`."""
-    first, *rest = re.sub(r"[^\w. /-]|(?<![^/])\.+(?![^/])|/(?=/|$)", "_", column)[:250].split(
-        "/", 2
-    )
+    allowed = re.sub(r"[^\w. /-]|(?<![^/])\.+(?![^/])|/(?=/|$)", "_", column)[:250]
+    first, *rest = allowed.split("/", 2)
     if in_files and len(rest) == 2:
         return f"{first}/{rest[0]}.{rest[1].replace('/', '.')}"
     return "/".join([first, *rest])
 
 
-def tags(arm: Arm, experiment: str) -> dict[str, str]:
+def tags(arm: Arm) -> dict[str, str]:
     return {
+        KEY: key(arm),
         "ppo_anneal.fingerprint": arm.fingerprint,
         "arm": arm.name,
         "study": arm.study or "",
-        "study_arm": arm.label if arm.study else name(arm, experiment),
+        "study_arm": f"{arm.label} · {key(arm)[:6]}",
     } | ({"task": arm.task} if arm.task else {})
 
 
 def origin(home: Path, from_outputs: bool = False) -> dict[str, str]:
-    """The DVC experiment and the commit. `from_outputs` is for pulled or applied outputs."""
+    """The tags that name the DVC experiment and the commit, also of outputs that DVC applied."""
     experiment, commit = os.environ.get("DVC_EXP_NAME"), os.environ.get("DVC_EXP_BASELINE_REV")
     if from_outputs and not experiment:
         experiment, commit = _experiment_on_disk(home)

@@ -6,120 +6,127 @@ experiment keeps its own verdicts, report and restore commands.
 
 import shlex
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
-from ppo_anneal.analysis.table import Row
+from filelock import Timeout
+
 from ppo_anneal.config.overrides import train_command
 from ppo_anneal.config.project import Arm, Project
+from ppo_anneal.config.run_config import Phase
 from ppo_anneal.outputs.files import read_csv, read_json
-from ppo_anneal.outputs.layout import REPORT, ArmFolders
+from ppo_anneal.outputs.layout import CANDIDATES, REPORT, ArmFolders, study_folder
 from ppo_anneal.outputs.reader import controls_outputs, stored_arm, study_outputs
 from ppo_anneal.runner.digests import path_digest
-from ppo_anneal.tracking.judgement import Judgement, judgement_of
-from ppo_anneal.tracking.labels import BASELINE_RUN, NAME, WORKSPACE
-from ppo_anneal.tracking.publisher import Publisher
-from ppo_anneal.tracking.runs import LONGEST_TAG, TrackedRun
+from ppo_anneal.tracking import labels
+from ppo_anneal.tracking.arm_runs import ArmRuns
+from ppo_anneal.tracking.connection import Connection
+from ppo_anneal.tracking.judgement import Judgement, code, judgement_of
+from ppo_anneal.tracking.tracked_run import TrackedRun
+
+NOTE, REPORT_VERSION, SEARCH = "mlflow.note.content", "ppo_anneal.report", "ppo_anneal.search"
+# MLflow chooses a colour by the run's id, which can give a run the colour of its baseline.
+BASELINE_COLOUR = "#777777"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3fe4")
+Place = tuple[str | None, str | None, str]  # the study that judges an arm, its task and its name
+Outputs = tuple[Arm, ArmFolders, list[Phase]]
 
 
-def arms_on_disk(project: Project, root: Path) -> list[tuple[Arm, ArmFolders]]:
-    """Those that have outputs. Seeds that the controls stage adds to an arm get no runs."""
-    outputs = [(project.configured, ArmFolders.of(root, project.configured))]
+def arms_on_disk(project: Project, root: Path) -> dict[Place, list[Outputs]]:
+    """Each arm's own outputs, followed by those of any seeds that the controls stage added."""
+    host, listed = project.host, [(project.configured, ArmFolders.of(root, project.configured))]
     for study in project.studies.values():
-        outputs += study_outputs(root, study)
-    if project.host:
-        labels = {arm.label for arm, _ in outputs}
-        for arm, folders in controls_outputs(root, project.host):
-            if arm.control_of and arm.label not in labels:
-                outputs.append((arm, folders))
-    return [(arm, folders) for arm, folders in outputs if folders.manifest("train").exists()]
+        listed += study_outputs(root, study)
+    if host:
+        listed += controls_outputs(root, host)
+    found: dict[Place, list[Outputs]] = {}
+    for declared, folders in listed:
+        if folders.manifest("train").exists():
+            arm, phases = stored_arm(folders, declared)
+            place = (arm.study or (host.name if host else None), arm.task, arm.name)
+            found.setdefault(place, []).append((arm, folders, phases))
+    return found
 
 
-def sync(
-    publisher: Publisher, project: Project, root: Path, say: Callable[[str], None]
-) -> list[Arm]:
-    summary, scores = Row(), []
-    if (root / REPORT / "summary.json").exists():
-        summary = read_json(root / REPORT / "summary.json")
-        scores = list(read_csv(root / REPORT / "scores.csv"))
-    reported = {summary.get("configured_fingerprint"), *summary.get("fingerprints", {}).values()}
-    arms, link, judged = [], None, list[tuple[Arm, Judgement, TrackedRun, list[str]]]()
-    for listed, folders in arms_on_disk(project, root):
-        arm, phases = stored_arm(folders, listed)
-        arms.append(arm)
-        publisher.publish(arm, folders, phases)
-        if "evaluate" not in phases or arm.fingerprint not in reported:
-            continue
-        report = path_digest(root / REPORT) if link is None else None  # the first arm holds it
-        study = project.studies.get(arm.study or "", project.host)
-        judgement = judgement_of(arm, study, summary, scores)._replace(report=report)
-        publisher.choose_run(arm, judgement.fits)
-        publisher.publish(arm, folders, phases)
-        if report:
-            link = _attach_report(publisher, arm, root, report, say)
-        run = publisher.run_of(arm)
-        if run and "fingerprints" in summary:  # the first release's summary names no arms
-            restore = _restore_commands(arm, folders, root, publisher.origin["dvc.experiment"])
-            judged.append((arm, judgement, run, restore))
-    run_ids = {arm.label: run.id for arm, _, run, _ in judged}
-    for _, judgement, run, restore in judged:
-        _annotate(run, judgement, link, restore, run_ids.get(judgement.baseline))
-    return arms
+def sync(connection: Connection, project: Project, root: Path, say: Callable[[str], None]) -> None:
+    """Publish every arm under `root`, except one that another job is training."""
+    summary, scores, report = {}, [], root / REPORT
+    if (report / "summary.json").exists():
+        summary, scores = read_json(report / "summary.json"), list(read_csv(report / "scores.csv"))
+    link: str | None = None  # to the report, which the first arm that it judges holds
+    run_ids, baselines = dict[Place, str](), dict[TrackedRun, Place]()
+    for place, ((arm, folders, phases), *added) in arms_on_disk(project, root).items():
+        with suppress(Timeout), closing(ArmRuns(connection, arm)) as runs:
+            reported = summary.get("fingerprints", {}).get(arm.label)
+            if "evaluate" not in phases or reported != arm.fingerprint:
+                runs.publish(folders, phases)
+                continue
+            judgement = judgement_of(arm, place[0], summary, scores)
+            study = project.studies.get(arm.study or "")
+            if study and study.options.search:  # two searches may find the same arm
+                judgement.tags[SEARCH] = path_digest(study_folder(root, study) / CANDIDATES)
+            if link is None:
+                judgement.tags[REPORT_VERSION] = path_digest(report)
+            run = runs.publish(folders, phases, judgement.fits)
+            if link is None:
+                link = _attach(connection, run, report, judgement.tags.pop(REPORT_VERSION), say)
+            run_ids[place] = run.id
+            if link and "report" not in run.tags:
+                run.write({"report": link})
+            if "verdict" not in run.tags:
+                for outputs in added:
+                    runs.publish_added_seeds(*outputs)
+                if study and study.options.search and "search" not in run.tags:
+                    names = ", ".join(study.options.search.ranges) or "the usual settings"
+                    search = f"{judgement.tags[SEARCH][:4]} of {names} on {arm.config.title}"
+                    name = f"{run.tags['mlflow.runName']} · {search}"[:250]
+                    connection.client.update_run(run.id, name=name)
+                    run.write({"search": search})
+                restore = _restore_commands(arm, folders, root, connection.origin["dvc.experiment"])
+                _annotate(run, judgement, restore)
+                baselines[run] = (place[0], arm.task, judgement.tags.get("baseline", arm.name))
+    for run, baseline in baselines.items():
+        run.write({labels.BASELINE_RUN: run_ids.get(baseline, run.id)})
 
 
-def _attach_report(
-    publisher: Publisher, arm: Arm, root: Path, version: str, say: Callable[[str], None]
+def _attach(
+    connection: Connection, run: TrackedRun, report: Path, version: str, say: Callable[[str], None]
 ) -> str:
-    """It returns the report's address within MLflow's pages."""
-    run = publisher.run_of(arm)
+    """Upload the report. It returns its address within MLflow's pages, or nothing on failure."""
+    address = connection.address
+    is_lost = address.is_database and not (address.artifacts / run.id).exists()
     try:
-        publisher.attach(arm, root / REPORT, version)
+        if run.version("report") != version or is_lost:
+            connection.keep_artifacts_here([run.id])
+            connection.client.log_artifacts(run.id, str(report), "report")
+            run.write({REPORT_VERSION: version})
     except Exception as error:
-        reason = publisher.connection.address.explain(error)
-        say(
-            f"warning: the report could not be sent to MLflow ({reason}). It is in {root / REPORT}."
-        )
+        reason = address.explain(error)
+        say(f"warning: the report could not be sent to MLflow ({reason}). It is in {report}.")
         return ""
-    if not run:
-        return ""
-    return f"#/experiments/{run.experiment}/runs/{run.id}/artifacts/report/index.html"
+    return f"#/experiments/{connection.experiment()}/runs/{run.id}/artifacts/report/index.html"
 
 
-def _annotate(
-    run: TrackedRun,
-    judgement: Judgement,
-    link: str | None,
-    restore: list[str],
-    baseline_run: str | None,
-) -> None:
-    """It adds what the run lacks, and changes nothing."""
-    if link and "report" not in run.tags:
-        run.set_tags({"report": link})
-    if "verdict" in run.tags:
-        return
-    run.set_tags(judgement.tags | {"restore": restore[0][:LONGEST_TAG]})
-    if baseline_run:
-        run.set_tags({BASELINE_RUN: baseline_run})
-    if "search" in judgement.tags:  # whose arms have the same names in every search
-        run.set_tags({NAME: f"{run.tags[NAME]} {judgement.tags['search']}"[:250]})
-    run.set_values(judgement.values | {"verdict/difference": judgement.difference})
-    run.write()
-    note = judgement.in_words()
-    if link:
-        note += f" [Open the report]({link})"
+def _annotate(run: TrackedRun, judgement: Judgement, restore: list[str]) -> None:
+    """Write the verdict, with its description below whatever the user has written there."""
+    paragraphs = [run.tags.get(NOTE), judgement.description]
+    if "report" in run.tags:
+        paragraphs.append(f"[Open the report]({run.tags['report']})")
     openings = ("To get its checkpoints:", "Or, if that experiment has been removed:")
-    for opening, command in zip(openings, restore, strict=False):
-        fence = "`" * (3 + command.count("`"))
-        note += f"\n\n{opening}\n\n{fence}\n{command}\n{fence}"
-    run.add_note(note)
+    paragraphs += [f"{words} {code(line)}" for words, line in zip(openings, restore, strict=False)]
+    colour = COLOURS[int(run.tags[labels.KEY], 16) % len(COLOURS)]
+    if run.tags["study"] and judgement.tags["verdict"] == "baseline":
+        colour = BASELINE_COLOUR
+    run.add(judgement.metrics)
+    note = "\n\n".join(filter(None, paragraphs))
+    run.write(judgement.tags | {"restore": restore[0], NOTE: note, "mlflow.runColor": colour})
 
 
 def _restore_commands(arm: Arm, folders: ArmFolders, root: Path, experiment: str) -> list[str]:
-    """From DVC if an experiment holds them. And from the store, or by training them again."""
+    """The first takes the checkpoints from DVC, if an experiment holds them. The last trains."""
     out = f"runs/restored-{arm.fingerprint[:8]}"
-    commands = [train_command(arm, "--no-tracking", "--out", out)]
-    if experiment != WORKSPACE:
-        models = folders.models_of("train").relative_to(root).as_posix()
-        commands.insert(
-            0, shlex.join(["dvc", "get", ".", models, "--rev", experiment, "--out", out])
-        )
-    return commands
+    train = train_command(arm, "--no-tracking", "--out", out)
+    if experiment == labels.WORKSPACE:
+        return [train]
+    models = folders.models_of("train").relative_to(root).as_posix()
+    return [shlex.join(["dvc", "get", ".", models, "--rev", experiment, "--out", out]), train]

@@ -6,65 +6,55 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from types import TracebackType
+
+from filelock import Timeout
 
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm, Tracking
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.layout import ArmFolders
 from ppo_anneal.runner.listener import Listener
-from ppo_anneal.tracking import labels
 from ppo_anneal.tracking.address import Address
-from ppo_anneal.tracking.connection import import_client
-from ppo_anneal.tracking.publisher import Publisher
+from ppo_anneal.tracking.arm_runs import ArmRuns
+from ppo_anneal.tracking.connection import Connection, quiet_mlflow
 
-FLUSH_SECONDS = 8.0  # on SQLite, large batches are forty times faster than single points
+FLUSH_SECONDS = 4.0  # large batches are far faster than single points
 PATIENCE_SECONDS = 8.0  # how long a finished job waits for a remote store that is silent
-LOCAL_PATIENCE_SECONDS = 120.0  # a local database is slow only while other jobs write to it
 
 
 class Tracker(Listener):
-    """It opens MLflow when it gets its first task."""
+    """It streams the training of one arm, and opens MLflow when it gets its first task."""
 
     def __init__(
-        self,
-        settings: Tracking,
-        home: Path,
-        outputs: Path,
-        say: Callable[[str], None],
-        delay: float = 0.0,
+        self, settings: Tracking, home: Path, outputs: Path, say: Callable[[str], None]
     ) -> None:
-        """A job that ends well within `delay` seconds leaves its rows for a later one."""
-        self._settings, self._home, self._outputs = settings, home, outputs
-        self._say, self._delay = say, delay
-        self._tasks: queue.SimpleQueue[Callable[[Publisher], object] | None] = queue.SimpleQueue()
+        self._settings, self._home, self._outputs, self._say = settings, home, outputs, say
+        self._tasks: queue.SimpleQueue[Callable[[Connection], object]] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._publish, daemon=True)
-        self._answered: float | None = None  # when the store last did; None while importing
         self._address: Address | None = None
-        self._status, self._ended, self._failed = "", threading.Event(), False
+        self._live: ArmRuns | None = None  # the runs of the arm that is training
+        self._last_request: float | None = None  # its time, if the store is remote
+        self._quiet = ExitStack()  # the thread enters it, but may be stuck when the job ends
+        self._status, self._ended, self._failed = "FINISHED", threading.Event(), False
 
     def __enter__(self) -> "Tracker":
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._status = "FINISHED"
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None:
             self._status = "FAILED" if isinstance(error, Exception) else "KILLED"
         self._ended.set()
-        self._tasks.put(None)
-        while self._thread.is_alive() and not self._failed:
-            self._thread.join(0.1)
-            local = self._address and (
-                self._address.is_folder or self._address.uri.startswith("sqlite")
-            )
-            patience = LOCAL_PATIENCE_SECONDS if local else PATIENCE_SECONDS
-            if self._answered and time.monotonic() - self._answered > patience:
-                self._fail("it does not answer")
+        ended = time.monotonic()
+        with self._quiet:
+            while self._thread.is_alive() and not self._failed:
+                self._thread.join(0.1)
+                asked = self._last_request
+                if asked and time.monotonic() - max(asked, ended) > PATIENCE_SECONDS:
+                    self._fail("it does not answer")
 
-    def submit(self, task: Callable[[Publisher], object]) -> None:
+    def submit(self, task: Callable[[Connection], object]) -> None:
         if not self._failed:
             self._tasks.put(task)
             if self._thread.ident is None:
@@ -73,64 +63,61 @@ class Tracker(Listener):
                 self._thread.start()
 
     def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
-        def catch_up(publisher: Publisher) -> None:
-            for arm in arms:
-                # Earlier phases may have come from DVC's cache, or from a run with other settings.
-                earlier = PHASES[: PHASES.index(phases[0])]
-                publisher.publish(arm, ArmFolders.of(self._outputs, arm), earlier)
-                publisher.begin(arm, phases[-1])
+        def open_runs(connection: Connection) -> None:
+            self._live = ArmRuns(connection, arms[0])
+            self._live.begin()
 
-        self.submit(catch_up)
+        self.submit(open_runs)
 
     def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
-        if phase != "evaluate":
-            self.submit(lambda publisher: publisher.add(arm, seed, phase, rows))
+        if phase == "train":
+            self.submit(lambda connection: self._live and self._live.stream(seed, rows))
 
     def written(self, arm: Arm, folders: ArmFolders, phases: Sequence[Phase]) -> None:
-        so_far = PHASES[: PHASES.index(phases[-1]) + 1]
-        self.submit(lambda publisher: publisher.publish(arm, folders, so_far))
+        def publish(connection: Connection) -> None:
+            if self._live:
+                self._live.close("FINISHED" if arm.seeds == self._live.arm.seeds else "KILLED")
+                self._live = None
+            with closing(ArmRuns(connection, arm)) as runs:
+                runs.publish(folders, PHASES[: PHASES.index(phases[-1]) + 1])
 
-    def _beat(self) -> None:
-        self._answered = time.monotonic()
+        self.submit(publish)
 
     def _publish(self) -> None:
-        if self._ended.wait(self._delay) and self._delay and self._status == "FINISHED":
-            return
         try:
             self._address = Address.of(self._settings, self._home)
-            import_client()
-            self._beat()
-            with Publisher(self._address, labels.origin(self._home), self._beat) as publisher:
-                flushed = time.monotonic()
-                while (task := self._next()) is not None and not self._failed:
-                    task(publisher)
-                    if self._tasks.empty() and time.monotonic() - flushed > FLUSH_SECONDS:
-                        publisher.flush()
-                        flushed = time.monotonic()
-                if not self._failed:
-                    publisher.close(self._status)
+            self._quiet.enter_context(quiet_mlflow())
+            self._note_request()
+            connection = Connection(self._address, self._note_request)
+            has_ended = False
+            while not has_ended and not self._failed:
+                has_ended = self._ended.is_set()  # then no task can follow these
+                for _ in range(self._tasks.qsize()):
+                    with suppress(Timeout):  # another job is training that arm
+                        self._tasks.get()(connection)
+                if self._live:
+                    self._live.flush()
+                self._ended.wait(FLUSH_SECONDS)
+            if self._live:
+                self._live.close(self._status)
         except Exception as error:
-            self._fail(self._address.explain(error) if self._address else type(error).__name__)
+            self._fail(self._address.explain(error) if self._address else str(error))
 
-    def _next(self) -> Callable[[Publisher], object] | None:
-        self._answered = None  # an idle store is not a silent one
-        try:
-            task = self._tasks.get(timeout=FLUSH_SECONDS)
-        except queue.Empty:  # the last rows must not wait for the next slow update
-            task = Publisher.flush
-        self._beat()
-        return task
+    def _note_request(self) -> None:
+        """A local store is not timed, since it is slow only while other jobs write to it."""
+        if self._address and not self._address.is_local:
+            self._last_request = time.monotonic()
 
     def _fail(self, reason: str) -> None:
-        if not self._failed:
-            self._failed = True
-            where = f" at {self._address.shown}" if self._address else ""
-            folder = "" if self._outputs == Path() else f" {shlex.quote(str(self._outputs))}"
-            secret = self._address and self._address.shown != self._address.uri
-            later = f"; once that is put right, `ppo-anneal sync{folder}` fills it in"
-            if secret and folder:
-                later += ", with the URI in MLFLOW_TRACKING_URI"
-            self._say(
-                f"warning: MLflow{where} is not being updated ({reason})."
-                f" Results are unaffected{later}."
-            )
+        if self._failed:
+            return
+        self._failed, address = True, self._address
+        where = f" at {address.shown}" if address else ""
+        folder = "" if self._outputs == Path() else f" {shlex.quote(str(self._outputs))}"
+        later = f"once that is put right, `ppo-anneal sync{folder}` fills it in"
+        if folder and address and address.shown != address.uri:  # the folder keeps no password
+            later += ", with the URI in MLFLOW_TRACKING_URI"
+        self._say(
+            f"warning: MLflow{where} is not being updated ({reason})."
+            f" Results are unaffected; {later}."
+        )

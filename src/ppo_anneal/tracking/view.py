@@ -4,7 +4,6 @@ import json
 import re
 from typing import Any
 
-from ppo_anneal.config.project import CONFIGURED
 from ppo_anneal.tracking.connection import Connection
 from ppo_anneal.tracking.labels import BASELINE_RUN
 
@@ -21,7 +20,7 @@ MOVES_A_SETTING = re.compile(r"schedule\.(.+)_(final|decay|warmup|points|target_
 
 
 def save_view(connection: Connection) -> str:
-    """It returns the page's address, from the # on."""
+    """Store the view in the experiment. It returns the page's address, from the # on."""
     experiment = connection.experiment()
     runs = connection.client.search_runs([experiment], max_results=1000)
     shown = _run_and_baseline(runs)
@@ -82,11 +81,9 @@ def save_view(connection: Connection) -> str:
 
 def _run_and_baseline(runs: list[Any]) -> list[Any]:
     """The newest of the user's own runs and of searches' picks, and what it was judged against."""
-    judged = [run for run in runs if BASELINE_RUN in run.data.tags]  # the newest first
-    by_id = {run.info.run_id: run for run in runs}
-    for run in judged:
+    for run in runs:  # the newest first
         tags = run.data.tags
-        if tags["arm"] == CONFIGURED or (tags.get("recommended") == "true" and "search" in tags):
-            baseline = by_id.get(tags[BASELINE_RUN], run)
-            return [run] if baseline is run else [run, baseline]
+        if tags.get("study") == "" or (tags.get("recommended") == "true" and "search" in tags):
+            wanted = (run.info.run_id, tags.get(BASELINE_RUN))
+            return [each for each in runs if each.info.run_id in wanted]
     return []
