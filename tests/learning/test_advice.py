@@ -83,6 +83,15 @@ def test_a_fine_tune_that_ruins_its_checkpoint_is_named_and_mended():
     assert not second_diagnosis
 
 
+@pytest.mark.parametrize("rate", [0, 1e-9])
+def test_a_warm_start_that_ppo_leaves_alone_is_not_said_to_be_ruined(rate):
+    """The run is shorter than eight episodes, and each step of Pendulum costs something."""
+    short = {"env.id": "Pendulum-v1", "seeds": 2, "ppo.total_steps": 512}
+    trained(short, out="start")
+    start = {"pretrain.method": "checkpoint", "pretrain.checkpoint": "start/models/ppo"}
+    assert "worse" not in trained(short | start | {"ppo.policy_lr": rate})[1]
+
+
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_a_healthy_run_at_the_defaults_gets_no_diagnosis(env):
     assert ppo_anneal.train(env, {"seeds": 3}).warnings.empty

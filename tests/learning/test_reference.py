@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from projects import TINY
-from training import config_of, evaluate, train
+from training import column, config_of, evaluate, train
 
 import ppo_anneal
 from ppo_anneal import InputError, Policy
@@ -21,6 +21,10 @@ def balance(observation):
 
 def out_of_range(observation):
     return 2
+
+
+def reads_env(observation, env):
+    return int(env.state[2] > 0)
 
 
 def broken(observation):
@@ -47,6 +51,55 @@ def test_it_sees_and_gives_what_gymnasium_does():
     config = config_of({"env.id": "warehouse:Warehouse-v0", "evaluate.episodes": 1})
     (row,) = evaluate(config, train(config)[1], reference=order_up_to)
     assert 50_000 < row["reference_return"] < 110_000
+
+
+@pytest.mark.parametrize("env", ["Warehouse", "CompiledWarehouse"])
+def test_a_rule_that_reads_the_environment_plays_the_same_episodes(env):
+    def from_observation(observation):
+        return 390 - observation["stock"] - observation["on_order"].sum()
+
+    def from_simulator(observation, env):
+        assert env.day == env.unwrapped.day
+        return [390 - env.stock - sum(env.on_order)]
+
+    config = config_of({"env.id": f"warehouse:{env}-v0", "evaluate.episodes": 6})
+    checkpoint = train(config, tried=True)[1]
+    seen, read = (
+        column(evaluate(config, checkpoint, tried=True, reference=rule), "reference_return")
+        for rule in (from_observation, from_simulator)
+    )
+    assert len(set(seen)) == 6
+    assert read == pytest.approx(seen)
+
+
+def test_a_rule_gets_the_masks_of_a_wrapper_and_has_metrics_of_its_own():
+    class Tolled(gymnasium.Wrapper):
+        def action_masks(self):
+            return np.array([False, True])
+
+        def step(self, action):
+            *result, info = self.env.step(action)
+            return *result, info | {"toll": 3 * action}
+
+    def source():
+        return Tolled(gymnasium.make("CartPole-v1", max_episode_steps=5))
+
+    def first_legal(observation, env=None):
+        return env.action_masks().argmax()
+
+    config = config_of({"env.metrics": {"toll": "sum"}})
+    checkpoint = train(config, source=source)[1]
+    rows = evaluate(config, checkpoint, source=source, reference=first_legal)
+    assert column(rows, "reference_info/toll") == [15] * 3
+    rows = evaluate(config, checkpoint, source=source, reference=lambda observation, gain=0: gain)
+    assert (column(rows, "reference_info/toll"), column(rows, "info/toll")) == ([0] * 3, [15] * 3)
+
+
+def test_a_rule_that_takes_the_environment_is_refused_for_a_vector_one(work):
+    settings = {"env.vector": True, "evaluate.reference": f"{__name__}:reads_env"}
+    with pytest.raises(InputError, match="a vector environment has none for each copy"):
+        ppo_anneal.train("CartPole-v1", TINY | settings)
+    assert not work()
 
 
 def test_a_better_rule_is_on_the_first_screen_and_editing_it_trains_nothing(here, capsys):

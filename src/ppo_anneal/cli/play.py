@@ -2,22 +2,22 @@
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ppo_anneal.analysis.formatting import short
 from ppo_anneal.cli.policies import (
+    common_episodes,
     loaded_policy,
     opened_playground,
     pick_checkpoint,
+    policy_config,
+    read_checkpoints,
+    require_fit,
 )
-from ppo_anneal.config.dotted import has_key, merge
-from ppo_anneal.config.ppo import FACTORY
 from ppo_anneal.envs.random_streams import environment_keys, episode_seed
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import atomic, require_ours
-from ppo_anneal.ppo.checkpoint import read_checkpoint
 
 MAX_FRAMES = 1000
 MARK = b"made by ppo-anneal play"  # a GIF's comment
@@ -30,15 +30,8 @@ def play(
     episodes: int,
     sample: bool | None,
     seed: int,
-    say: Callable[[str], None],
 ) -> None:
-    """It writes a GIF to `out`, or else opens a window if there is a display."""
-    path = pick_checkpoint(path, data, sample, say)
-    trained_in = read_checkpoint(path)["settings"]["env"]
-    if not has_key(data, "env.id") and ":" not in trained_in["id"] and trained_in["id"] != FACTORY:
-        data = merge(
-            {"env": {key: trained_in[key] for key in ("id", "kwargs", "curriculum")}}, data
-        )
+    """Write a GIF to `out`, or else open a window if there is a display."""
     if out and out.suffix.lower() != ".gif":
         raise InputError(f"--out {out}: give a name that ends in .gif")
     if out:
@@ -46,7 +39,11 @@ def play(
     has_display = sys.platform != "linux" or bool(
         os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     )
-    with opened_playground(data) as (_, playground):
+    checkpoints = read_checkpoints(path)
+    checkpoint = next(iter(checkpoints.values()))
+    config = policy_config(data, sample, checkpoint)
+    with opened_playground(config) as playground:
+        require_fit(checkpoint, playground.interface, config)
         metadata = playground.env.metadata
     mode = "human" if has_display else None
     if out:
@@ -57,10 +54,12 @@ def play(
         )
     kwargs = {"render_mode": mode} if mode in metadata.get("render_modes", ()) and mode else {}
     if not kwargs:
-        say("There is no window to show it in, so here are only the returns.")
+        print("There is no window to show it in, so here are only the returns.")
+    if len(checkpoints) > 1:
+        checkpoint = pick_checkpoint(checkpoints, common_episodes(config, config.env))
 
     frames, returns, (key,) = list[Any](), list[float](), environment_keys(seed, "evaluate", 1)
-    with opened_playground(data, **kwargs) as (config, playground):
+    with opened_playground(config, **kwargs) as playground:
         from PIL import Image
 
         def draw() -> None:
@@ -68,8 +67,8 @@ def play(
                 picture: Any = playground.env.render()
                 frames.append(Image.fromarray(picture).quantize(64, Image.Quantize.FASTOCTREE))
 
-        policy, resets = loaded_policy(path, playground.env.env, config, sample), 0
-        while len(returns) < episodes:  # a game may take several of the run's episodes
+        policy, resets = loaded_policy(checkpoint, playground, config), 0
+        while len(returns) < episodes:  # a game may take several resets, one for each life
             played = playground.play(
                 policy, episode_seed(key, resets), config.evaluate.max_episode_steps, draw
             )
@@ -80,11 +79,11 @@ def play(
             while playground.finished:
                 episode = playground.finished.pop(0)
                 returns.append(episode.total_reward)
-                say(
+                print(
                     f"episode {len(returns)}: return {short(episode.total_reward)}"
                     f" in {episode.length} steps"
                 )
-    say(f"Mean return {short(sum(returns) / len(returns))}.")
+    print(f"Mean return {short(sum(returns) / len(returns))}.")
     if out:
         with atomic(out, "wb") as file:
             milliseconds = max(20, round(1000 / metadata.get("render_fps", 30)))
@@ -98,6 +97,6 @@ def play(
                 comment=MARK,
             )
         if len(frames) == MAX_FRAMES:
-            say(f"Wrote {out}, with the first {MAX_FRAMES:,} steps.")
+            print(f"Wrote {out}, with the first {MAX_FRAMES:,} steps.")
         else:
-            say(f"Wrote {out}.")
+            print(f"Wrote {out}.")

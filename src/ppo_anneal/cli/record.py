@@ -1,4 +1,4 @@
-"""Record episodes of a trained or a random policy as a Minari dataset."""
+"""`ppo-anneal record`: save the episodes of a policy or of the user's rule as a Minari dataset."""
 
 import re
 import tempfile
@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ppo_anneal.cli.policies import loaded_policy, opened_playground
+from ppo_anneal.analysis.formatting import short
+from ppo_anneal.cli.policies import loaded_policy, opened_playground, policy_config, require_fit
 from ppo_anneal.envs.datasets import import_minari
 from ppo_anneal.envs.interface import MASK, Interface
 from ppo_anneal.envs.random_streams import environment_keys, episode_seed
 from ppo_anneal.envs.spaces import leaves, part_name
 from ppo_anneal.errors import InputError
 from ppo_anneal.pipeline.exits import warn
-from ppo_anneal.policy.episodes import Played, RandomPolicy
+from ppo_anneal.policy.episodes import Played, RandomPolicy, RulePolicy
+from ppo_anneal.ppo.checkpoint import read_checkpoint
+from ppo_anneal.ppo.phases.reference import Rule
 
 STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
 
@@ -24,25 +27,33 @@ STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinar
 def record(
     data: dict[str, Any],
     out: Path,
-    checkpoint: Path | None,
+    path: Path | None,
+    reference: bool,
     episodes: int,
     random_episodes: int,
     sample: bool | None,
     seed: int,
-) -> list[float]:
-    """Returns each episode's return. The folder appears only once it is complete."""
-    minari = import_minari()
+) -> None:
+    """Record the checkpoint at `path`, the rule or a random policy. `out` appears only whole."""
+    minari, config = import_minari(), policy_config(data, sample)
     if out.exists():
         raise InputError(f"{out} exists, and record overwrites nothing")
-    with opened_playground(data) as (config, playground), warnings.catch_warnings():
-        env, interface, (key,) = (
-            playground.env.env,
-            playground.interface,
-            environment_keys(seed, "record", 1),
-        )
+    if reference and path:
+        raise InputError("--reference records your rule in place of a checkpoint: give only one")
+    if reference and not config.evaluate.reference:
+        raise InputError("--reference needs your rule: set evaluate.reference to module:function")
+    with opened_playground(config) as playground, warnings.catch_warnings():
+        env, interface = playground.env.env, playground.interface
+        (key,) = environment_keys(seed, "record", 1)
         _require_storable(env)
         random = RandomPolicy(interface, seed)
-        player = loaded_policy(checkpoint, env, config, sample) if checkpoint else random
+        player: Any = random
+        if path:
+            checkpoint = read_checkpoint(path)
+            require_fit(checkpoint, interface, config)
+            player = loaded_policy(checkpoint, playground, config)
+        elif reference:
+            player = RulePolicy(Rule(str(config.evaluate.reference)), playground)
         warnings.simplefilter("ignore")  # Minari remarks on any spec that it cannot serialise
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".recording-") as scratch:
@@ -68,7 +79,7 @@ def record(
                 storage.update_episodes([buffer])
                 returns.append(sum(played.rewards))
             folder.rename(out)
-    return returns
+    print(f"Wrote {len(returns)} episodes, mean return {short(float(np.mean(returns)))}, to {out}")
 
 
 def _require_storable(env: Any) -> None:
@@ -96,7 +107,7 @@ def _is_reserved(key: Any, space: Any, above: tuple[Any, ...]) -> bool:
 
 
 def _spec(env: Any) -> Any:
-    """None for one that JSON cannot hold, as when it was registered by class."""
+    """Return the environment's spec, or None if JSON cannot hold it, as when it names a class."""
     try:
         return env.spec.to_json() and env.spec
     except (AttributeError, TypeError, ValueError):

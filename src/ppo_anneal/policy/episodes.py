@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv
 from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.contract import explain, unpack_reset
 from ppo_anneal.envs.episode_scores import Scorekeeper, Tally
+from ppo_anneal.envs.global_random import seed_globals
 from ppo_anneal.envs.interface import MASK, Interface, attribute
 from ppo_anneal.envs.make_env import Source, close_env, make_env
 from ppo_anneal.envs.masks import random_action
@@ -19,10 +20,11 @@ from ppo_anneal.envs.probe import naming_failures
 from ppo_anneal.envs.random_streams import stream
 from ppo_anneal.envs.vec_env import Episode
 from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.ppo.phases.reference import Rule
 
 
 class RandomPolicy:
-    """Uniform over legal choices, and within the bounds of a Box that has them."""
+    """Acts uniformly over the legal choices, and within the bounds of a Box that has them."""
 
     def __init__(self, interface: Interface, seed: int) -> None:
         self._interface, self._generator = interface, stream(seed, "random policy")
@@ -36,9 +38,25 @@ class RandomPolicy:
         return codec.decode(random_action(codec, legal, self._generator)[None])[0]
 
 
+class RulePolicy:
+    """Acts by the user's rule, which sees and gives the same as in evaluation."""
+
+    def __init__(self, rule: Rule, playground: "Playground") -> None:
+        self._rule, self._interface, self._env = rule, playground.interface, playground.env.env
+        self._interface.adopt_space(self._env)
+
+    def reset(self, seed: int) -> None:
+        seed_globals(seed)  # the rule may draw from them
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        flat = self._interface.observations.flatten(observation)
+        action = self._rule.action(self._interface, flat, self._env)
+        return self._interface.actions.decode(action[None])[0]
+
+
 @dataclass
 class Played:
-    """One episode as a run sees it. There is one more observation and mask than action."""
+    """One episode as training sees it. There is one more observation and mask than action."""
 
     observations: list[Any]
     masks: list[Any]
@@ -108,7 +126,7 @@ class Playground:
 
 @contextmanager
 def open_playground(config: Env, source: Source, **kwargs: Any) -> Iterator[Playground]:
-    """A vector environment's single form is used."""
+    """Make the environment, in its single form if it also has a vector one."""
     with naming_failures(config):
         env = make_env(config.model_copy(update={"vector": False}), source, **kwargs)
     try:

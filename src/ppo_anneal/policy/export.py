@@ -4,6 +4,7 @@ import importlib.util
 import json
 import logging
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from ppo_anneal.ppo.torch.distributions import sample_actions
 
 
 class GraphPolicy(nn.Module):
-    """`Policy.act` on tensors. Where that uses doubles, so does this."""
+    """Does what `Policy.act` does, on tensors. Where that uses doubles, so does this."""
 
     def __init__(self, backend: TorchBackend, deterministic: bool) -> None:
         super().__init__()
@@ -102,7 +103,7 @@ class GraphPolicy(nn.Module):
 
 
 def _observed_mask(interface: Interface) -> tuple[np.ndarray, np.ndarray]:
-    """The columns of a mask in the observation, and what a 0 in each of them forbids."""
+    """Return the columns of a mask in the observation, and what a 0 in each of them forbids."""
     codec, size = interface.observations, int(np.prod(interface.heads.mask_shape))
     parts = [part for part in codec.parts if interface.observes_mask and part.path[0] == MASK]
     columns = [column for part in parts for column in range(part.columns.start, part.columns.stop)]
@@ -127,9 +128,16 @@ def _observed_mask(interface: Interface) -> tuple[np.ndarray, np.ndarray]:
 
 
 def to_onnx(
-    checkpoint: Checkpoint, encoder: Any, masks: bool | None, deterministic: bool
+    checkpoint: Checkpoint,
+    encoder: Any,
+    masks: bool | None,
+    deterministic: bool,
+    origin: Mapping[str, Any] = {},
 ) -> tuple[bytes, list[str]]:
-    """The file, and its inputs' names. By default it takes a mask if the environment gave any."""
+    """Return the ONNX file and its inputs' names. Each item of `origin` joins its metadata.
+
+    If `masks` is None, the graph takes a mask if the environment gave any in training.
+    """
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
         raise InputError(f"export needs ONNX: {install_hint('onnx')}")
     policy = GraphPolicy(backend_of(checkpoint, encoder), deterministic).eval()
@@ -163,6 +171,7 @@ def to_onnx(
         )
     for node in model.graph.node:  # they quote the paths of our source
         del node.metadata_props[:]
-    model.metadata_props.add(key="interface", value=json.dumps(interface.description))
-    model.metadata_props.add(key="deterministic", value=json.dumps(deterministic))
+    metadata = {**origin, "interface": interface.description, "deterministic": deterministic}
+    for key, value in metadata.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
     return model.SerializeToString(), list(inputs)

@@ -3,14 +3,14 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from ppo_anneal.config.ppo import FACTORY, PPOConfig
-from ppo_anneal.envs.interface import Interface, wrapper_names
+from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.random_streams import stream
 from ppo_anneal.envs.spaces import batch_of
 from ppo_anneal.envs.vec_env import EnvFault
@@ -19,24 +19,33 @@ from ppo_anneal.ppo.agent import Agent
 from ppo_anneal.ppo.checkpoint import Checkpoint, read_checkpoint
 from ppo_anneal.ppo.phases.action_choice import acts_greedily
 from ppo_anneal.ppo.rollout import draw_sampling_noise
-from ppo_anneal.ppo.torch.backend import TorchBackend
+
+if TYPE_CHECKING:
+    from ppo_anneal.ppo.torch.backend import TorchBackend
 
 
-def backend_of(checkpoint: Checkpoint, encoder: Any) -> TorchBackend:
-    """On the CPU, with the checkpoint's weights."""
-    config, interface = (
-        PPOConfig.model_validate(checkpoint["settings"]),
-        Interface(checkpoint["interface"]),
-    )
-    named = config.network.encoder
-    if named and named.name != "cnn" and encoder is None:
+def encoder_for(checkpoint: Checkpoint, encoder: Any) -> Any:
+    """Return the user's `encoder` class if the checkpoint needs one, and otherwise None."""
+    named = PPOConfig.model_validate(checkpoint["settings"]).network.encoder
+    if not named or named.name == "cnn":
+        return None
+    if encoder is None:
         raise InputError(
             f"{checkpoint['source']} was trained with the encoder {named.name!r}, and a checkpoint"
             " never chooses code to import: pass the class as load_policy(path, encoder=...), or"
             " to a command as -S network.encoder=module:Class"
         )
-    if named:
-        kind = None if named.name == "cnn" else encoder
+    return encoder
+
+
+def backend_of(checkpoint: Checkpoint, encoder: Any) -> "TorchBackend":
+    """Build the checkpoint's network on the CPU, with its weights."""
+    from ppo_anneal.ppo.torch.backend import TorchBackend  # `evaluate` can do without torch
+
+    config = PPOConfig.model_validate(checkpoint["settings"])
+    interface = Interface(checkpoint["interface"])
+    if config.network.encoder:
+        kind = encoder_for(checkpoint, encoder)
         backend = TorchBackend.with_encoder(config, interface, "cpu", kind, checkpoint["seed"])
     else:
         backend = TorchBackend(Agent(config, interface), "cpu")
@@ -45,10 +54,19 @@ def backend_of(checkpoint: Checkpoint, encoder: Any) -> TorchBackend:
 
 
 class Policy:
-    """Made by `load_policy`. Its normalisers are frozen.
+    """A trained policy, which turns observations into actions. `load_policy` makes one.
 
-    `deterministic` says whether it acts greedily unless told otherwise. It does, unless sampling
-    was clearly better when its training ended.
+    It normalises observations and scales actions as in training, and learns nothing more.
+
+    Attributes:
+        deterministic: Whether it takes its most likely action unless told otherwise. It does,
+            unless sampling was clearly better when its training ended.
+
+    Example:
+        policy = ppo_anneal.load_policy("models/ppo/seed_0.pt")
+        observation, info = env.reset()
+        policy.reset()
+        observation, reward, terminated, truncated, info = env.step(policy.act(observation))
     """
 
     def __init__(self, checkpoint: Checkpoint, encoder: Any = None) -> None:
@@ -59,7 +77,11 @@ class Policy:
         self.reset(checkpoint["seed"])
 
     def reset(self, seed: int | None = None) -> None:
-        """Clear an LSTM's memory: call it when an episode starts. `seed` restarts sampling."""
+        """Clear an LSTM's memory. Call it whenever an episode starts.
+
+        Args:
+            seed: Restarts the random numbers of sampled actions. With None they go on.
+        """
         self._state: np.ndarray | None = None
         self._batch_state: np.ndarray | None = None
         if seed is not None:
@@ -68,7 +90,14 @@ class Policy:
     def act(
         self, observation: Any, deterministic: bool | None = None, action_mask: Any = None
     ) -> Any:
-        """The action for one observation, ready for `env.step`."""
+        """Return the action for one observation, ready for `env.step`.
+
+        Args:
+            observation: As the environment gives it, under the wrappers of training.
+            deterministic: True takes the most likely action, and False samples one. None does as
+                the attribute `deterministic` says.
+            action_mask: The legal actions, as in `info["action_mask"]` or `env.action_masks()`.
+        """
         actions, self._state = self._act([observation], [action_mask], self._state, deterministic)
         return actions[0]
 
@@ -79,11 +108,18 @@ class Policy:
         action_masks: Any = None,
         episode_starts: Any = None,
     ) -> Any:
-        """Actions for many environments, batched as a Gymnasium vector environment takes them.
+        """Return an action for each of many environments, as a Gymnasium vector one takes them.
 
-        `observations` and `action_masks` are batched in the same way, or are lists with an item
-        for each environment. Each environment has its own LSTM state, which is cleared where
-        `episode_starts` is true, and by `reset`.
+        Args:
+            observations: A vector environment's batch, or a list with one for each environment.
+            deterministic: As in `act`.
+            action_masks: The legal actions, as a batch or a list in the same way.
+            episode_starts: True for each environment whose episode has just begun. Each has its
+                own LSTM memory, which this clears.
+
+        Example:
+            observations, infos = envs.reset()
+            observations, *_ = envs.step(policy.act_batch(observations))
         """
         space, state = self._interface.observations.space, self._batch_state
         each = self._unbatched(observations, space)
@@ -160,40 +196,49 @@ def _rows_of(masks: Any) -> list[Any]:
     return [dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True)]
 
 
-def missing_wrappers(checkpoint: Checkpoint, env: Any = None) -> str | None:
-    """A message, if the policy was trained under wrappers that `env` is not known to have."""
+def missing_wrappers(checkpoint: Checkpoint, interface: Interface | None = None) -> str | None:
+    """Return a message if the policy needs wrappers that the environment is not known to have."""
     settings = checkpoint["settings"]["env"]
     named = [wrapper["name"] for wrapper in settings["wrappers"]]
     by_class = checkpoint["interface"].get(
-        "wrappers", [n.replace(":", ".").rpartition(".")[2] for n in named]
+        "wrappers", [name.replace(":", ".").rpartition(".")[2] for name in named]
     )
-    if env is None:  # those that an id brings with it will be there again
+    if interface:
+        missing = [name for name in by_class if name not in interface.description["wrappers"]]
+    elif not named and settings["id"] == FACTORY:
+        missing = by_class
+    else:  # those that an id brings with it will be there again
         missing = named
-        if not named and settings["id"] == FACTORY:
-            missing = by_class
-    else:
-        missing = [name for name in by_class if name not in wrapper_names(env)]
     if not missing:
         return None
-    advice = "which this environment lacks" if env is not None else "so give it the same"
-    check = "" if env is not None else " Pass `env` to have that checked."
+    advice = "which this environment lacks" if interface else "so give it the same"
     return (
         f"{checkpoint['source']} was trained under the wrappers {', '.join(missing)}, {advice}."
-        f" Without them, its observations and actions may mean something else.{check}"
+        " Without them, its observations and actions may mean something else."
     )
 
 
 def load_policy(path: str | os.PathLike[str], env: Any = None, encoder: Any = None) -> Policy:
-    """Load a checkpoint. If `env` is given, refuse one whose spaces or heads differ from its.
+    """Load a trained policy from a checkpoint. The file runs no code, and imports none.
 
-    `encoder` is the class, if the policy was trained with one of your own. A warning says if the
-    policy needs wrappers that `env` does not have.
+    Args:
+        path: A checkpoint, such as `models/ppo/seed_0.pt`.
+        env: The environment that it will act in. If given, a policy for other spaces is refused
+            with an `InputError`, and a warning names any wrapper of training that it lacks.
+        encoder: Your encoder's class, if `network.encoder` named one of your own in training.
+
+    Example:
+        env = gymnasium.make("CartPole-v1")
+        policy = ppo_anneal.load_policy("models/ppo/seed_0.pt", env)
+        action = policy.act(env.reset()[0])
     """
     checkpoint = read_checkpoint(path)
     policy = Policy(checkpoint, encoder)
-    if message := missing_wrappers(checkpoint, env):
-        warnings.warn(message, stacklevel=2)
-    if env is not None:
-        Interface.of(env).require_same(policy._interface, str(path))
+    interface = None if env is None else Interface.of(env)
+    if message := missing_wrappers(checkpoint, interface):
+        advice = "" if interface else " Pass `env` to have that checked."
+        warnings.warn(message + advice, stacklevel=2)
+    if interface:
+        interface.require_same(policy._interface, str(path))
         policy._interface.adopt_space(env)
     return policy

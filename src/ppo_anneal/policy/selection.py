@@ -1,22 +1,27 @@
-"""Choose among checkpoints by letting them play the same episodes.
+"""Score checkpoints on common episodes, and choose the best of them.
 
-Each seed's evaluation has episodes of its own, so its luck in those would choose too.
+In the pipeline each seed is evaluated on episodes of its own, so luck in those would choose too.
 """
 
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.ppo import Evaluate, PPOConfig
 from ppo_anneal.envs.make_env import Environment
-from ppo_anneal.errors import InputError
+from ppo_anneal.envs.vec_env import VecEnv
+from ppo_anneal.policy.policy import encoder_for
+from ppo_anneal.ppo.backend import Backend
 from ppo_anneal.ppo.checkpoint import Checkpoint
 from ppo_anneal.ppo.phases.action_choice import acts_greedily
 from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_episodes
+from ppo_anneal.ppo.phases.evaluation import reference_columns
 from ppo_anneal.ppo.phases.task import compile_kernels, single_threaded
 from ppo_anneal.ppo.run_spec import RunSpec, backend_for
 
@@ -27,63 +32,84 @@ PATIENCE_SECONDS = 30.0  # after which no further round starts
 
 class Best(NamedTuple):
     file: Path
-    mean_return: float
-    episodes: int
+    episodes: int  # how many it took to choose
     rivals: int  # how many others are not clearly behind it
 
 
-def select_best(
-    checkpoints: Mapping[Path, Checkpoint],
-    environment: Environment,
-    settings: Evaluate,
-    encoder: Any,
-) -> Best:
-    """Each round doubles the episodes, and drops those that are clearly behind the leader."""
-    returns = {file: list[float]() for file in checkpoints}
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    for count in EPISODE_COUNTS:
-        for file, own in returns.items():
-            own += _play(checkpoints[file], environment, settings, encoder, len(own), count)
-        leader = max(returns, key=lambda file: np.mean(returns[file]))
-        can_be_told_apart = False
-        for file in [file for file in returns if file != leader]:
-            lags = np.subtract(returns[leader], returns[file])
-            if lags.mean() > CLEARLY_BEHIND * lags.std(ddof=1) / np.sqrt(count):
-                del returns[file]
-            elif lags.any():
-                can_be_told_apart = True
-        if not can_be_told_apart or time.monotonic() > deadline:
-            break
-    return Best(leader, float(np.mean(returns[leader])), count, len(returns) - 1)
+@dataclass(frozen=True)
+class CommonEpisodes:
+    """Episodes that are the same for every checkpoint and for the user's rule.
 
+    Those that choose never score, so being chosen does not flatter a checkpoint's score.
+    """
 
-def _play(
-    checkpoint: Checkpoint,
-    environment: Environment,
-    settings: Evaluate,
-    encoder: Any,
-    first: int,
-    total: int,
-) -> list[float]:
-    config = PPOConfig.model_validate(checkpoint["settings"])
-    named = config.network.encoder
-    if named and named.name != "cnn" and encoder is None:
-        raise InputError(
-            f"{checkpoint['source']} needs its encoder: -S network.encoder=module:Class"
+    environment: Environment
+    settings: Evaluate
+    encoder: Any  # the user's class, if the checkpoints were trained with one
+
+    def select_best(self, checkpoints: Mapping[Path, Checkpoint]) -> Best:
+        """Each round doubles the episodes, and drops the checkpoints that are clearly behind."""
+        returns = {file: list[float]() for file in checkpoints}
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        for count in EPISODE_COUNTS:
+            for file, own in returns.items():
+                with self._opened(checkpoints[file], "select", count) as player:
+                    own += [row["return"] for row in play_episodes(*player, first=len(own))]
+            leader = max(returns, key=lambda file: np.mean(returns[file]))
+            can_be_told_apart = False
+            for file in [file for file in returns if file != leader]:
+                lags = np.subtract(returns[leader], returns[file])
+                if lags.mean() > CLEARLY_BEHIND * lags.std(ddof=1) / np.sqrt(count):
+                    del returns[file]
+                elif lags.any():
+                    can_be_told_apart = True
+            if not can_be_told_apart or time.monotonic() > deadline:
+                break
+        return Best(leader, count, len(returns) - 1)
+
+    def score(self, checkpoint: Checkpoint) -> list[Row]:
+        """Return the checkpoint's row of `episodes.csv` for each held-out episode."""
+        sampled = not acts_greedily(checkpoint, self.settings.deterministic)
+        with self._opened(checkpoint, "evaluate", self.settings.episodes) as player:
+            rows = play_episodes(*player)
+        return [{"seed": checkpoint["seed"], **row, "sampled": sampled} for row in rows]
+
+    def score_rule(self, checkpoint: Checkpoint) -> list[Row]:
+        """Return the rule's columns for the same episodes. Any of the checkpoints will do."""
+        with self._opened(checkpoint, "evaluate", self.settings.episodes) as player:
+            return reference_columns(*player)
+
+    @contextmanager
+    def _opened(
+        self, checkpoint: Checkpoint, purpose: str, count: int
+    ) -> Iterator[tuple[RunSpec, Backend, VecEnv, Episodes]]:
+        trained = PPOConfig.model_validate(checkpoint["settings"])
+        # The weights mean something only under the scaling that they were trained with.
+        scaling = {
+            name: getattr(trained.env, name)
+            for name in ("normalize_observations", "normalize_rewards", "scale_actions")
+        }
+        env = self.environment.config.model_copy(update=scaling)
+        config = trained.model_copy(update={"env": env})
+        backend_name = backend_for(config, "auto", "cpu")
+        if backend_name == "compiled":
+            compile_kernels()
+        spec = RunSpec(
+            "evaluate",
+            config,
+            0,
+            self.environment,
+            backend_name,
+            encoder=encoder_for(checkpoint, self.encoder),
+            reference=self.settings.reference,
         )
-    if named and named.name == "cnn":
-        encoder = None
-    backend_name = backend_for(config, "auto", "cpu")
-    if backend_name == "compiled":
-        compile_kernels()
-    spec = RunSpec("evaluate", config, 0, environment, backend_name, encoder=encoder)
-    backend = spec.make_backend(spec.interface(checkpoint))
-    backend.agent.load(checkpoint)
-    greedy = acts_greedily(checkpoint, settings.deterministic)
-    episodes = Episodes("select", total, greedy, settings.max_episode_steps)
-    uses_episode_info = checkpoint.get("trainer", {}).get("whole_games", False)
-    with (
-        single_threaded(backend_name),
-        closing(open_envs(spec, backend, "select", total - first, uses_episode_info)) as envs,
-    ):
-        return [row["return"] for row in play_episodes(spec, backend, envs, episodes, first)]
+        backend = spec.make_backend(spec.interface(checkpoint))
+        backend.agent.load(checkpoint)
+        greedy = acts_greedily(checkpoint, self.settings.deterministic)
+        episodes = Episodes(purpose, count, greedy, self.settings.max_episode_steps)
+        uses_episode_info = checkpoint.get("trainer", {}).get("whole_games", False)
+        with (
+            single_threaded(backend_name),
+            closing(open_envs(spec, backend, purpose, count, uses_episode_info)) as envs,
+        ):
+            yield spec, backend, envs, episodes

@@ -1,4 +1,4 @@
-"""Signs that a run's result was hurt, each with a setting that mends it.
+"""Signs that an arm's result was hurt, each with a setting that mends it.
 
 An arm gets at most one diagnosis of its learning, so no two pieces of advice can contradict.
 """
@@ -12,6 +12,7 @@ from ppo_anneal.analysis.diagnostics import divergence_in_words
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, last_share, mean, reached_return, starting_return
 from ppo_anneal.analysis.scores import final_return
+from ppo_anneal.config.run_config import AUTO
 from ppo_anneal.config.search import as_written
 from ppo_anneal.ppo.phases.on_policy import START_EPISODES
 from ppo_anneal.ppo.score_remarks import REMARKS
@@ -40,7 +41,7 @@ def diagnose(arm: ArmResult) -> list[str]:
 
 
 def learning_problem(arm: ArmResult) -> Finding | None:
-    """What went wrong, with its likeliest cause."""
+    """Return what went wrong, with its likeliest cause."""
     if finding := _first(arm, (diverged, ruined_start)):
         return finding
     threshold = arm.reward_threshold
@@ -79,7 +80,14 @@ def diverged(arm: ArmResult) -> Finding | None:
 
 
 def ruined_start(arm: ArmResult) -> Finding | None:
-    """It ends below its warm start, by a fifth of that and by more than episodes differ by luck."""
+    """The policy ends below its warm start, by a fifth and by more than luck explains."""
+    config = arm.config
+    # Without evaluate_every, the start is scored on whole episodes, and acts as `auto` chooses.
+    scored_alike = config.ppo.evaluate_every or (
+        config.evaluate.deterministic == AUTO and not arm.per_seed("evaluate", "capped").any()
+    )
+    if not scored_alike or config.ppo.policy_lr == 0:
+        return None
     start = arm.per_seed("train", "evaluate/start_return")
     end, spread = arm.per_seed("evaluate", "return"), arm.per_seed("evaluate", "return", np.std)
     luck = 3 * mean(spread) * np.sqrt(2 / START_EPISODES / len(start))
@@ -88,7 +96,7 @@ def ruined_start(arm: ArmResult) -> Finding | None:
     return Finding(
         f"PPO made the policy that it started from worse: its return fell from"
         f" {number(mean(start))} to {number(mean(end))}.",
-        {"ppo.policy_lr": _lower(arm.config.ppo.policy_lr, USUAL_POLICY_LR / 5)},
+        {"ppo.policy_lr": _lower(config.ppo.policy_lr, USUAL_POLICY_LR / 5)},
     )
 
 
@@ -96,6 +104,8 @@ def fell(arm: ArmResult) -> Finding | None:
     """Some seeds end with under half of what they had gained, both in training and on held-out
     episodes. A curriculum may do that by design."""
     if arm.config.updates < FEWEST_UPDATES or arm.config.env.curriculum:
+        return None
+    if not mean(arm.curves("schedule/policy_lr")) > 0:  # a frozen policy's return moves by luck
         return None
     returns, window = arm.returns, max(1, round(len(arm.steps) / 10))
     peak = np.lib.stride_tricks.sliding_window_view(returns, window, axis=1).mean(2).max(1)
@@ -123,7 +133,7 @@ def _gentler_updates(arm: ArmResult) -> dict[str, Any]:
 
 
 def _learns_from_scratch(arm: ArmResult) -> bool:
-    """Whether its return should rise, over enough updates to tell."""
+    """Say whether the arm's return should rise, and has enough updates to show it."""
     warm = arm.config.pretrain.method != "value" or arm.config.env.curriculum
     return arm.config.updates >= FEWEST_UPDATES and not warm
 
@@ -203,7 +213,7 @@ def critic_dominates(arm: ArmResult) -> Finding | None:
 
 
 def value_clip_binds(arm: ArmResult) -> Finding | None:
-    """Over the whole run. A clip that tightens is meant to bind at the end."""
+    """The clip binds over the whole run. One that tightens is meant to bind only at the end."""
     share = mean(arm.curves("train/value_clip_fraction"))
     if not share > 0.75:
         return None
@@ -217,7 +227,7 @@ def value_clip_binds(arm: ArmResult) -> Finding | None:
 
 
 def kl_stop_too_early(arm: ArmResult) -> Finding | None:
-    """It is meant to fire, and does harm only if it leaves next to no step."""
+    """The KL stop is meant to fire, and does harm only if it leaves next to no step."""
     ppo = arm.config.ppo
     planned = ppo.epochs * np.ceil(arm.config.steps_per_update / ppo.minibatch_size)
     share = mean(arm.curves("train/policy_steps")) / planned

@@ -30,11 +30,8 @@ from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.trainers.function_task import import_function, probe_function
 
 REWARD_PROBE_STEPS, REWARD_PROBE_SECONDS = 1000, 5.0
-RUNS_OWN = {
-    "normalize_observations",
-    "normalize_rewards",
-    "scale_actions",
-}  # no probe sees them
+# The trainer applies these settings of `env` itself, so they make no difference to a probe.
+APPLIED_BY_TRAINER = {"normalize_observations", "normalize_rewards", "scale_actions"}
 Value = TypeVar("Value")
 
 
@@ -45,7 +42,7 @@ class ProbedInputs:
         self._known: dict[str, Any] = {}
 
     def once(self, compute: Callable[[], Value], *key: Any) -> Value:
-        """Also a refusal is remembered, since every arm would meet it again."""
+        """Compute a value once for each key, and remember a refusal too."""
         name = repr(key)
         if name not in self._known:
             try:
@@ -57,7 +54,7 @@ class ProbedInputs:
         return self._known[name]
 
     def environment(self, env: Env) -> tuple[Environment, Inputs]:
-        subject = env.model_dump_json(exclude=RUNS_OWN)
+        subject = env.model_dump_json(exclude=APPLIED_BY_TRAINER)
         source, traits, inputs = self.once(lambda: self._probe(env), "environment", subject)
         return Environment(env, source, traits), replace(inputs, subject=subject)
 
@@ -131,8 +128,11 @@ class ProbedInputs:
         return self.once(probe, "encoder", named, description)
 
     def reference(self, config: PPOConfig) -> Inputs:
-        """Of the user's own rule. Its code shapes only the evaluation. Data that it reads counts
-        for training too, since the environment may come to read the same."""
+        """Try the user's own rule, and return what it reads.
+
+        Its code shapes only the evaluation. Its data counts for training too, since the
+        environment may come to read the same.
+        """
         environment, its_inputs = self.environment(config.env)
 
         def probe() -> Inputs:
@@ -153,7 +153,7 @@ class ProbedInputs:
         return self.once(probe, "reference", config.evaluate.reference, its_inputs.subject)
 
     def rewards_differ(self, env: Env, baseline: Env) -> bool:
-        """Whether the same seed and actions earn other returns under the baseline's wrappers."""
+        """Say whether the same seed and actions earn other rewards in the baseline's wrappers."""
         if env.wrappers == baseline.wrappers or env.id != baseline.id:
             return False
         rewrapped = env.model_copy(update={"wrappers": baseline.wrappers, "train_wrappers": ()})
@@ -218,7 +218,7 @@ def _check_compiled(environment: Environment) -> None:
 
 
 def encoder_class(config: PPOConfig) -> Any:
-    """The user's class. None for no encoder, or the built-in one."""
+    """Import the user's encoder class. Return None for no encoder, or the built-in one."""
     named = config.network.encoder
     if named is None or named.name == "cnn":
         return None
@@ -231,7 +231,7 @@ def encoder_class(config: PPOConfig) -> Any:
         ) from None
 
 
-def reference_rule(config: PPOConfig) -> reference.Rule | None:
+def reference_rule(config: PPOConfig) -> reference.Function | None:
     """A script's or a notebook's function is sent to workers. Any other they import by name."""
     name = config.evaluate.reference
     if name and name.startswith(MAIN):

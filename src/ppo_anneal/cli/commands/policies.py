@@ -1,4 +1,4 @@
-"""The arguments of the commands that use a trained policy."""
+"""The arguments of the commands that take a pick to a policy that ships."""
 
 from pathlib import Path
 from typing import Annotated
@@ -21,6 +21,9 @@ def record(
     context: Context,
     out: Annotated[Path, Option(help="The dataset's folder, such as data/datasets/expert-v0.")],
     checkpoint: Annotated[Path | None, Argument(help="Leave it out for a random policy.")] = None,
+    reference: Annotated[
+        bool, Option("--reference", help="Record your own rule, evaluate.reference.")
+    ] = False,
     episodes: Annotated[int, Option(min=1, max=10**6)] = 20,
     random_episodes: Annotated[int, Option(min=0, max=10**6, help="Random episodes to add.")] = 0,
     sample: Sample = None,
@@ -30,15 +33,33 @@ def record(
     preset: Preset = None,
 ) -> None:
     """Record episodes as a Minari dataset, in the environment that params.yaml names."""
-    from ppo_anneal.analysis.formatting import short
-    from ppo_anneal.cli import record
+    from ppo_anneal.cli.record import record
 
-    returns = record.record(
-        settings_of(context), out, checkpoint, episodes, random_episodes, sample, seed
-    )
-    print(
-        f"Wrote {len(returns)} episodes, mean return {short(sum(returns) / len(returns))}, to {out}"
-    )
+    settings = settings_of(context)
+    record(settings, out, checkpoint, reference, episodes, random_episodes, sample, seed)
+
+
+@app.command()
+def evaluate(
+    context: Context,
+    checkpoint: Annotated[Path, Argument(help="A checkpoint, or a folder of seeds.")],
+    episodes: Annotated[
+        int | None, Option(min=1, help="Episodes for each seed. Default: evaluate.episodes.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="A folder in which to write data/evaluate/.")] = None,
+    sample: Sample = None,
+    env: Env = None,
+    overrides: Overrides = None,
+    preset: Preset = None,
+) -> None:
+    """Score policies and your rule on the same episodes, in the environment of params.yaml."""
+    from ppo_anneal.cli.evaluate import evaluate
+    from ppo_anneal.config.dotted import merge
+
+    settings = settings_of(context)
+    if episodes:
+        settings = merge(settings, {"evaluate": {"episodes": episodes}})
+    evaluate(settings, checkpoint, out, sample)
 
 
 @app.command()
@@ -56,7 +77,7 @@ def play(
     """Watch a policy, in the environment and wrappers that params.yaml names."""
     from ppo_anneal.cli.play import play
 
-    play(settings_of(context), checkpoint, out, episodes, sample, seed, print)
+    play(settings_of(context), checkpoint, out, episodes, sample, seed)
 
 
 @app.command()
@@ -74,4 +95,4 @@ def export(
     """Write a policy as ONNX, with normalisation, action scaling, masks and LSTM state inside."""
     from ppo_anneal.cli.export import export
 
-    export(settings_of(context), checkpoint, out, masks, sample, print)
+    export(settings_of(context), checkpoint, out, masks, sample)

@@ -1,5 +1,6 @@
 """Play whole episodes with frozen weights and normalisers."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from ppo_anneal.analysis.table import Row
 from ppo_anneal.envs.random_streams import environment_keys, stream
 from ppo_anneal.envs.vec_env import Episode, VecEnv
 from ppo_anneal.ppo.backend import Backend
+from ppo_anneal.ppo.phases.reference import Rule
 from ppo_anneal.ppo.rollout import Actor, Rollout, act_and_step, draw_sampling_noise
 from ppo_anneal.ppo.run_spec import RunSpec
 
@@ -24,10 +26,23 @@ class Episodes(NamedTuple):
     max_steps: int  # of one episode
 
 
+@dataclass
+class RuleActor:
+    """Lets the user's rule choose the actions of the copies that are `live`."""
+
+    rule: Rule
+    live: np.ndarray
+
+    def act(
+        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
+    ) -> None:
+        rollout.actions[t] = self.rule.actions(envs, self.live)
+
+
 def open_envs(
     spec: RunSpec, backend: Backend, purpose: str, episodes: int, uses_episode_info: bool
 ) -> VecEnv:
-    """Rounds of an environment that steps in Python are kept short, as they are what resumes."""
+    """Make the copies that play a round. Python gets few, since only whole rounds resume."""
     env, most = spec.config.env, 64 if spec.steps_in_kernel else 4
     if env.max_instances and not spec.steps_in_kernel:
         # During training, the run's own copies take up the rest.
@@ -38,12 +53,17 @@ def open_envs(
 
 
 def play_episodes(
-    spec: RunSpec, backend: Backend, envs: VecEnv, episodes: Episodes, first: int = 0
+    spec: RunSpec,
+    backend: Backend,
+    envs: VecEnv,
+    episodes: Episodes,
+    first: int = 0,
+    rule: Rule | None = None,
 ) -> list[Row]:
-    """All of them from number `first` on."""
+    """Play all the episodes from number `first` on, and return a row for each."""
     rows: list[Row] = []
     while first + len(rows) < episodes.total:
-        rows += play_round(spec, backend, envs, episodes, first + len(rows))
+        rows += play_round(spec, backend, envs, episodes, first + len(rows), rule)
     return rows
 
 
@@ -53,14 +73,14 @@ def play_round(
     envs: VecEnv,
     episodes: Episodes,
     first: int,
-    actor: Actor | None = None,
+    rule: Rule | None = None,
 ) -> list[Row]:
-    """The episodes from number `first` on, one per environment, so that short ones count once.
+    """Play the episodes from number `first` on, one in each copy, so that short ones count once.
 
-    An episode's seed and sampling noise depend on its number alone. An `actor` plays in place of
+    An episode's seed and sampling noise depend on its number alone. A `rule` plays in place of
     the backend's policy.
     """
-    purpose, agent, actor = episodes.purpose, backend.agent, actor or backend.actor()
+    purpose, agent = episodes.purpose, backend.agent
     numbers = range(first, min(first + envs.num_envs, episodes.total))
     draws = {
         draw: environment_keys(spec.seed, purpose, KEYS_PER_DRAW, draw)
@@ -72,6 +92,7 @@ def play_round(
     rollout = Rollout.empty(agent, NOISE_STEPS, envs.num_envs)
     lstm_state = np.zeros((envs.num_envs, agent.architecture.state_size), np.float32)
     live, ended = np.arange(envs.num_envs) < len(numbers), dict[int, Episode]()
+    actor: Actor = RuleActor(rule, live) if rule else backend.actor()
     with spec.env_error_context(purpose):
         envs.set_attributes(spec.config.env.attributes_at(1.0))
         envs.begin_rollout(draws[first // KEYS_PER_DRAW][0] % 2**31)

@@ -1,22 +1,26 @@
 """Score a trained policy on held-out episodes, acting as it will when it is shipped."""
 
 import json
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.run_config import AUTO
 from ppo_anneal.envs.global_random import seed_globals
+from ppo_anneal.envs.vec_env import VecEnv
 from ppo_anneal.outputs.layout import Blobs
+from ppo_anneal.ppo.backend import Backend
 from ppo_anneal.ppo.checkpoint import decode
 from ppo_anneal.ppo.phases.action_choice import acts_greedily
-from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_round
-from ppo_anneal.ppo.phases.reference import RuleActor
+from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_episodes, play_round
+from ppo_anneal.ppo.phases.reference import Rule
 from ppo_anneal.ppo.run_spec import RunSpec
 
 
 class Evaluation:
-    """It has a `TrainingPhase`'s methods. A step plays one episode in each of its environments.
+    """The phase `evaluate`. Each step plays one episode in each copy of the environment.
 
-    If the parent has a best checkpoint, that plays the same episodes. So does the user's own rule.
+    If training kept a best checkpoint, that plays the same episodes. So does the user's own rule.
     """
 
     deterministic = True
@@ -60,12 +64,10 @@ class Evaluation:
         for row, best in zip(rows, played.get("best", ()), strict=False):
             row["best_return"] = best["return"]
         if self.spec.reference:
-            seed_globals(self.spec.seed)  # the rule may draw from them
             backend, episodes = self.backends["checkpoint"], self.episodes["checkpoint"]
-            rule = RuleActor(self.spec.reference)
-            by_rule = play_round(self.spec, backend, self.envs, episodes, self.played, rule)
-            for row, reference in zip(rows, by_rule, strict=True):
-                row["reference_return"] = reference["return"]
+            this_round = episodes._replace(total=self.played + len(rows))
+            by_rule = reference_columns(self.spec, backend, self.envs, this_round, self.played)
+            rows = [row | columns for row, columns in zip(rows, by_rule, strict=True)]
         self.played += len(rows)
         return rows
 
@@ -74,3 +76,20 @@ class Evaluation:
 
     def close(self) -> None:
         self.envs.close()
+
+
+def reference_columns(
+    spec: RunSpec, backend: Backend, envs: VecEnv, episodes: Episodes, first: int = 0
+) -> list[Row]:
+    """Let the user's rule play the episodes, and return its return and metrics in each."""
+    rule = Rule(spec.reference)
+    with ExitStack() as stack:
+        if rule.takes_env and spec.steps_in_kernel:
+            # Compiled copies are no objects that a rule could read. Python's take the same steps.
+            in_python = replace(spec, backend="torch")
+            envs = open_envs(in_python, backend, episodes.purpose, episodes.total - first, False)
+            stack.enter_context(closing(envs))
+        seed_globals(spec.seed)  # the rule may draw from them
+        rows = play_episodes(spec, backend, envs, episodes, first, rule)
+    names = ["return", *(f"info/{key}" for key in spec.config.env.metrics)]
+    return [{f"reference_{name}": row[name] for name in names} for row in rows]

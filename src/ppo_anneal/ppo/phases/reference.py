@@ -1,9 +1,11 @@
-"""Play the user's own rule, `evaluate.reference`, as an actor in place of a policy."""
+"""The user's own rule, `evaluate.reference`, which acts in place of a policy."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -12,33 +14,52 @@ from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment
 from ppo_anneal.envs.make_vec_env import make_vec_env
 from ppo_anneal.envs.probe import naming_failures
+from ppo_anneal.envs.sync_vec_env import SyncVecEnv
 from ppo_anneal.envs.vec_env import VecEnv
 from ppo_anneal.errors import InputError
-from ppo_anneal.ppo.rollout import Rollout
 from ppo_anneal.trainers.function_task import import_function
 
 KEY = "evaluate.reference"
 
-Rule = Callable[[Any], Any] | str  # from an observation to an action, or that function's name
+Function = Callable[..., Any] | str  # the user's function, or its name as module:function
 
 
-class RuleActor:
-    def __init__(self, rule: Rule) -> None:
-        self._rule = import_function(rule, KEY)
+class EveryLayer(gymnasium.Wrapper):
+    """The environment as a rule gets it: it has the attributes of all its wrappers and its core."""
 
-    def act(
-        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
-    ) -> None:
-        rollout.actions[t] = self.actions(envs)
+    def __getattr__(self, name: str) -> Any:
+        return self.env.get_wrapper_attr(name)
 
-    def actions(self, envs: VecEnv) -> np.ndarray:
-        """A flat row for each copy."""
-        return np.array([self._action(envs.interface, row) for row in envs.observations])
 
-    def _action(self, interface: Interface, flat_observation: np.ndarray) -> np.ndarray:
-        observation = spaces.unflatten(interface.observations.space, flat_observation.copy())
+class Rule:
+    """Calls `function(observation)` or `function(observation, env)`, and checks its action."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = import_function(function, KEY)
+        self.takes_env = _takes_env(self._function)
+
+    def actions(self, envs: VecEnv, live: np.ndarray) -> np.ndarray:
+        """Return a flat action for each copy. Only those that are `live` are in an episode."""
+        if not isinstance(envs, SyncVecEnv):
+            if self.takes_env:
+                raise InputError(
+                    f"{KEY} takes the environment, but a vector environment has none for each"
+                    " copy: let the rule take only the observation, or set env.vector to false"
+                )
+            return np.array([self.action(envs.interface, row, None) for row in envs.observations])
+        actions = np.zeros((envs.num_envs, envs.interface.heads.columns))
+        for index in np.flatnonzero(live):
+            env = envs.sub_envs[index].scorekeeper.env
+            actions[index] = self.action(envs.interface, envs.observations[index], env)
+        return actions
+
+    def action(self, interface: Interface, flat_observation: np.ndarray, env: Any) -> np.ndarray:
+        """Return the flat action for one flat observation of `env`."""
+        arguments = [spaces.unflatten(interface.observations.space, flat_observation.copy())]
+        if self.takes_env:
+            arguments.append(EveryLayer(env))
         try:
-            action = self._rule(observation)
+            action = self._function(*arguments)
         except Exception as error:
             raise InputError(f"{KEY} {explain(error)}") from error
         try:
@@ -49,8 +70,19 @@ class RuleActor:
             ) from None
 
 
+def _takes_env(function: Callable[..., Any]) -> bool:
+    """A second parameter is for the environment if it has no default, or is named `env`."""
+    try:
+        second = list(inspect.signature(function).parameters.values())[1]
+    except (IndexError, ValueError):  # a built-in function may have no signature
+        return False
+    if second.kind not in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD):
+        return False
+    return second.default is second.empty or second.name == "env"
+
+
 def _flat_action(interface: Interface, action: Any) -> np.ndarray:
-    """It raises for a choice that does not exist. A Box's values are clipped, as a policy's are."""
+    """Refuse a choice that does not exist. A Box's values are clipped, as a policy's are."""
     codec = interface.actions
     (row,) = codec.encode(_as_batch(codec.space, action))
     if not np.isfinite(row).all():
@@ -62,7 +94,7 @@ def _flat_action(interface: Interface, action: Any) -> np.ndarray:
 
 
 def _as_batch(space: spaces.Space, action: Any) -> Any:
-    """A batch of one, with nothing rounded to the space's dtype."""
+    """Return the action as a batch of one, with nothing rounded to the space's dtype."""
     if isinstance(space, spaces.Dict):
         return {key: _as_batch(part, action[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -70,10 +102,10 @@ def _as_batch(space: spaces.Space, action: Any) -> Any:
     return np.asarray(action, float).reshape(1, *(space.shape or ()))
 
 
-def try_rule(rule: Rule, environment: Environment) -> None:
-    """On the first observation of an episode, before any work starts."""
-    actor, interface = RuleActor(rule), Interface(environment.traits.description)
+def try_rule(function: Function, environment: Environment) -> None:
+    """Ask the rule for an episode's first action, so that a broken one fails before any work."""
+    rule, interface = Rule(function), Interface(environment.traits.description)
     with closing(make_vec_env(environment, interface, 1, 0, training=False)) as envs:
         with naming_failures(environment.config):
             envs.reset([1] * envs.num_envs)
-        actor.actions(envs)
+        rule.actions(envs, np.ones(envs.num_envs, bool))
