@@ -26,6 +26,9 @@ class Diagnostics:
     """As it stands, it serves any trainer. One that measures more has a subclass."""
 
     step_name = "steps"
+    # The trainer's own files, under our package, that decide its scores and that word its report.
+    score_code: tuple[str, ...] = ()
+    report_code: tuple[str, ...] = ()
     length_setting = "the length of the runs"
     stability_scores: tuple[str, ...] = ("max_drawdown",)
 

@@ -34,3 +34,10 @@ def listed(items: Iterable[Any]) -> str:
         names[MOST_LISTED - 1 :] = [f"{len(names) - MOST_LISTED + 1} more"]
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def chance(value: float) -> str:
+    """Write a chance as a percentage. An estimate is never given as certain."""
+    if value > 0.99:
+        return "over 99%"
+    return "under 1%" if value < 0.01 else f"{value:.0%}"

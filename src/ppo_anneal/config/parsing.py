@@ -74,6 +74,10 @@ def _parse_study(
 ) -> Study:
     """An arm is params.yaml or its task's preset without `schedule`, then base, task and arm."""
     key, options = f"ablation.studies.{name}", params.ablation.studies[name]
+    if options.pinned is not None:
+        params, found = validate(type(params), options.pinned, f"{key}.pinned.")
+        problems += found
+        top = _run_config(type(top), params)
     problems += _option_problems(key, options, params)
 
     def layered(

@@ -93,6 +93,7 @@ class StudySection(Section):
     tasks: Annotated[dict[str, Overrides], BeforeValidator(_entries)] = {}
     search: Search | None = None
     lengths: Lengths = (1.0,)
+    pinned: dict[str, Any] | None = None  # the settings that it reads in place of the file's own
 
 
 class Ablation(Section):
@@ -227,7 +228,8 @@ class Project:
         """The study in which the configured run is judged: the first that has no `tasks`."""
         if not self.judges_configured:
             return None
-        return next((study for study in self.studies.values() if not study.options.tasks), None)
+        following = [study for study in self.studies.values() if study.options.pinned is None]
+        return next((study for study in following if not study.options.tasks), None)
 
     def as_judged(self, study: Study) -> Study:
         """The study with the configured run as its last arm, if that is judged there."""

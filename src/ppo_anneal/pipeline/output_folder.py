@@ -20,7 +20,7 @@ from ppo_anneal.runner.workspace import STATE
 
 SETTINGS = "settings.json"
 # Ours has all of these, which marks it: an editor's settings.json does not.
-SETTINGS_KEYS = {"seeds", "schedule", "ablation", "tracking", "compute"}
+SETTINGS_KEYS = {"schedule", "ablation", "tracking", "compute"}
 LATEST = STATE / "latest"  # names the folder of the run that was started last
 
 
@@ -150,6 +150,13 @@ def stored_settings(out: Path) -> dict[str, Any]:
 def _storable(params: Params) -> dict[str, Any]:
     """An address that holds credentials is left for the next command to give again."""
     stored = params.model_dump(mode="json")
+    # Whether a study adds seeds depends on which keys were given.
+    stored["ablation"]["studies"] = {
+        name: study.model_dump(mode="json", exclude_unset=True)
+        for name, study in params.ablation.studies.items()
+    }
+    if "seeds" not in params.model_fields_set:
+        del stored["seeds"]
     for section, key in (("tracking", "uri"), ("compute", "scheduler")):
         if (address := stored[section][key]) is None or address != without_credentials(address):
             del stored[section][key]

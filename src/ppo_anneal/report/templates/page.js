@@ -96,3 +96,12 @@ for (const button of document.querySelectorAll(".paste button")) {
     }
   });
 }
+
+// MLflow shows the page in a frame where a link to a section would do nothing.
+for (const link of document.querySelectorAll('a[href^="#"]')) {
+  link.addEventListener("click", event => {
+    if (window.top === window) return;
+    event.preventDefault();
+    document.getElementById(link.getAttribute("href").slice(1)).scrollIntoView();
+  });
+}
