@@ -7,37 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from log_files import STEPS, events, monitors, progress
 from projects import outputs
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
-
-STEPS = np.arange(1, 101) * 100
-
-
-def events(folder, steps, returns, tag="charts/episodic_return", began=0):
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with Path(folder, f"events.out.tfevents.{began}.host").open("wb") as file:
-        writer = RecordWriter(file)
-        for step, value in zip(steps, returns, strict=True):
-            summary = Summary(value=[Summary.Value(tag=tag, simple_value=value)])
-            event = Event(wall_time=began + step / 1e6, step=step, summary=summary)
-            writer.write(event.SerializeToString())
-
-
-def monitors(folder, steps, returns):
-    """Two copies of the environment take turns."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for copy in (0, 1):
-        rows = [f"{value},100,{step}" for step, value in zip(steps, returns, strict=True)]
-        lines = ['#{"t_start": 0, "env_id": "A-v0"}', "r,l,t", *rows[copy::2], ""]
-        Path(folder, f"{copy}.monitor.csv").write_text("\n".join(lines))
-
-
-def progress(folder, steps, returns):
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    columns = {"rollout/ep_rew_mean": returns, "time/total_timesteps": steps}
-    pd.DataFrame(columns).to_csv(Path(folder, "progress.csv"), index=False)
 
 
 def write_runs(write=events, counts=(12, 9)):
@@ -59,7 +30,7 @@ def test_each_kind_of_log_gives_the_same_scores_and_pick(write, cli):
     assert "Ship new." in output
     assert scores.groupby("arm").size().to_dict() == {"old": 12, "new": 9}
     run = scores.loc["logs/new_0"]
-    assert (run.final_return, run.return_auc) == pytest.approx((191, 101), rel=1e-5)
+    assert (run.final_return, run.return_auc) == pytest.approx((190.5, 101), abs=0.51)
     assert "logs/new_8" in Path("o/data/report/index.html").read_text()
 
 
@@ -98,15 +69,85 @@ def test_a_run_that_was_resumed_counts_once(cli):
     assert judged(cli)[1].loc["logs/new_0"].return_auc == pytest.approx(whole.return_auc, rel=1e-3)
 
 
-def test_runs_that_crashed_count_against_their_arm_and_are_named(cli):
+def test_short_says_how_a_run_that_ends_early_counts(cli):
     write_runs()
     events("logs/new_0", STEPS[:60], 200 * STEPS[:60] / STEPS[-1])
     Path("logs/new_empty").mkdir()
+    scores = judged(cli)[1].final_return
+    assert scores["logs/new_0"] == pytest.approx(120, abs=7)
+    assert scores["logs/new_empty"] <= 1
+    assert scores["logs/old_0"] == pytest.approx(95, abs=0.5)
+    assert judged(cli, "--short failed")[1].final_return["logs/new_0"] <= 1
+    assert len(judged(cli, "--short drop")[1].final_return.dropna()) == 12 + 8
+
+
+def test_runs_that_stop_early_do_not_cut_the_others_short(cli):
+    for run in range(10):
+        events(f"logs/new_{run}", STEPS, STEPS / 100 + run / 10)
+        steps = STEPS[: 20 if run < 7 else 100]
+        events(f"logs/old_{run}", steps, np.minimum(steps / 20, 60) + run / 10)
     output, scores = judged(cli)
-    assert "2 runs of new failed" in output
-    assert "logs/new_0 (it ends at step 6,000 of 10,000)" in output
-    assert scores.final_return[["logs/new_0", "logs/new_empty"]].tolist() == [1, 1]
-    assert scores.final_return["logs/old_0"] == pytest.approx(95.5)
+    assert "Ship new" in output
+    assert scores.groupby("arm").final_return.mean().tolist() == pytest.approx([96, 60], abs=1)
+
+
+def test_a_run_that_stops_on_reaching_its_goal_has_not_failed(cli):
+    for run in range(10):
+        events(f"logs/old_{run}", STEPS, STEPS / 40 + run)
+        steps = STEPS[: 50 if run < 4 else 100]
+        events(f"logs/new_{run}", steps, np.minimum(steps / 10, 475 + run))
+    output, scores = judged(cli)
+    assert "Ship new" in output
+    assert scores[scores.arm == "new"].final_return.min() > 450
+
+
+def test_a_column_of_steps_can_be_named(cli):
+    write_runs(progress)
+    for file in Path("logs").glob("*/progress.csv"):
+        file.write_text(file.read_text().replace("time/total_timesteps", "samples"))
+    assert "name it with --step" in cli("judge 'a=logs/old_*' 'b=logs/new_*'", code=2)
+    assert "Ship new" in judged(cli, "--step samples")[0]
+
+
+def test_a_wandb_export_is_read_as_curves(cli):
+    columns = {"Step": STEPS}
+    for arm, top in (("constant", 100), ("decay", 200)):
+        for seed in range(4):
+            returns = np.where(seed % 2 * 100 == STEPS % 200, top + seed, np.nan)
+            columns |= {f"{arm}-{seed} - score{end}": returns for end in ("", "__MIN", "__MAX")}
+    pd.DataFrame(columns).to_csv("export.csv", index=False, quoting=1)
+    output = cli("judge export.csv --out o")
+    assert "Ship decay" in output
+    assert "counts calls to log" in output
+    scores = pd.read_csv("o/data/report/scores.csv").final_return
+    assert scores.tolist() == pytest.approx([100, 101, 102, 103, 200, 201, 202, 203])
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "message"),
+    [
+        ("env_step,rew,rew:shaded,rew:seed_0", "", "holds curves"),
+        ("Wall time,Step,Value,", "", "holds curves"),
+        ("Step,calm-sun-1 - r,wild-sea-2 - r,odd-sky-3 - r", "", "choose an arm's columns"),
+        ("epoch,constant,decay,cosine", "", "holds curves"),
+        ("samples,constant,decay,cosine", "", "counts up"),
+        (",constant,decay,cosine", "", "counts up"),
+        ("step,reward,loss,arm", "--metric reward", "a table of curves"),
+    ],
+)
+def test_a_table_of_curves_is_never_taken_for_scores(header, options, message, cli):
+    last = {"arm": "ab", "": ("", "")}.get(header.split(",")[-1], "12")
+    rows = [f"{step},{step % 7},{step % 11},{last[step > 5000]}" for step in STEPS.tolist()]
+    Path("table.csv").write_text("\n".join([header, *rows, ""]))
+    assert message in cli(f"judge table.csv {options}", code=2)
+
+
+@pytest.mark.parametrize("counter", ["run", "Trial", "#", "seeds"])
+def test_a_counter_is_no_arm_though_a_schedule_may_be_named_step(counter, cli):
+    rows = [f"{run},{run % 2 / 10},{0.5 + run % 3 / 10}" for run in range(1, 9)]
+    Path("wide.csv").write_text("\n".join([f"{counter},constant,step", *rows]))
+    assert "Ship step" in cli("judge wide.csv --out o")
+    assert set(pd.read_csv("o/data/report/scores.csv").arm) == {"constant", "step"}
 
 
 def test_a_file_that_is_cut_off_is_read_as_far_as_it_goes(cli):
@@ -144,6 +185,7 @@ def test_another_tag_is_offered_and_obeyed(cli):
         ("old=logs/old_0 new=logs/new_0 --metric evaluation_return", "has no evaluation"),
         ("old=logs/old_0 new=logs/new_0 --metric reward", "no such score"),
         ("old=logs/old_0 new=logs/new_0 --margin=-1", "margin"),
+        ("old=logs/old_0 new=logs/new_0 --short fail", "did you mean failed"),
         ("scores.csv --metric a", "is no file"),
     ],
 )

@@ -25,10 +25,9 @@ from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.scores import LOWER_IS_BETTER, Score, evaluated
 from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.analysis.table import Table
+from ppo_anneal.analysis.table_words import NO_SCORE, STEP_COLUMNS, plain_name
 from ppo_anneal.config.project import Margin
 from ppo_anneal.errors import InputError, did_you_mean
-
-NO_SCORE = ("", "nan", "na", "n/a", "#n/a", "none", "null")  # how people mark a run that failed
 
 
 def judge(
@@ -83,6 +82,7 @@ def _runs(scores: pd.DataFrame, column: str) -> Runs:
     scores = scores.dropna(how="all")
     if scores.empty:
         raise InputError("scores has no rows")
+    _refuse_curves(scores, column)
     has_tasks = "task" in scores and any(map(_name, scores["task"]))
     runs: dict[Key, dict[str, Run]] = {}
     for place, (index, row) in enumerate(zip(scores.index, scores.to_dict("records"), strict=True)):
@@ -123,6 +123,22 @@ def _require_columns(scores: pd.DataFrame, column: str) -> None:
             raise InputError(f"scores has a column {name!r}: name it `seed` or `task`, or drop it")
 
 
+def _refuse_curves(scores: pd.DataFrame, column: str) -> None:
+    """A table of curves has many rows for a run, with steps that rise from one to the next."""
+    names = {plain_name(str(name)): name for name in scores if name != column}
+    ids = [names[name] for name in ("task", "arm", "seed", "run") if name in names]
+    for step in (names[name] for name in map(plain_name, STEP_COLUMNS) if name in names):
+        steps = pd.to_numeric(scores[step], errors="coerce").reset_index(drop=True)
+        gaps = steps.groupby([scores[name].to_numpy() for name in ids]).diff().dropna()
+        rises = gaps[gaps > 0]
+        is_even = len(rises) > 3 and rises.nunique() == 1
+        if len(rises) > 3 * (gaps < 0).sum() and (is_even or len(rises) >= 20):
+            raise InputError(
+                f"the column {step} rises within a run, so this is a table of curves, and its rows"
+                " are not runs. Keep one row for each run, or give each run a file of its own"
+            )
+
+
 def _require_one_spelling(kind: str, names: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     for name in names:
@@ -135,7 +151,7 @@ def _require_one_spelling(kind: str, names: Sequence[str]) -> None:
 
 
 def _name(value: Any) -> str:
-    """Empty for a missing one. A gap in a column makes pandas hold seed 3 as 3.0."""
+    """Return it as text, or empty if it is missing. With a gap, pandas holds seed 3 as 3.0."""
     if value is None or pd.isna(value) is True:
         return ""
     if isinstance(value, float) and value.is_integer():
@@ -144,7 +160,7 @@ def _name(value: Any) -> str:
 
 
 def _score(value: Any, what: str) -> float:
-    """NaN for a run that failed."""
+    """Return a cell's number, or NaN for a run that failed."""
     if (
         value is None
         or value is pd.NA
@@ -169,7 +185,7 @@ def _run(place: int, name: str, score: float) -> Run:
 
 
 def _pairing(study: StudyResult, key: Key) -> str:
-    """How the arm's runs were set against the baseline's. Empty if all are paired."""
+    """Say how the arm's runs were set against the baseline's, unless all are paired."""
     ours, theirs = study.results[key].run_names, study.baseline(key[0]).run_names
     paired, baseline = set(ours) & set(theirs), study.arms[0]
     if len(paired) == len(ours) == len(theirs):

@@ -1,24 +1,25 @@
 """`ppo-anneal judge`: the report and the pick, for runs that exist already."""
 
-import glob
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ppo_anneal.analysis.existing_runs import Judged, Options, checked_options
+from ppo_anneal.analysis.diagnostics import Diagnostics
+from ppo_anneal.analysis.existing_runs import Judged, Options, as_study, checked_options
 from ppo_anneal.analysis.judge import judge_table
-from ppo_anneal.errors import InputError
+from ppo_anneal.config.project import FINAL_POLICY
+from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outputs.files import write_text
 from ppo_anneal.outputs.layout import REPORT
 from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.report.files import write_report
 from ppo_anneal.report.report import Report
 from ppo_anneal.report.terminal import print_report
-from ppo_anneal.trainers.logs.run_folders import judge_folders
-from ppo_anneal.trainers.logs.run_logs import reader_of
-from ppo_anneal.trainers.logs.scores_csv import read_scores, read_scores_by_column
+from ppo_anneal.trainers.logs.arms import REPORT_MARK, LoggedArms, read_arms
+from ppo_anneal.trainers.logs.curve_tables import arms_in
+from ppo_anneal.trainers.logs.scores_csv import holds_curves, read_scores, read_scores_by_column
 
-MARK = ".ppo-anneal-judge"  # in a folder whose report this command wrote, and may write again
+METRICS = (FINAL_POLICY, "final_return", "return_auc", "max_drawdown")  # that logs give
 PROGRESS_SECONDS = 3
 
 
@@ -27,6 +28,8 @@ def judge(
     out: Path,
     metric: str | None,
     curve: str | None,
+    step: str | None,
+    short: str,
     baseline: str | None,
     margin: str,
     alpha: float,
@@ -34,43 +37,64 @@ def judge(
     options = checked_options(margin=None if margin == "null" else margin, alpha=alpha)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file: give a folder for the report")
-    if (out / REPORT).exists() and not (out / MARK).exists():
+    if (out / REPORT).exists() and not (out / REPORT_MARK).exists():
         raise InputError(
             f"{out} already has {REPORT}, which judge did not write: choose another --out"
         )
-    if len(sources) == 1 and ("=" not in sources[0] or Path(sources[0]).is_file()):
-        study, remarks = _judge_file(Path(sources[0]), metric, curve, baseline, options)
+    path = Path(sources[0])
+    is_table = len(sources) == 1 and ("=" not in sources[0] or path.is_file())
+    if is_table and not path.is_file():
+        raise InputError(f"{path} is no file: give a table, or NAME=GLOB for each arm")
+    if is_table and not holds_curves(path, step):
+        if curve or step or short != "reached":
+            raise InputError(f"--curve, --step and --short are for curves, and {path} has none")
+        study, remarks = _judge_scores(path, metric, baseline, options)
     else:
-        arms = _matches(sources, out)
-        on_read = _progress(sum(map(len, arms.values())))
-        study, remarks = judge_folders(arms, curve, metric, baseline, options, on_read)
+        patterns = arms_in(path, curve, step) if is_table else _patterns(sources)
+        if metric not in (None, *METRICS):
+            raise InputError(
+                f"--metric {metric}: logs give no such score; {did_you_mean(str(metric), METRICS)}"
+            )
+        logged = read_arms(patterns, curve, step, short, _progress())
+        study, remarks = _judge_logs(logged, metric, baseline, options)
     report = Report([study], options.alpha, remarks=remarks)
     report.summary()  # whatever is wrong with the runs shows before anything is written
-    write_text(out / MARK, "")
+    write_text(out / REPORT_MARK, "")
     write_report(report, out)
     print_report(report)
     print(f"Report: {out / REPORT / 'index.html'}")
 
 
-def _judge_file(
-    path: Path, metric: str | None, curve: str | None, baseline: str | None, options: Options
+def _judge_scores(path: Path, metric: str | None, baseline: str | None, options: Options) -> Judged:
+    if metric:
+        return judge_table(read_scores(path, metric.removeprefix("-")), metric, baseline, options)
+    study, remarks = judge_table(read_scores_by_column(path), "score", baseline, options)
+    return Judged(
+        study, ["Each column was read as one arm's scores, higher being better.", *remarks]
+    )
+
+
+def _judge_logs(
+    logged: LoggedArms, metric: str | None, baseline: str | None, options: Options
 ) -> Judged:
-    if not path.is_file():
-        raise InputError(f"{path} is no file: give a CSV of scores, or NAME=GLOB for each arm")
-    if curve:
-        raise InputError("--curve is for folders of logs, not for a table")
-    if not metric:
-        study, remarks = judge_table(read_scores_by_column(path), "score", baseline, options)
-        return Judged(
-            study, ["Each column was read as one arm's scores, higher being better.", *remarks]
+    """Without a `metric`, the final policy decides: its evaluation, or else its last returns."""
+    is_evaluated = any("evaluate" in run.tables for runs in logged.runs.values() for run in runs)
+    if metric == FINAL_POLICY and not is_evaluated:
+        raise InputError(
+            f"--metric {metric}: a run has no evaluation near the end of the {logged.step_name}"
+            " that are compared. Without --metric, the training returns decide"
         )
-    return judge_table(read_scores(path, metric.removeprefix("-")), metric, baseline, options)
+    diagnostics = Diagnostics()
+    diagnostics.step_name = logged.step_name
+    runs = {(None, arm): its_runs for arm, its_runs in logged.runs.items()}
+    options = options.model_copy(update={"tiebreak": "return_auc"})
+    study = as_study(runs, metric or FINAL_POLICY, baseline, options, diagnostics)
+    return Judged(study, logged.remarks)
 
 
-def _matches(sources: Sequence[str], out: Path) -> dict[str, list[Path]]:
-    """Each arm's runs. A name that is given again adds to them."""
-    arms: dict[str, list[Path]] = {}
-    owners: dict[Path, str] = {}
+def _patterns(sources: Sequence[str]) -> Mapping[str, list[str]]:
+    """Return each arm's globs. A name that is given again adds to them."""
+    patterns: dict[str, list[str]] = {}
     for source in sources:
         name, _, pattern = source.partition("=")
         if not name or not pattern:
@@ -78,40 +102,20 @@ def _matches(sources: Sequence[str], out: Path) -> dict[str, list[Path]]:
                 f"{source} is not NAME=GLOB. Quote each, as in 'decay=logs/decay_*', so that the"
                 " shell leaves it whole"
             )
-        runs = [path for path in _paths(pattern) if _is_a_run(path, out)]
-        if not runs:
-            raise InputError(f"{source} matches no folder and no log file")
-        for path in runs:
-            if path.resolve() in owners:
-                raise InputError(f"{path} is a run of both {owners[path.resolve()]} and {source}")
-            owners[path.resolve()] = source
-        arms.setdefault(name, []).extend(runs)
-    if len(arms) < 2:
+        patterns.setdefault(name, []).append(pattern)
+    if len(patterns) < 2:
         raise InputError("a verdict takes two arms or more: give NAME=GLOB for each")
-    return arms
+    return patterns
 
 
-def _paths(pattern: str) -> list[Path]:
-    path = Path(pattern).expanduser()
-    if path.exists():  # its name may hold brackets
-        return [path]
-    return sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-
-
-def _is_a_run(path: Path, out: Path) -> bool:
-    if path.is_dir():
-        return not (path / MARK).exists() and path.resolve() != out.resolve()
-    return reader_of(path) is not None
-
-
-def _progress(total: int) -> Callable[[], None]:
+def _progress() -> Callable[[], None]:
     done, shown = 0, time.monotonic()
 
     def on_read() -> None:
         nonlocal done, shown
         done += 1
         if time.monotonic() - shown >= PROGRESS_SECONDS:
-            warn(f"read {done} of {total} runs")
+            warn(f"reading run {done}")
             shown = time.monotonic()
 
     return on_read

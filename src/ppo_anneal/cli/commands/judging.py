@@ -5,10 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ppo_anneal.cli.commands.app import (
-    MarginOption,
-    app,
-)
+from ppo_anneal.cli.commands.app import MarginOption, app
 
 
 @app.command()
@@ -16,8 +13,8 @@ def judge(
     sources: Annotated[
         list[str],
         Argument(
-            metavar="NAME=GLOB... | SCORES.csv",
-            help="For each arm, its runs' folders. Or a table with a row for each run.",
+            metavar="NAME=GLOB... | TABLE.csv",
+            help="For each arm, its runs' folders. Or one table, of scores or of curves.",
         ),
     ],
     out: Annotated[Path, Option(help="Folder for the report.")] = Path("runs/judged"),
@@ -28,11 +25,21 @@ def judge(
     curve: Annotated[
         str | None, Option(help="The tag or column of the return, if it is no usual one.")
     ] = None,
+    step: Annotated[
+        str | None, Option(help="A table's column of steps, if it is no usual one.")
+    ] = None,
+    short: Annotated[
+        str,
+        Option(
+            metavar="reached|failed|drop",
+            help="A run that ends early keeps the score that it reached, fails, or is left out.",
+        ),
+    ] = "reached",
     baseline: Annotated[str | None, Option(help="An arm's name. Default: the first.")] = None,
     margin: MarginOption = "auto",
     alpha: Annotated[float, Option(help="The risk of a wrong bound or verdict.")] = 0.05,
 ) -> None:
-    """Pick among runs that exist: TensorBoard events, Monitor files, or a CSV of scores."""
+    """Pick among runs that exist: TensorBoard events, Monitor files, or tables."""
     from ppo_anneal.cli.judge import judge
 
-    judge(sources, out, metric, curve, baseline, margin, alpha)
+    judge(sources, out, metric, curve, step, short, baseline, margin, alpha)

@@ -1,19 +1,23 @@
-"""Find one run's learning curve and evaluations among its files."""
+"""Find one run's learning curve, its evaluations and its end among its files."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from ppo_anneal.analysis.results import FINAL_SHARE
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.runner.digests import files_in
-from ppo_anneal.trainers.logs.event_files import read_event_files
-from ppo_anneal.trainers.logs.series import Found, Series
+from ppo_anneal.trainers.logs.event_files import RSL_RL_RETURN, read_event_file
+from ppo_anneal.trainers.logs.series import Series
+from ppo_anneal.trainers.logs.sittings import EVALUATION, Found, Sitting, furthest_attempt
 from ppo_anneal.trainers.logs.table_files import (
-    EVALUATION,
+    DOWNLOADED,
     MONITOR_RETURN,
-    read_csv_files,
     read_evaluations,
     read_monitor_files,
+    read_table,
 )
 
 # The usual names of the return, best first. A Monitor file has each episode, so it does not lag.
@@ -21,94 +25,163 @@ RETURNS = (
     MONITOR_RETURN,
     "charts/episodic_return",  # CleanRL
     "rollout/ep_rew_mean",  # Stable-Baselines3
-    "Train/mean_reward",  # rsl_rl
+    RSL_RL_RETURN,
     "rewards/step",  # rl_games
+    "env_runners/episode_return_mean",  # RLlib
+    "episode_reward_mean",
+    "ray/tune/env_runners/episode_return_mean",
+    "ray/tune/episode_reward_mean",
+    "AverageEpRet",  # Spinning Up
+    "Environment/Cumulative Reward",  # ML-Agents
     "train/episode_return",
     "episode_return",
     "episodic_return",
     "return",
-    EVALUATION,
+    DOWNLOADED,
 )
-Reader = Callable[[Sequence[Path], Collection[str]], Found]
 
 
 class NoCurve(InputError):
-    """A run that crashed as it started looks the same as a wrong name."""
+    """The run has logged no return, as when it crashed at its start."""
+
+
+class Unreadable(NoCurve):
+    """The run has logs that give no curve, which says nothing about how it went."""
 
 
 @dataclass(frozen=True)
 class RunLogs:
-    curve: Series  # with finite values only
+    """What is kept of one run's files."""
+
+    curve: Series  # thinned, and with finite values only
     evaluations: Series | None
     diverged: bool  # its logged return ends as NaN or infinite
-    notes: list[str]
+    notes: list[str]  # on how its files were read
+    step_name: str
+    end: float  # the last step that any of its files shows
+    latest_end: float  # the last step that it may have reached, where only Monitor files tell
+    aborted: list[tuple[Path, float]]  # each other attempt's file, and its last step
 
-    def evaluation_near(self, step: float) -> float | None:
-        return self.evaluations.value_near(step) if self.evaluations else None
 
-
-def reader_of(path: Path) -> Reader | None:
-    if ".tfevents" in path.name:
-        return read_event_files
-    if path.name.endswith("monitor.csv"):
-        return read_monitor_files
-    if path.name.endswith("evaluations.npz"):
-        return read_evaluations
-    if path.suffix == ".csv":
-        return read_csv_files
+def kind_of(path: Path) -> str | None:
+    """Return the kind of log that a file's name suggests, if any."""
+    name = path.name.lower()
+    if ".tfevents" in name:
+        return "events"
+    if name.endswith("monitor.csv"):
+        return "monitor"
+    if name.endswith("evaluations.npz"):
+        return "evaluations"
+    if name.endswith((".csv", ".tsv", "progress.txt")):
+        return "progress" if path.stem.lower() == "progress" else "table"
     return None
 
 
-def read_run(places: Iterable[Path], curve: str | None = None) -> RunLogs:
-    """`places` are files and folders. `curve` is a tag or a column, in place of the usual ones."""
+def read_run(places: Iterable[Path], curve: str | None = None, step: str | None = None) -> RunLogs:
+    """Read the files and folders of one run.
+
+    `curve` is the return's tag or column, and `step` a table's column of steps, in place of the
+    usual ones. No other curve is kept.
+    """
     files = [file for place in places for file in (files_in(place) if place.is_dir() else [place])]
-    returns = (curve,) if curve else RETURNS
-    series: dict[str, Series] = {}
-    names, notes = list[str](), list[str]()
-    for reader in (read_evaluations, read_monitor_files, read_csv_files, read_event_files):
-        paths = [file for file in files if reader_of(file) is reader]
-        if reader is read_monitor_files:
-            paths = _of_training(paths)
-        if not paths or (returns[0] in series and EVALUATION in series):
-            continue
-        found = reader(paths, {*returns, EVALUATION})
-        series = found.series | series
-        names += found.names
-        notes += found.notes
-    name = next((name for name in returns if name in series and len(series[name].steps)), None)
-    if name is None:
-        raise NoCurve("; ".join([_why_none(curve, names, files), *notes]))
-    logged = series[name]
-    if not len(logged.finite().steps):
-        raise NoCurve(f"its {name} is never a finite number")
-    return RunLogs(logged.finite(), series.get(EVALUATION), logged.ends_undefined, notes)
-
-
-def _of_training(monitors: list[Path]) -> list[Path]:
-    """An environment for evaluation may have a Monitor too."""
-    if len(monitors) > 1:
-        shared = set.intersection(*(set(path.parts) for path in monitors))
-        training = [
-            path
-            for path in monitors
-            if not any("eval" in part for part in set(path.parts) - shared)
-        ]
-        monitors = training or monitors
-    folders = sorted({path.parent for path in monitors})
-    if len(folders) > 1:
-        raise InputError(
-            f"{folders[0]} and {folders[1]} both hold Monitor files, so they may be two runs. Each"
-            " run must be a match of its own"
+    returns = [curve] if curve else list(RETURNS)
+    sources = _read_files(files, list(dict.fromkeys([*returns, EVALUATION])), step)
+    if not any(map(kind_of, files)):
+        raise NoCurve(
+            "it has no TensorBoard events, Monitor files, evaluations.npz or progress.csv"
         )
-    return monitors
+    return best_of(sources, curve)
 
 
-def _why_none(curve: str | None, names: list[str], files: list[Path]) -> str:
-    names = list(dict.fromkeys(names))
-    if not any(map(reader_of, files)):
-        return "it has no TensorBoard events, Monitor files, evaluations.npz or progress.csv"
-    if not names or curve in names or (not curve and MONITOR_RETURN in names):
-        return "its logs hold no point of a curve, with its step"
+def _read_files(files: Sequence[Path], wanted: Sequence[str], step: str | None) -> list[Found]:
+    """Read each kind of file apart, since one run may have written them all."""
+    readers: dict[str, Callable[[Any, Sequence[str], Found], None]] = {
+        "evaluations": read_evaluations,
+        "monitor": read_monitor_files,
+        "progress": partial(read_table, step=step),
+        "events": read_event_file,
+        "table": partial(read_table, step=step),
+    }
+    sources = []
+    for kind, read in readers.items():
+        if step and kind not in ("progress", "table"):
+            continue
+        paths, found = [file for file in files if kind_of(file) == kind], Found()
+        for each in _training_monitors(paths) if kind == "monitor" else paths:
+            try:
+                read(each, wanted, found)
+            except InputError as error:
+                found.notes.append(f"a file was not read: {error}")
+        if kind == "table":  # a trainer's own files win over any other table of the same curve
+            known = {name for source in sources for log in source.logs for name in log.columns}
+            found.logs = [log for log in found.logs if not known.issuperset(log.columns)]
+        sources.append(found)
+    return sources
+
+
+def _training_monitors(paths: list[Path]) -> list[list[Path]]:
+    """Group Monitor files by folder, without those of an environment for evaluation."""
+    shared = {part for path in paths for part in path.parts if all(part in p.parts for p in paths)}
+    training = [path for path in paths if "eval" not in "/".join(set(path.parts) - shared)] or paths
+    folders = sorted({path.parent for path in training})
+    return [[path for path in training if path.parent == folder] for folder in folders]
+
+
+def best_of(sources: Sequence[Found], curve: str | None) -> RunLogs:
+    """Take the best curve that covers the whole run. A resumed run overwrites some of its files."""
+    notes = [note for found in sources for note in found.notes]
+
+    def attempts_at(names: Sequence[str]) -> list[tuple[Sitting, list[Sitting]]]:
+        attempts = (furthest_attempt(found.logs, name) for name in names for found in sources)
+        return [attempt for attempt in attempts if attempt]
+
+    attempts = attempts_at([curve] if curve else RETURNS)
+    if not attempts and not curve:
+        attempts = attempts_at([EVALUATION])
+    if not attempts:
+        raise _why_none(sources, curve, notes)
+    step_name = attempts[0][0].log.step_name
+    candidates = [attempt for attempt, _ in attempts if attempt.log.step_name == step_name]
+    widest = max(each.curve.end - each.curve.start for each in candidates)
+    best = next(
+        each
+        for each in candidates
+        if each.curve.end + each.log.unlogged_steps - each.curve.start >= (1 - FINAL_SHARE) * widest
+    )
+    if not best.curve.finite():
+        raise NoCurve(f"its {best.curve.name} is never a finite number")
+    if best.was_renumbered:
+        notes.append("the steps start again while the return goes on, so it was read as resumed")
+
+    evaluated = [each.evaluations for each in candidates if each.evaluations]
+    for found in sources:  # evaluations may have a file of their own
+        apart = [log for log in found.logs if set(log.columns) == {EVALUATION}]
+        if attempt := furthest_attempt(apart, EVALUATION):
+            evaluated.insert(0, attempt[0].curve)
+    evaluations = max(evaluated, key=lambda series: series.end, default=None)
+    end = max(series.end for series in (*evaluated, *(each.curve for each in candidates)))
+    latest_end = max(end, min(each.curve.end + each.log.unlogged_steps for each in candidates))
+    aborted = max((others for _, others in attempts), key=len)
+    return RunLogs(
+        best.curve.finite().thinned(),
+        evaluations,
+        best.curve.ends_undefined,
+        notes,
+        step_name,
+        end,
+        latest_end,
+        [(each.log.path, each.curve.end) for each in aborted],
+    )
+
+
+def _why_none(sources: Sequence[Found], curve: str | None, notes: list[str]) -> NoCurve:
+    names = list(dict.fromkeys(name for found in sources for name in found.names))
+    if notes:
+        return Unreadable("; ".join(notes))
+    if not names or any(found.logs for found in sources if not curve) or curve in names:
+        return NoCurve("its logs hold no point of a curve")
     if curve:
-        return f"its logs hold no {curve!r}; {did_you_mean(curve, names)}"
-    return f"its logs hold none of the usual returns, only {', '.join(names[:20])}"
+        return Unreadable(f"its logs hold no {curve!r}; {did_you_mean(curve, names)}")
+    if MONITOR_RETURN in names:
+        return NoCurve("no episode of it has ended")
+    return Unreadable(f"its logs hold none of the usual returns, only {', '.join(names[:20])}")

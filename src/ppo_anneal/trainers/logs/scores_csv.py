@@ -1,113 +1,99 @@
-"""A CSV file of scores, as a spreadsheet or a person may have saved it."""
+"""A table of scores, with a row for each run or a column for each arm."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from unicodedata import normalize
 
+import numpy as np
 import pandas as pd
 
+from ppo_anneal.analysis.table_words import plain_name
 from ppo_anneal.errors import InputError
+from ppo_anneal.trainers.logs.delimited import DelimitedFile, with_decimal_points
+from ppo_anneal.trainers.logs.table_files import find_steps
 
 LARGEST_BYTES = 20_000_000
-DELIMITERS = ",;\t|"
 SUMMARIES = ("total", "sum", "mean", "average", "median", "std")
-WITH_COMMA = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
-MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# The names of a column that numbers the runs.
+COUNTER = re.compile(r"(run|trial|rep|repeat|replicate|seed)?(s|id|no|number)?|index|#|unnamed:0")
+
+
+def holds_curves(path: Path, step: str | None) -> bool:
+    """A table has curves if it has steps and no column `arm`. But a schedule may be named step."""
+    if DelimitedFile.find(path, _names_arm) or not (found := find_steps(path, step)):
+        return False
+    file, column = found
+    if step or column != "step" or file.header[0] == column:
+        return True
+    gaps = np.diff(file.numbers(file.rows(is_log=True), column))
+    return bool((gaps > 0).sum() > 0.75 * len(gaps))
 
 
 def read_scores(path: Path, column: str) -> pd.DataFrame:
-    """A row for each run, as text. The header may spell `column` and our names in any case."""
-    table = _table(path, lambda cells: "arm" in map(str.casefold, cells), column)
+    """Return a row for each run, as text. The header may spell its names in any case."""
+    table = _table(path, _names_arm, column)
     if table is None:
         raise InputError(
             f"{path} has no header with a column `arm`. It needs that, a column of scores, and if"
             " you have them `seed` and `task`. For a column for each arm, leave out --metric"
         )
     if list(table).count(column) == 1:
-        table[column] = _with_decimal_points(table[column].tolist(), f"{path}: the column {column}")
+        table[column] = with_decimal_points(table[column], f"{path}: the column {column}")
     return table
 
 
 def read_scores_by_column(path: Path) -> pd.DataFrame:
-    """From a column for each arm to a row for each run, with the column `score`.
+    """Turn a column for each arm into a row for each run, with the column `score`.
 
-    An empty cell is no run, since the columns may differ in length. One without a name is an index.
+    An empty cell is no run, since the columns may differ in length. A counter is no arm.
     """
-    table = _table(path, lambda cells: all(cell[0].isalpha() for cell in cells if cell), "score")
+    table = _table(path, _are_names, "score")
     if table is None or "arm" in table:
         raise InputError(f"name the column of scores in {path} with --metric")
     if twice := [name for name in table.columns[table.columns.duplicated()] if name]:
         raise InputError(f"{path} has two columns named {twice[0]!r}: keep one")
     ids = [name for name in ("seed", "task") if name in table]
-    arms = [name for name in table if name and name not in ids]
+    arms = [name for name in table if name not in ids and not COUNTER.fullmatch(plain_name(name))]
+    first = table.columns[0]
+    if first in ("", *arms) and _counts_up(table.iloc[:, 0], by_more_than=0 if first else 1):
+        raise InputError(
+            f"the first column of {path} counts up, so it may be no arm. If it holds steps, name it"
+            " `step`, and if it numbers the runs, `run`. If it is an arm, put another one first"
+        )
     runs = table[ids + arms].melt(ids, arms, "arm", "the score", ignore_index=False)
     runs = runs[runs["the score"] != ""].rename(columns={"the score": "score"})
-    return runs.assign(score=_with_decimal_points(runs["score"].tolist(), str(path)))
+    return runs.assign(score=with_decimal_points(runs["score"], str(path)).to_numpy())
+
+
+def _names_arm(cells: list[str]) -> bool:
+    return "arm" in map(str.casefold, cells)
+
+
+def _are_names(cells: list[str]) -> bool:
+    return all(cell[0].isalpha() or cell == "#" for cell in cells if cell)
+
+
+def _counts_up(cells: pd.Series, by_more_than: int) -> bool:
+    """Steps and counters are whole numbers that rise evenly from the start, or for many rows."""
+    numbers = np.asarray(pd.to_numeric(cells, errors="coerce"), float)
+    gaps = np.diff(numbers)
+    if len(gaps) < 3 or not (gaps > by_more_than).all() or (numbers % 1).any():
+        return False
+    return len(gaps) >= 20 or bool((gaps == gaps[0]).all() and 0 <= numbers[0] <= gaps[0])
 
 
 def _table(path: Path, is_header: Callable[[list[str]], bool], column: str) -> pd.DataFrame | None:
-    """Its cells as text, by line. None if it has no header."""
-    if not (found := _rows(path, is_header)):
+    """Return the cells as text, by line, or None if there is no header."""
+    if path.stat().st_size > LARGEST_BYTES:
+        raise InputError(f"{path} is past the limit of {LARGEST_BYTES // 10**6} MB")
+    if not (file := DelimitedFile.find(path, is_header)):
         return None
-    (_, header), *body = found
     known = {name.casefold(): name for name in ("arm", "seed", "task", column)}
-    names = [known.get(name.casefold(), name) for name in header]
-    rows = {}
-    for line, cells in body:
-        if len(cells) > len(names):
-            raise InputError(
-                f"{path}, line {line}, has {len(cells)} cells, and the header {len(names)}. If they"
-                " are decimal commas, save the file with semicolons between its cells"
-            )
-        if cells != header:  # files that were joined repeat it
-            rows[line] = cells + [""] * (len(names) - len(cells))
-    first_cells = Counter(cells[0].casefold() for cells in rows.values())
-    for line, (first, *_) in rows.items():
-        if first.casefold() in SUMMARIES and first_cells[first.casefold()] == 1:
+    names = [known.get(name.casefold(), name) for name in file.header]
+    table = file.rows().astype(object).fillna("").set_axis(names, axis=1)
+    for line, first in table.iloc[:, 0].drop_duplicates(keep=False).items():
+        if first.casefold() in SUMMARIES:
             raise InputError(f"{path}, line {line}, is a {first}, and no run: delete it")
-    table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="line"), names, dtype=object)
     if names.count("seed") == 1:
         table["seed"] = [re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", seed) for seed in table["seed"]]
     return table
-
-
-def _rows(path: Path, is_header: Callable[[list[str]], bool]) -> list[tuple[int, list[str]]]:
-    """From the header on, without blank ones. The delimiter is the first that gives a header."""
-    if path.stat().st_size > LARGEST_BYTES:
-        raise InputError(f"{path} is past the limit of {LARGEST_BYTES // 10**6} MB")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
-    rows: list[tuple[int, list[str]]] = []
-    for delimiter in DELIMITERS:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for row in reader:
-                cells = [cell.strip() for cell in row]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if (rows and cells) or (len(cells) > 1 and is_header(cells)):
-                    rows.append((reader.line_num, cells))
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}, is no CSV: {error}") from None
-        if rows:
-            break
-    return rows
-
-
-def _with_decimal_points(cells: Sequence[str], what: str) -> list[str]:
-    cells = [normalize("NFKC", cell).replace("−", "-") for cell in cells]
-    with_comma = [cell for cell in cells if WITH_COMMA.fullmatch(cell)]
-    if with_comma and (
-        all(map(MAY_BE_THOUSANDS.fullmatch, with_comma)) or any("." in cell for cell in cells)
-    ):
-        raise InputError(
-            f"{what} has {with_comma[0]}, whose comma may mark decimals or thousands. Save the"
-            " numbers with a decimal point, and no mark for thousands"
-        )
-    return [cell.replace(",", ".") if WITH_COMMA.fullmatch(cell) else cell for cell in cells]

@@ -1,19 +1,17 @@
 """One logged quantity over a run's steps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppo_anneal.analysis.results import FINAL_SHARE, mean_over_stretches
+from ppo_anneal.analysis.results import FINAL_SHARE
 
 MOST_POINTS = 2000  # that are kept of a curve
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Each value stands for the steps since the one before it. Steps never fall."""
+    """A curve whose points are joined by straight lines. Its steps never fall."""
 
     name: str  # its tag or column
     steps: np.ndarray
@@ -21,65 +19,57 @@ class Series:
 
     @classmethod
     def as_logged(cls, name: str, steps: np.ndarray, values: np.ndarray) -> "Series":
-        """Where steps fall, the run went on from a checkpoint, and what it had lost is left out."""
-        lowest_to_come = np.minimum.accumulate(steps[::-1])[::-1]
-        kept = steps <= lowest_to_come
-        return cls(name, steps[kept], values[kept])
+        """NaN is no point. Where steps fall, the points that were trained again are dropped."""
+        logged = cls(name, steps, values).where(~np.isnan(values))
+        return logged.where(logged.steps <= np.minimum.accumulate(logged.steps[::-1])[::-1])
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @property
+    def start(self) -> float:
+        return float(self.steps[0])
 
     @property
     def end(self) -> float:
         return float(self.steps[-1])
 
-    def finite(self) -> "Series":
-        """Scripts log NaN where no episode has ended."""
-        kept = np.isfinite(self.values)
-        return Series(self.name, self.steps[kept], self.values[kept])
+    @property
+    def longest_gap(self) -> float:
+        return float(np.diff(self.steps).max(initial=0))
 
     @property
     def ends_undefined(self) -> bool:
-        """Whether it has points in its last tenth, and none of them is finite."""
-        last = self.values[self.steps >= self.end * (1 - FINAL_SHARE)]
-        return not np.isfinite(last).any()
+        """No point of its last tenth is finite. Before that, NaN may mean that no episode ended."""
+        return not np.isfinite(self.values[self.steps >= self.end * (1 - FINAL_SHARE)]).any()
+
+    def where(self, is_kept: np.ndarray) -> "Series":
+        return replace(self, steps=self.steps[is_kept], values=self.values[is_kept])
+
+    def finite(self) -> "Series":
+        return self.where(np.isfinite(self.values))
+
+    def followed_by(self, later: "Series", start: float, offset: float) -> "Series":
+        """Join a sitting that began at `start`, and whose steps are moved by `offset`."""
+        kept = self.where(self.steps < start + offset)  # the rest was lost, and trained again
+        steps = np.concatenate([kept.steps, later.steps + offset])
+        return Series.as_logged(self.name, steps, np.concatenate([kept.values, later.values]))
 
     def thinned(self) -> "Series":
-        """With the same area over each stretch of steps, in at most `MOST_POINTS`."""
-        if len(self.steps) <= MOST_POINTS or self.end <= 0:
-            return self
-        steps = np.unique(np.ceil(np.linspace(0, self.end, MOST_POINTS + 1)[1:]))
-        return Series(self.name, steps, mean_over_stretches(self.steps, self.values, steps))
+        """Return a curve with the same area, one point at a step, and `MOST_POINTS` at most."""
+        steps, place, counts = np.unique(self.steps, return_inverse=True, return_counts=True)
+        values = np.bincount(place, self.values) / counts
+        if len(steps) <= MOST_POINTS:
+            return Series(self.name, steps, values)
+        edges = np.linspace(steps[0], steps[-1], MOST_POINTS - 1)
+        corners = np.union1d(steps, edges)
+        heights = np.interp(corners, steps, values)
+        areas = np.diff(corners) * (heights[1:] + heights[:-1]) / 2
+        means = np.add.reduceat(areas, np.searchsorted(corners, edges[:-1])) / np.diff(edges)
+        middles = (edges[1:] + edges[:-1]) / 2
+        return Series(self.name, np.r_[steps[0], middles, steps[-1]], np.pad(means, 1, "edge"))
 
-    def up_to(self, end: float) -> "Series":
-        if end >= self.end:
-            return self
-        before = int(np.searchsorted(self.steps, end))
-        through = int(np.searchsorted(self.steps, self.steps[before], side="right"))
-        steps = np.minimum(self.steps[:through], end)
-        return Series(self.name, steps, self.values[:through])
-
-    def value_near(self, end: float) -> float | None:
-        """Its value closest to that step, if that is within a tenth of the steps.
-
-        Ends are inexact: a Monitor file lacks the steps of episodes that were still running.
-        """
-        distance = np.abs(self.steps - end)
-        near = np.flatnonzero(distance <= end * FINAL_SHARE)
-        if not len(near):
-            return None
-        return float(self.values[near[distance[near] == distance[near].min()][-1]])
-
-    def rows(self) -> list[dict[str, Any]]:
-        """As training telemetry."""
-        points = zip(self.steps.tolist(), self.values.tolist(), strict=True)
-        return [
-            {"update": update, "step": round(step), "train/episode_return": value, "diverged": None}
-            for update, (step, value) in enumerate(points)
-        ]
-
-
-@dataclass
-class Found:
-    """What one kind of file holds of the names that were asked for."""
-
-    series: dict[str, Series]
-    names: Sequence[str]  # all that it holds
-    notes: list[str]
+    def between(self, start: float, end: float) -> "Series":
+        """Return that part of it, with a point at both ends."""
+        steps = np.union1d(self.steps[(self.steps > start) & (self.steps < end)], [start, end])
+        return Series(self.name, steps, np.interp(steps, self.steps, self.values))

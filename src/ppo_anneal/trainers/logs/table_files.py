@@ -1,115 +1,129 @@
-"""Stable-Baselines3's Monitor files and evaluations.npz, and any CSV with a column of steps."""
+"""Stable-Baselines3's Monitor files and evaluations.npz, and any table with a column of steps."""
 
-import json
-import os
+import re
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ppo_anneal.analysis.table_words import STEP_COLUMNS, plain_name
 from ppo_anneal.errors import InputError
-from ppo_anneal.trainers.logs.series import Found, Series
+from ppo_anneal.trainers.logs.delimited import DelimitedFile
+from ppo_anneal.trainers.logs.sittings import EVALUATION, Found, Log
 
-MONITOR_RETURN, EVALUATION = "r", "eval/mean_reward"
-STEP_COLUMNS = (
-    "time/total_timesteps",
-    "misc/total_timesteps",
-    "total_timesteps",
-    "timesteps_total",
-    "global_step",
-    "timesteps",
-    "step",
-    "steps",
+MONITOR_RETURN = "r"
+DOWNLOADED = "TensorBoard's Value"  # in a download from its page, which does not name the tag
+EVALUATION_COLUMNS = (
+    EVALUATION,
+    "AverageTestEpRet",  # Spinning Up
+    "evaluation/env_runners/episode_return_mean",  # RLlib
+    "evaluation/episode_reward_mean",
 )
 
 
-def read_monitor_files(paths: Sequence[Path], wanted: Collection[str]) -> Found:
-    """Each is one copy of the environment, or one sitting of a resumed run. Their episodes are
-    put in the order in which they ended, and a step is the sum of the lengths so far."""
-    tables, notes = [], []
-    for path in paths:
-        try:
-            with path.open(encoding="utf-8-sig") as file:
-                began = float(json.loads(file.readline().removeprefix("#"))["t_start"])
-            table = _numbers(path, skipped_lines=1)
-            table["t"] += began
-            tables.append(table.dropna(subset=["l", "t"]))
-        except (ValueError, KeyError, TypeError):
-            notes.append(f"{path.name} is empty or no Monitor file, so it was not read")
+def read_monitor_files(paths: Sequence[Path], wanted: Sequence[str], found: Found) -> None:
+    """Add one folder's Monitor files to `found`. Each is a copy of the environment, or a sitting.
+
+    Their episodes are put in the order in which they ended, and a step is the sum of the lengths
+    so far. That lacks the episodes that were still running, one in each copy.
+    """
+    tables = [_episodes(path, wanted, found) for path in paths if path.stat().st_size]
+    tables = [table for table in tables if len(table)]
     if not tables:
-        return Found({}, [], notes)
-    episodes = pd.concat(tables).sort_values("t", kind="stable")
-    steps = episodes["l"].cumsum().to_numpy()
-    names = [name for name in episodes if name != "t"]
-    series = {
-        name: Series(name, steps, episodes[name].to_numpy())
-        for name in names
-        if name in wanted and len(steps)
-    }
-    return Found(series, names, notes)
+        return
+    episodes = pd.concat(tables).sort_values(["sitting", "t"], kind="stable")
+    last_start = episodes["t_start"].max()
+    num_envs = sum(table["t"].max() >= last_start for table in tables)
+    log = Log(
+        paths[0],
+        episodes["l"].cumsum().to_numpy(),
+        {name: episodes[name].to_numpy() for name in wanted if name in episodes},
+        clock=(episodes["t_start"].min(), episodes["t"].max()),
+        unlogged_steps=num_envs * episodes["l"].max(),
+    )
+    found.logs.append(log)
 
 
-def read_csv_files(paths: Sequence[Path], wanted: Collection[str]) -> Found:
-    """Such as progress.csv. Of those that hold a name, one called that wins."""
-    found, homes = Found({}, [], []), dict[str, Path]()
-    for path in sorted(paths, key=lambda path: path.name != "progress.csv"):
-        try:
-            header = list(pd.read_csv(path, nrows=0, skipinitialspace=True).columns)
-            step = next((name for name in STEP_COLUMNS if name in header), None)
-            if step is None:
-                continue
-            found.names = [*found.names, *(name for name in header if name != step)]
-            columns = [name for name in header if name in wanted and name != step]
-            table = _numbers(path) if columns else pd.DataFrame()
-        except ValueError:
-            found.notes.append(f"{path.name} is empty or no CSV file, so it was not read")
-            continue
-        for name in columns:
-            if name in homes and (
-                homes[name].name != "progress.csv" or path.name == "progress.csv"
-            ):
-                raise InputError(
-                    f"{homes[name]} and {path} both hold {name}, so they may be two runs. Each run"
-                    " must be a match of its own"
-                )
-            points = table[[step, name]].dropna()
-            if len(points) > 1 and not _ends_its_line(path) and points[step].diff().iloc[-1] < 0:
-                points = points[:-1]  # it was killed while it wrote that step
-            if name not in homes and len(points):
-                homes[name] = path
-                found.series[name] = Series.as_logged(name, *points.to_numpy().T)
-    return found
-
-
-def read_evaluations(paths: Sequence[Path], wanted: Collection[str]) -> Found:
-    """`EvalCallback` writes it: the returns of some episodes, at each of its steps."""
-    if len(paths) > 1:
-        raise InputError(
-            f"{paths[0]} and {paths[1]} are of two runs. Each run must be a match of its own"
-        )
+def _episodes(path: Path, wanted: Sequence[str], found: Found) -> pd.DataFrame:
+    file = DelimitedFile.find(path, lambda cells: {"r", "l", "t"} <= set(cells))
+    if not file:
+        raise InputError(f"{path} lacks a Monitor's header, r,l,t")
+    found.names += [name for name in file.header if name != "t"]
+    garbled = (
+        f"{path} is garbled, as when several Monitors write to one file. Give each copy of the"
+        " environment its own, or use VecMonitor"
+    )
+    names = [name for name in file.header if name in ("r", "l", "t", *wanted)]
     try:
-        with np.load(paths[0], allow_pickle=False) as arrays:
+        rows = file.rows(is_log=True)
+        table = pd.DataFrame({name: file.numbers(rows, name) for name in names})
+    except InputError as error:
+        raise InputError(f"{garbled} ({error})") from None
+    times, times_before = table["t"], table["t"].shift()
+    falls = times < times_before  # a resumed run appends to the file, with a clock that restarts
+    is_whole = table[["r", "t"]].notna().all(axis=1) & (table["l"] % 1 == 0)
+    if not is_whole.all() or (falls & (times > times_before / 2)).sum() > 1:
+        raise InputError(garbled)
+    stated = re.search(r"t_start\W+(\d+\.?\d*)", file.top[0])
+    began = float(stated[1]) if stated else 0.0
+    return table.assign(sitting=falls.cumsum(), t=times + began, t_start=began)
+
+
+def find_steps(path: Path, step: str | None) -> tuple[DelimitedFile, str] | None:
+    """Find a table's header and its column of steps, which is `step` or a usual one."""
+    names = [step] if step else STEP_COLUMNS
+    plain = set(map(plain_name, names))
+    file = DelimitedFile.find(path, lambda cells: not plain.isdisjoint(map(plain_name, cells)))
+    return (file, str(file.column(names))) if file else None
+
+
+def read_columns(file: DelimitedFile, step: str, columns: dict[str, str]) -> Log:
+    """Read some columns of a table of curves. `columns` maps our names to those of the header."""
+    rows = file.rows(is_log=True)
+    steps = file.numbers(rows, step)
+    is_point = np.isfinite(steps)
+    if (steps[is_point] % 1).any() and steps[is_point].max() < 1000:
+        raise InputError(
+            f"{file.path} has fractions under {step}. Save whole steps, with no mark for thousands"
+        )
+    if len(steps) > 1 and steps[-1] < steps[-2]:  # it was killed while it wrote that number
+        is_point[-1] = False
+    values = {name: file.numbers(rows, column)[is_point] for name, column in columns.items()}
+    step_name = "steps"
+    if re.search("iter|epoch|update", step.lower()):
+        step_name = "iterations"
+    elif re.search("episode", step.lower()):
+        step_name = "episodes"
+    return Log(file.path, steps[is_point], values, step_name)
+
+
+def read_table(path: Path, wanted: Sequence[str], found: Found, step: str | None = None) -> None:
+    """Add a table such as progress.csv to `found`, if it has a column of steps."""
+    if not (header := find_steps(path, step)):
+        if path.stem.lower() == "progress" and path.stat().st_size:
+            lacking = f"column {step!r}" if step else "usual column of steps: name it with --step"
+            raise InputError(f"{path} has no {lacking}")
+        return
+    file, step = header
+    found.names += [name for name in file.header if name != step]
+    spellings = {
+        EVALUATION: EVALUATION_COLUMNS,
+        DOWNLOADED: ["Value"] * ("Wall time" in file.header),
+    }
+    columns = {name: file.column(spellings.get(name, [name])) for name in wanted}
+    if present := {name: column for name, column in columns.items() if column}:
+        found.logs.append(read_columns(file, step, present))
+
+
+def read_evaluations(path: Path, wanted: Sequence[str], found: Found) -> None:
+    """Add the file of an `EvalCallback` to `found`: some episodes' returns at each of its steps."""
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
             steps = arrays["timesteps"].astype(float)
             returns = arrays["results"].astype(float).reshape(len(steps), -1).mean(axis=1)
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
-        note = f"{paths[0].name} is damaged, or holds more than numbers, so it was not read"
-        return Found({}, [], [note])
-    return Found({EVALUATION: Series.as_logged(EVALUATION, steps, returns)}, [EVALUATION], [])
-
-
-def _numbers(path: Path, skipped_lines: int = 0) -> pd.DataFrame:
-    """NaN for whatever is no number. A last line that a crash has cut off is left out."""
-    table = pd.read_csv(
-        path, skiprows=skipped_lines, index_col=False, skipinitialspace=True, low_memory=False
-    )
-    if len(table) and not _ends_its_line(path) and pd.isna(table.iloc[-1, -1]):
-        table = table[:-1]
-    return table.apply(pd.to_numeric, errors="coerce").astype(float)
-
-
-def _ends_its_line(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(-1, os.SEEK_END)
-        return file.read() == b"\n"
+        raise InputError(f"{path} is damaged, or holds more than numbers") from None
+    found.names.append(EVALUATION)
+    found.logs.append(Log(path, steps, {EVALUATION: np.where(np.isnan(returns), np.inf, returns)}))
