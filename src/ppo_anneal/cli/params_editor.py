@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq
 
 from ppo_anneal.config.params_file import preset_path, read_params
 from ppo_anneal.config.params_models import PPOParams, split_by_trainer
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.errors import InputError
+from ppo_anneal.outputs.files import write_text
 
 
 def _yaml() -> YAML:
@@ -40,7 +41,7 @@ def dump_document(document: Any) -> str:
 
 
 def with_settings(params: Path, settings: Mapping[str, Any]) -> str:
-    """What `settings` leaves out returns to its default. Tracking and compute stay."""
+    """Return the file's text with these settings, and defaults for all but tracking and compute."""
     document = load_document(params)
     if split_by_trainer(read_params(params))[0] is not PPOConfig:
         raise InputError(f"{params} has a trainer of your own, and presets are for our PPO")
@@ -52,14 +53,46 @@ def with_settings(params: Path, settings: Mapping[str, Any]) -> str:
 
 
 def update_document(document: Any, settings: Mapping[str, Any]) -> None:
-    """Make it hold exactly these settings. What does not change keeps its comments."""
+    """Make the document hold exactly these settings. Every key that stays keeps its comment."""
     for key in [key for key in document if key not in settings]:
         del document[key]
-    for key, value in settings.items():
+    for place, (key, value) in enumerate(settings.items()):
         if isinstance(value, Mapping) and isinstance(document.get(key), dict):
             update_document(document[key], value)
-        elif key not in document or document[key] != value:
-            document[key] = value
+        elif key not in document and place == 0 and isinstance(document, CommentedMap):
+            document.insert(0, key, _styled(value))
+        elif key not in document or not _same(document[key], value):
+            document[key] = _styled(value)
+
+
+def _same(written: Any, value: Any) -> bool:
+    return written == value and (written is True) == (value is True)  # to Python, True == 1
+
+
+def _styled(value: Any) -> Any:
+    """Write a list on one line, so that a comment beside it stays there."""
+    if isinstance(value, Mapping):
+        return CommentedMap({key: _styled(inner) for key, inner in value.items()})
+    if not isinstance(value, list):
+        return value
+    items = CommentedSeq(value)
+    items.fa.set_flow_style()
+    return items
+
+
+def rewrite(params: Path, settings: Mapping[str, Any]) -> None:
+    """Make the file hold exactly these settings, and keep its comments and line endings."""
+    document = load_document(params) if params.exists() else CommentedMap()
+    update_document(document, settings)
+    text = dump_document(document)
+    if YAML(typ="safe", pure=True).load(text) != settings:
+        raise InputError(
+            f"{params} is unchanged, since an alias (*name) there shares a value that must change"
+            " in only one place: write that value out"
+        )
+    if params.exists() and b"\r\n" in params.read_bytes():
+        text = text.replace("\n", "\r\n")
+    write_text(params.resolve(), text)
 
 
 def with_preset(params: Path, name: str) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from ppo_anneal.cli.commands.app import (
+    PARAMS,
     Checkpoint,
     Env,
     Overrides,
@@ -14,6 +15,21 @@ from ppo_anneal.cli.commands.app import (
     app,
     settings_of,
 )
+
+
+@app.command()
+def adopt(
+    folder: Annotated[
+        Path, Argument(help="The --out of a search or a comparison. Default: the pipeline's.")
+    ] = Path(),
+    study: Annotated[str | None, Option(help="Whose pick to take. Default: the first.")] = None,
+    arm: Annotated[str | None, Option(help="An arm to take in place of the pick.")] = None,
+    task: Annotated[str | None, Option(help="In a study with tasks, whose pick to take.")] = None,
+) -> None:
+    """Write a study's pick into params.yaml, and keep every study as it was."""
+    from ppo_anneal.cli.adopt import adopt
+
+    adopt(PARAMS, folder, study, arm, task)
 
 
 @app.command()
