@@ -105,7 +105,7 @@ def test_no_edit_at_the_top_reaches_a_pinned_study(name):
 
 
 def test_a_search_joins_params_yaml_and_gives_the_same_again(cli, own_trainer):
-    cli("search lr=0.01:1 --no-schedules --budget 6 -S hyperparams.steps=3 --out first")
+    cli("search lr=0.01:1 --budget 6 -S hyperparams.steps=3 --out first")
     cli("adopt first --arm best_constant")
     assert read_params(PARAMS)["hyperparams"]["steps"] == 3
     edit({"hyperparams.steps": 50})
@@ -113,7 +113,7 @@ def test_a_search_joins_params_yaml_and_gives_the_same_again(cli, own_trainer):
     cli("compare --out again")
     assert outputs("again", ["data/ablation/search"]) == outputs("first", ["data/ablation/search"])
 
-    cli("search lr=0.2:0.4 --no-schedules --budget 4 --out second")
+    cli("search lr=0.2:0.4 --budget 4 --out second")
     cli("adopt second")
     assert list(read_params(PARAMS)["ablation"]["studies"]) == ["search_2", "search", "rates"]
 

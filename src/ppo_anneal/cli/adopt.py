@@ -81,6 +81,7 @@ def adopt(
         print("A search has no arms of yours, so its next report will leave this one out.")
     if not row.get("settled") and arm_name == row["arm"]:
         print("The pick is not settled: its report says how far it may be behind the best.")
+    print("Next, raise the length of training if you wish, and run `dvc repro`.")
 
 
 # Finding the pick
@@ -169,6 +170,11 @@ def _with_your_autos(pick: RunConfig, yours: RunConfig, resolve: Resolver) -> Ru
 def _pinned_study(settings: Settings, name: str) -> Settings:
     """Return the study's entry, with the settings that it starts from under `pinned`."""
     project, entry = valid_project(settings), copy.deepcopy(settings["ablation"]["studies"][name])
+    if entry.get("search") and (schedule := (entry.get("base") or {}).get("schedule")):
+        # The command `search` copies every key of `schedule` here, though most are not in use.
+        unused = project.configured.config.without_schedules().plain()["schedule"]
+        for key in [key for key in schedule if key in unused and schedule[key] == unused[key]]:
+            del schedule[key]
     pinned = entry.pop("pinned", None)
     return {"pinned": _starting_settings(project) if pinned is None else pinned, **entry}
 
@@ -262,4 +268,3 @@ def _print_studies(before: Settings, studies: Settings) -> None:
             f"Pinned {listed(pinned)}. A pinned study keeps the settings that it started from,"
             " whatever you change at the top, and no longer judges your settings."
         )
-    print("Next, raise the length of training if you wish, and run `dvc repro`.")
