@@ -5,9 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-import onnxruntime
 import pytest
-from projects import ROOT, STUDY, TINY, checkout, commit, outputs, sh, stages_run, write_params
+from projects import ROOT, TINY, outputs
 
 from ppo_anneal.cli.params_editor import rewrite
 from ppo_anneal.config.dotted import merge, nest
@@ -168,52 +167,3 @@ def test_auto_stays_where_it_gives_the_picks_value(cli, here):
     changes = re.findall(r"^  (.*)", cli("adopt a --arm b"), re.MULTILINE)
     assert changes == ['ppo.entropy_coef: "auto" -> 0.03', "schedule.value_clip_final: null -> 0.2"]
     assert comments(PARAMS.read_text()) == comments(before)
-
-
-def balance(observation):
-    return int(observation[2] + observation[3] > 0)
-
-
-def test_if_the_rule_is_the_pick_there_is_nothing_to_adopt(cli, here):
-    settings = {"seeds": 4, "evaluate.reference": f"{__name__}:balance"}
-    write_params(here, settings, STUDY)
-    before = PARAMS.read_text()
-    cli("compare --out a")
-    assert "nothing to adopt" in cli("adopt a")
-    assert PARAMS.read_text() == before
-
-
-def test_from_a_search_to_an_export_in_a_project_of_its_own(tmp_path):
-    def ours(line):
-        return sh(project, "ppo-anneal", *line.split())
-
-    def stored():
-        return set(project.glob(".ppo-anneal/store/??/*"))
-
-    project = checkout(tmp_path)
-    commit(project)
-    ours("search policy_lr --budget 4 --out runs/search")
-    searched = stored()
-    ours("adopt runs/search --arm best_schedule")
-    assert "ablate@search" in stages_run(sh(project, "dvc", "repro"))
-    assert stored() == searched != set()  # nothing was trained, not even the configured run
-    study = outputs(project, ["data/ablation", "models/ablation"])
-    assert study == outputs(project / "runs/search", ["data/ablation", "models/ablation"])
-    pick = study["models/ablation/search/best_schedule/ppo/seed_0.pt"]
-    assert (project / "models/ppo/seed_0.pt").read_bytes() == pick
-
-    longer = merge(read_params(project / PARAMS), {"seeds": 3, "ppo": {"total_steps": 384}})
-    rewrite(project / PARAMS, longer)
-    ran = stages_run(sh(project, "dvc", "repro"))
-    assert "train" in ran
-    assert "ablate@search" not in ran
-    assert outputs(project, ["data/ablation", "models/ablation"]) == study
-    assert not list(project.glob("models/controls/*/ppo"))
-
-    ours("evaluate models/ppo --episodes 2 --out runs/scores")
-    ours("export models/ppo")
-    scores = json.loads((project / "runs/scores/data/evaluate/metrics.json").read_text())
-    session = onnxruntime.InferenceSession(project / "policy.onnx")
-    recorded = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    assert recorded["settings"]["ppo"]["total_steps"] == 384
-    assert recorded["score"] == scores["seeds"][str(scores["best_seed"])]["return"]

@@ -43,7 +43,7 @@ def adopt(
     arm_name = arm_name or (picks[task] if task else row)["arm"]
     if arm_name is None:
         raise InputError(f"the study {name} has no pick: see its report, or name one with --arm")
-    if arm_name == RULE:
+    if arm_name == RULE and RULE not in (source["ablation"]["studies"][name].get("arms") or {}):
         print(
             "There is nothing to adopt: keep your own rule (evaluate.reference), which no settings"
             " stand for. To take a trained arm all the same, name it with --arm."
