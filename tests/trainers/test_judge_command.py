@@ -142,7 +142,7 @@ def test_a_table_of_curves_is_never_taken_for_scores(header, options, message, c
     assert message in cli(f"judge table.csv {options}", code=2)
 
 
-@pytest.mark.parametrize("counter", ["run", "Trial", "#", "seeds"])
+@pytest.mark.parametrize("counter", ["run", "Trial", "#", "seeds", "Notes"])
 def test_a_counter_is_no_arm_though_a_schedule_may_be_named_step(counter, cli):
     rows = [f"{run},{run % 2 / 10},{0.5 + run % 3 / 10}" for run in range(1, 9)]
     Path("wide.csv").write_text("\n".join([f"{counter},constant,step", *rows]))
@@ -193,6 +193,13 @@ def test_a_mistake_is_named(arguments, message, cli):
     write_runs()
     events("other", STEPS, STEPS)
     assert message in cli(f"judge {arguments}", code=2)
+
+
+def test_the_reports_folder_is_no_run(cli):
+    write_runs(counts=(3, 3))
+    Path("logs/old_report").mkdir()
+    cli("judge 'old=logs/old_*' 'new=logs/new_*' --out logs/old_report")
+    assert len(pd.read_csv("logs/old_report/data/report/scores.csv")) == 6
 
 
 def test_it_overwrites_only_its_own_report(cli):

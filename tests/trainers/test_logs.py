@@ -85,7 +85,7 @@ def test_each_run_is_evaluated_where_it_is_compared():
     ("folder", "pattern"),
     [("a{seed}", "a*"), ("a{seed}/PPO_{n}", "a*"), ("a{seed}/PPO_{n}", "a*/PPO_*")],
 )
-@pytest.mark.parametrize("lengths", [(2, 100), (100, 2), (3, 100, 30)])
+@pytest.mark.parametrize("lengths", [(2, 100), (100, 2), (3, 0, 100, 30)])
 def test_aborted_attempts_are_named_and_the_full_one_counts(folder, pattern, lengths):
     for seed in range(2):
         for n, length in enumerate(lengths):
@@ -95,13 +95,19 @@ def test_aborted_attempts_are_named_and_the_full_one_counts(folder, pattern, len
     assert [run.state for run in runs] == ["finished"] * 2 + ["left_out"] * (2 * len(lengths) - 2)
     assert points(runs[0]) == (STEPS.tolist(), RISING.tolist())
     assert "tfevents" in runs[2].name
-    assert "gave up at step" in runs[2].note
+    assert "another attempt at a0" in runs[2].note
 
 
 def test_numbered_folders_side_by_side_are_seeds():
     for n, length in enumerate((100, 20, 20)):
         events(f"a/PPO_{n}", STEPS[:length], RISING[:length], SB3, began=n)
     assert [run.state for run in read("a/PPO_*")] == ["finished", "short", "short"]
+
+
+def test_whole_event_files_in_several_folders_are_seeds():
+    for n in range(4):
+        events(f"a{n // 2}", STEPS, RISING, began=n)
+    assert [run.state for run in read("a*/events*")] == ["finished"] * 4
 
 
 def appended_monitors():

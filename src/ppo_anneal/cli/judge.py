@@ -55,7 +55,7 @@ def judge(
             raise InputError(
                 f"--metric {metric}: logs give no such score; {did_you_mean(str(metric), METRICS)}"
             )
-        logged = read_arms(patterns, curve, step, short, _progress())
+        logged = read_arms(patterns, curve, step, short, _progress(), out)
         study, remarks = _judge_logs(logged, metric, baseline, options)
     report = Report([study], options.alpha, remarks=remarks)
     report.summary()  # whatever is wrong with the runs shows before anything is written

@@ -3,13 +3,14 @@
 import glob
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ppo_anneal.analysis.formatting import listed
-from ppo_anneal.analysis.results import Run
+from ppo_anneal.analysis.results import FINAL_SHARE, Run
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.trainers.logs.curve_tables import read_run_columns, run_columns
 from ppo_anneal.trainers.logs.run_logs import NoCurve, RunLogs, best_of, kind_of, read_run
@@ -34,18 +35,20 @@ def read_arms(
     step: str | None = None,
     short: str = "reached",
     on_read: Callable[[], None] = lambda: None,
+    out: Path | None = None,
 ) -> LoggedArms:
     """Read the runs that each arm's globs match. No two of them are paired.
 
     A match is one run's folder or file, or a table with a column for each run, of which
     `FILE:NAMES` takes some. `curve` and `step` name the return and the column of steps, if they are
     no usual ones. `short` is one of `SHORT_RULES`, and `on_read` is called for each run.
+    The folder `out`, where a report is to go, is no run.
 
         runs, remarks, step_name = read_arms({"old": ["logs/old_*"], "new": ["logs/new_*"]})
     """
     if short not in SHORT_RULES:
         raise InputError(f"--short {short}: {did_you_mean(short, SHORT_RULES)}")
-    matches = {arm: [_match(arm, each) for each in globs] for arm, globs in patterns.items()}
+    matches = {arm: [_match(arm, each, out) for each in globs] for arm, globs in patterns.items()}
     reader = _Reader(curve, step, on_read)
     arms = {arm: reader.read_arm(arm, its_matches) for arm, its_matches in matches.items()}
     logs = {
@@ -58,7 +61,7 @@ def read_arms(
     return LoggedArms(runs, list(dict.fromkeys(remarks)), next(iter(logs.values())).step_name)
 
 
-def _match(arm: str, pattern: str) -> tuple[list[Path], str]:
+def _match(arm: str, pattern: str, out: Path | None) -> tuple[list[Path], str]:
     """Return the paths that a pattern matches, and its glob for the runs in a table."""
     of_columns = re.fullmatch(r"(.+?\.[ct]sv):(.+)", pattern, re.IGNORECASE)
     path = Path(of_columns[1] if of_columns else pattern).expanduser()
@@ -66,6 +69,7 @@ def _match(arm: str, pattern: str) -> tuple[list[Path], str]:
     found = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     paths = [each for each in found if each.is_dir() or kind_of(each)]
     paths = sorted(each for each in paths if not (each / REPORT_MARK).exists())
+    paths = [each for each in paths if not out or each.resolve() != out.resolve()]
     if not paths:
         raise InputError(f"{arm}={pattern} matches no folder and no log file")
     return paths, of_columns[2] if of_columns else ""
@@ -108,10 +112,10 @@ class _Reader:
         folders = sorted({place.parent for place in places})
         if len(folders) > 1 and all(ATTEMPT.fullmatch(place.name) for place in places):
             groups = [[place for place in places if place.parent == each] for each in folders]
-            try:
-                return dict(map(self._read_group, groups))
-            except TwoRuns:
-                pass
+            with suppress(TwoRuns):
+                logs = dict(map(self._read_group, groups))
+                if not any(map(_has_two_whole_attempts, logs.values())):
+                    return logs
         return dict(self._read_group([place]) for place in places)
 
     def _read_group(self, places: Sequence[Path]) -> tuple[str, RunLogs | NoCurve]:
@@ -150,6 +154,12 @@ class _Reader:
             return read()
         except NoCurve as error:
             return error.with_traceback(None)  # which would keep the logs in memory
+
+
+def _has_two_whole_attempts(logs: RunLogs | NoCurve) -> bool:
+    if isinstance(logs, NoCurve):
+        return False
+    return any(end >= (1 - FINAL_SHARE) * logs.end for _, end in logs.aborted)
 
 
 def _which_curves(logs: Mapping[str, RunLogs]) -> str:

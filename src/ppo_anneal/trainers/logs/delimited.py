@@ -67,7 +67,7 @@ class DelimitedFile:
             table = pd.read_csv(
                 io.BytesIO(("\n" * len(self.top) + body).encode()),  # it numbers the lines
                 sep=self.delimiter,
-                names=range(widest + 8),  # room for cells that the header lacks
+                names=range(widest + 1),  # room for cells that the header lacks
                 dtype=None if is_log else object,
                 keep_default_na=False,
                 na_values=[""],
@@ -76,7 +76,8 @@ class DelimitedFile:
                 low_memory=False,
             )
         except pd.errors.ParserError as error:
-            raise InputError(f"{self.path} is no table: {str(error).strip()}") from None
+            cause = str(error).rpartition("error: ")[2].strip()
+            raise InputError(f"{self.path} is no table ({cause}). {TOO_MANY_CELLS}") from None
         table.index = pd.RangeIndex(1, len(table) + 1, name="line")
         for place in table.select_dtypes(exclude="number"):
             table[place] = table[place].astype("str").str.strip().where(table[place].notna())
@@ -86,7 +87,7 @@ class DelimitedFile:
                 f"{self.path}, line {line}, has {row.last_valid_index() + 1} cells, and the header"
                 f" {width}. {TOO_MANY_CELLS}"
             )
-        table = table.iloc[:, :width].set_axis(self.header, axis=1).dropna(how="all")
+        table = table.iloc[len(self.top) :, :width].set_axis(self.header, axis=1).dropna(how="all")
         named = [place for place, name in enumerate(self.header) if name]
         is_header = (table.iloc[:, named] == [self.header[place] for place in named]).all(axis=1)
         return table[~is_header]  # files that were joined repeat it

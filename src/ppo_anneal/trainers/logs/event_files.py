@@ -40,9 +40,11 @@ def read_event_file(path: Path, wanted: Sequence[str], found: Found) -> None:
                 number = math.inf if math.isnan(number) else number
                 points.extend((event.wall_time, event.step, places[value.tag], number))
     if bytes_read < path.stat().st_size:
-        share = bytes_read / path.stat().st_size
-        found.notes.append(f"{path.name} is cut off or damaged, so its first {share:.0%} was read")
+        percent = 100 * bytes_read // path.stat().st_size
+        found.notes.append(f"{path.name} is cut off or damaged, so its first {percent}% was read")
     found.names += sorted(tags)
+    if not tags:
+        found.empty.append(path)
     if points:
         times, steps, tag_places, values = np.reshape(points, (-1, 4)).T
         columns = {

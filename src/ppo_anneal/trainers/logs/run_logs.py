@@ -39,6 +39,7 @@ RETURNS = (
     "return",
     DOWNLOADED,
 )
+TABLES = ("progress", "table")  # the kinds of log whose column of steps may have any name
 
 
 class NoCurve(InputError):
@@ -90,6 +91,8 @@ def read_run(places: Iterable[Path], curve: str | None = None, step: str | None 
         raise NoCurve(
             "it has no TensorBoard events, Monitor files, evaluations.npz or progress.csv"
         )
+    if step and not any(kind_of(file) in TABLES for file in files):
+        raise Unreadable("--step names a column, and it has no table such as progress.csv")
     return best_of(sources, curve)
 
 
@@ -104,7 +107,7 @@ def _read_files(files: Sequence[Path], wanted: Sequence[str], step: str | None) 
     }
     sources = []
     for kind, read in readers.items():
-        if step and kind not in ("progress", "table"):
+        if step and kind not in TABLES:
             continue
         paths, found = [file for file in files if kind_of(file) == kind], Found()
         for each in _training_monitors(paths) if kind == "monitor" else paths:
@@ -161,7 +164,9 @@ def best_of(sources: Sequence[Found], curve: str | None) -> RunLogs:
     evaluations = max(evaluated, key=lambda series: series.end, default=None)
     end = max(series.end for series in (*evaluated, *(each.curve for each in candidates)))
     latest_end = max(end, min(each.curve.end + each.log.unlogged_steps for each in candidates))
-    aborted = max((others for _, others in attempts), key=len)
+    others = max((others for _, others in attempts), key=len)
+    aborted = [(each.log.path, each.curve.end) for each in others]
+    aborted += [(path, 0) for found in sources for path in found.empty]
     return RunLogs(
         best.curve.finite().thinned(),
         evaluations,
@@ -170,7 +175,7 @@ def best_of(sources: Sequence[Found], curve: str | None) -> RunLogs:
         step_name,
         end,
         latest_end,
-        [(each.log.path, each.curve.end) for each in aborted],
+        aborted,
     )
 
 

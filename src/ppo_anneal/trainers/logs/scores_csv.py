@@ -14,8 +14,10 @@ from ppo_anneal.trainers.logs.table_files import find_steps
 
 LARGEST_BYTES = 20_000_000
 SUMMARIES = ("total", "sum", "mean", "average", "median", "std")
-# The names of a column that numbers the runs.
-COUNTER = re.compile(r"(run|trial|rep|repeat|replicate|seed)?(s|id|no|number)?|index|#|unnamed:0")
+# The names of a column that numbers the runs, or comments on them.
+NO_ARM = re.compile(
+    r"(run|trial|rep|repeat|replicate|seed|note|remark|comment)?(s|id|no|number)?|index|#|unnamed:0"
+)
 
 
 def holds_curves(path: Path, step: str | None) -> bool:
@@ -53,7 +55,7 @@ def read_scores_by_column(path: Path) -> pd.DataFrame:
     if twice := [name for name in table.columns[table.columns.duplicated()] if name]:
         raise InputError(f"{path} has two columns named {twice[0]!r}: keep one")
     ids = [name for name in ("seed", "task") if name in table]
-    arms = [name for name in table if name not in ids and not COUNTER.fullmatch(plain_name(name))]
+    arms = [name for name in table if name not in ids and not NO_ARM.fullmatch(plain_name(name))]
     first = table.columns[0]
     if first in ("", *arms) and _counts_up(table.iloc[:, 0], by_more_than=0 if first else 1):
         raise InputError(

@@ -1,6 +1,6 @@
 """One logged quantity over a run's steps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -44,7 +44,9 @@ class Series:
         return not np.isfinite(self.values[self.steps >= self.end * (1 - FINAL_SHARE)]).any()
 
     def where(self, is_kept: np.ndarray) -> "Series":
-        return replace(self, steps=self.steps[is_kept], values=self.values[is_kept])
+        if is_kept.all():
+            return self
+        return Series(self.name, self.steps[is_kept], self.values[is_kept])
 
     def finite(self) -> "Series":
         return self.where(np.isfinite(self.values))
@@ -57,12 +59,13 @@ class Series:
 
     def thinned(self) -> "Series":
         """Return a curve with the same area, one point at a step, and `MOST_POINTS` at most."""
-        steps, place, counts = np.unique(self.steps, return_inverse=True, return_counts=True)
-        values = np.bincount(place, self.values) / counts
+        firsts = np.flatnonzero(np.diff(self.steps, prepend=-np.inf))
+        steps = self.steps[firsts]
+        values = np.add.reduceat(self.values, firsts) / np.diff(firsts, append=len(self))
         if len(steps) <= MOST_POINTS:
             return Series(self.name, steps, values)
         edges = np.linspace(steps[0], steps[-1], MOST_POINTS - 1)
-        corners = np.union1d(steps, edges)
+        corners = np.sort(np.r_[steps, edges], kind="stable")
         heights = np.interp(corners, steps, values)
         areas = np.diff(corners) * (heights[1:] + heights[:-1]) / 2
         means = np.add.reduceat(areas, np.searchsorted(corners, edges[:-1])) / np.diff(edges)

@@ -108,7 +108,7 @@ def _runs(arm: ArmLogs, shared: SharedSteps, short: str) -> list[Run]:
     for name, logs in arm.items():
         if isinstance(logs, RunLogs):
             for path, end in logs.aborted:
-                note = f"it is an attempt that {name} gave up at {_step(logs, end)}"
+                note = f"it is another attempt at {name}, and ends at {_step(logs, end)}"
                 runs.append(Run(len(runs), {}, name=str(path), state="left_out", note=note))
     return runs
 

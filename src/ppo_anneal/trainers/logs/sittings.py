@@ -42,6 +42,7 @@ class Found:
     logs: list[Log] = field(default_factory=list)
     names: list[str] = field(default_factory=list)  # every tag or column, asked for or not
     notes: list[str] = field(default_factory=list)  # on files that could not be read whole
+    empty: list[Path] = field(default_factory=list)  # of attempts that ended before they logged
 
 
 @dataclass(frozen=True, eq=False)
