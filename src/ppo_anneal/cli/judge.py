@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
-from ppo_anneal.analysis.existing_runs import Judged, Options, as_study, checked_options
+from ppo_anneal.analysis.existing_runs import Judged, Options, Runs, as_study, checked_options
 from ppo_anneal.analysis.judge import judge_table
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.errors import InputError, did_you_mean
@@ -86,7 +86,7 @@ def _judge_logs(
         )
     diagnostics = Diagnostics()
     diagnostics.step_name = logged.step_name
-    runs = {(None, arm): its_runs for arm, its_runs in logged.runs.items()}
+    runs: Runs = {(None, arm): its_runs for arm, its_runs in logged.runs.items()}
     options = options.model_copy(update={"tiebreak": "return_auc"})
     study = as_study(runs, metric or FINAL_POLICY, baseline, options, diagnostics)
     return Judged(study, logged.remarks)
