@@ -94,3 +94,13 @@ def test_files_that_name_each_other_and_their_data_come_along(here):
     arguments = ["--env", "stall:Stall-v0", "-S", "env.kwargs.path=price.csv"]
     assert "about 10 in size" in sh(here, "ppo-anneal", "init", "project", *arguments, **tests)
     assert "valid" in sh(here / "project", "ppo-anneal", "check", **tests)
+
+
+def test_a_repository_with_a_gitignore_gains_our_lines(cli):
+    sh(".", "git", "init", "-q")
+    Path(".gitignore").write_bytes(b"secrets.txt\r\n.venv/")
+    cli("init . --trainer sb3")
+    lines = Path(".gitignore").read_bytes().split(b"\r\n")
+    assert (lines[:2], lines.count(b".venv/")) == ([b"secrets.txt", b".venv/"], 1)
+    ignored = ["secrets.txt", "mlflow.db", "data/ablation/a"]
+    assert sh(".", "git", "check-ignore", *ignored, "data/ablation/.gitkeep").split() == ignored

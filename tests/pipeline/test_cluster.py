@@ -108,3 +108,24 @@ def test_workers_train_the_code_and_data_that_the_key_says_or_refuse(here, monke
         monkeypatch.setenv("RATE", "2")
         with pytest.raises(ppo_anneal.InputError, match="other steps on a Dask worker"):
             earned()
+
+
+def test_each_dask_worker_gets_its_own_gpu_and_one_beyond_them_gets_no_work(here, monkeypatch):
+    def train(run):
+        (run.folder / "gpu.txt").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+        return os.getpid()
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    with ExitStack() as stack:
+        stack.enter_context(background(here, "dask", "scheduler", "--port", str(port), *LOCAL_ONLY))
+        wait_for(lambda: listening(port))
+        command = ("dask", "worker", address, "--nthreads", "1", "--no-nanny", *LOCAL_ONLY)
+        workers = [stack.enter_context(background(here, *command)) for _ in range(3)]
+        wait_for(lambda: all("Registered to" in own.log.read_text() for own in workers))
+        settings = {"seeds": 4, "compute.scheduler": address, "compute.gpus": [3, 1]}
+        result = ppo_anneal.compare(trainer=train, arms={"a": {}}, settings=settings, out="a")
+    gpus = [path.read_text() for path in sorted(here.glob("a/models/**/gpu.txt"))]
+    pairs = set(zip(result.scores.evaluation_return, gpus, strict=True))  # of process and GPU
+    assert sorted(gpu for _, gpu in pairs) == ["1", "3"]

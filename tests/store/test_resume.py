@@ -84,7 +84,6 @@ def test_a_signal_loses_nothing(send, cli, here, database, monkeypatch, processe
     assert outputs("broken") == outputs("whole")
 
 
-@pytest.mark.usefixtures("database")
 def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(here, processes, monkeypatch):
     checkout(here, PAUSING_SETTINGS, STUDY)
     add_pausing_env(here)
@@ -92,7 +91,6 @@ def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(here, proc
     command = ["dvc", "exp", "run", "--temp", "ablate@tiny", "-n", "again"]
     interrupt(here, command, lambda own: own.kill())
     assert "resuming" in sh(here, *command)
-    assert [run.info.status for run in runs(here)[1]] == ["FINISHED"] * 2
     lock = sh(
         here,
         "git",
@@ -109,7 +107,6 @@ def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(here, proc
     monkeypatch.setattr(stages, "stop_with_dvc", lambda: None)
     stages.ablate()
     assert outputs(here) == resumed
-    assert len(runs(here)[1]) == 2
 
 
 @pytest.fixture

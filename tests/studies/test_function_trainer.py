@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 import ppo_anneal
 from ppo_anneal.config.dotted import nest
+from ppo_anneal.config.overrides import settings_to_reach
 from ppo_anneal.config.parsing import parse
 from ppo_anneal.study.search import TUNING_SEEDS, first_tuning_seed
 
@@ -229,3 +230,27 @@ def test_a_new_schedulable_setting_takes_only_the_documented_step(here):
         pd.read_csv(f"a/data/{name}train/curves.csv") for name in ("", "controls/configured@first/")
     )
     assert len({table["train/value_loss"].iloc[-1] for table in losses}) == 2
+
+
+def test_a_nested_name_works_wherever_a_flat_one_does(in_process):
+    def train(run):
+        assert run.hyperparams["agent.lr"] == run.hyperparams["agent"]["lr"]
+        for step, progress in enumerate((0, 1), 1):
+            rate = run.at(progress)["agent"]["lr"]
+            assert dict(run.at(progress)["agent"]) == {"lr": rate, "steps": 5}
+            run.log(step, run.at(progress)["agent.lr"] + run.seed / 100)
+        return -rate + run.seed / 100
+
+    halved = {"hyperparams.agent.lr": {"times": 0.5}, "schedule.agent.lr_final": {"times": 0.25}}
+    result = ppo_anneal.compare(
+        trainer=train,
+        arms={"constant": {}, "decay": halved},
+        settings={"seeds": 3, "hyperparams": {"agent": {"lr": 8.0, "steps": 5}}},
+        controls=True,
+    )
+    rates = result.telemetry.query("seed == 0").groupby("arm")["schedule/agent.lr"].apply(list)
+    assert (rates["constant"], rates["decay"], rates["decay@last"]) == ([8, 8], [4, 1], [1, 1])
+    config = parse(nest({"trainer.function": "a:b", "hyperparams.agent.steps": 5}))[0].configured
+    assert config.config.stretched(2).hyperparams == {"agent": {"steps": 10}}
+    scheduled = config.config.with_settings({"schedule.agent.steps_final": 1})
+    assert settings_to_reach(scheduled, config.config) == {"schedule.agent.steps_final": 1}

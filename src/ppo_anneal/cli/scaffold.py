@@ -12,6 +12,7 @@ from ppo_anneal.runner.digests import PACKAGE, files_in
 # A wheel carries these files. In a checkout they are the repository's.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 FILES = ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/.gitignore")
+IGNORE_FILES = (".gitignore", ".dvcignore")  # if the folder has these, they get our lines too
 # These two never come from a checkout, whose own are rewritten by `dvc exp run -S`, by a preset and
 # by `dvc remote add`.
 PARAMS = PACKAGE / "new_project/params.yaml"
@@ -30,8 +31,10 @@ def _template_files() -> dict[str, bytes]:
 
 
 def require_room(folder: Path) -> None:
-    """DVC deletes whatever lies where a stage's output will be."""
-    claimed = [*_template_files(), "dvc.lock", *OUTPUTS]
+    """Refuse a folder that has any of our names, since DVC deletes what lies at its outputs."""
+    claimed = [
+        name for name in (*_template_files(), "dvc.lock", *OUTPUTS) if name not in IGNORE_FILES
+    ]
     if taken := [
         name for name in claimed if (folder / name).exists() or (folder / name).is_symlink()
     ]:
@@ -40,8 +43,16 @@ def require_room(folder: Path) -> None:
         raise InputError("DVC needs git, which is not installed")
 
 
+def _with_lines(theirs: bytes, ours: bytes) -> bytes:
+    """Return their file, followed by those of our patterns that it lacks."""
+    newline, known = b"\r\n" if b"\r\n" in theirs else b"\n", theirs.splitlines()
+    patterns = [line for line in ours.splitlines() if line and not line.startswith(b"#")]
+    added = [line for line in patterns if line not in known]
+    return newline.join([theirs, b"# ppo-anneal", *added, b""]) if added else theirs
+
+
 def init_project(folder: Path, changed: Mapping[str, bytes], say: Callable[[str], None]) -> None:
-    """`changed` holds files to write in place of the template's, or beside them."""
+    """Write and commit the project. The files in `changed` replace or join the template's."""
     require_room(folder)
     contents = _template_files() | dict(changed)
     for name in ("data/datasets/.gitkeep", "data/ablation/.gitkeep"):
@@ -49,6 +60,10 @@ def init_project(folder: Path, changed: Mapping[str, bytes], say: Callable[[str]
             contents[name] = b""
     if not (folder / (package := USER_ENVS / "__init__.py")).exists():
         contents[package.as_posix()] = (TEMPLATE / package).read_bytes()
+    for name in IGNORE_FILES:
+        if (folder / name).exists():
+            contents[name] = _with_lines((folder / name).read_bytes(), contents[name])
+            say(f"{name} has gained the lines that ppo-anneal needs")
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)

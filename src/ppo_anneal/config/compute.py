@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationInfo, field_validator
 
 from ppo_anneal.config.value_types import AnyCase, Positive, Section, count, matching
+
+GPU_VARIABLE = "PPO_ANNEAL_GPU"  # in a worker, its entry of `gpus`
 
 
 def _workers(value: Any) -> Any:
@@ -24,3 +26,16 @@ class Compute(Section):
     scheduler: Address | None = None
     backend: Annotated[Literal["auto", "compiled", "torch"], AnyCase] = "auto"
     store_gb: Positive = 10.0
+    gpus: tuple[int, ...] | None = None
+
+    @field_validator("gpus", mode="before")
+    @classmethod
+    def _one_gpu_each(cls, given: Any, info: ValidationInfo) -> Any:
+        if given is None:
+            return None
+        is_list = isinstance(given, list | tuple) and 1 <= len(given) <= 1024
+        if not is_list or not all(type(entry) is int and entry >= 0 for entry in given):
+            raise ValueError("must be a list of GPUs' numbers, such as [0, 1], or null")
+        if ":" in info.data.get("device", ""):
+            raise ValueError("gives each worker its own GPU, so set compute.device to cuda")
+        return given

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
-from ppo_anneal.config.dotted import flatten
+from ppo_anneal.config.dotted import flatten, nest
 from ppo_anneal.config.run_config import Phase, RunConfig
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults, form_fields
 from ppo_anneal.config.value_types import OneOrMany, Section, count, number_in
@@ -51,10 +51,10 @@ class ExternalConfig(RunConfig):
     def _plain_names(cls, given: dict[str, Any]) -> dict[str, Any]:
         for name in given:
             if "." in name:
-                plain = name.replace(".", "_")
+                outer, _, inner = name.partition(".")
                 raise ValueError(
-                    f"-S would read the dot in {name} as nesting, so call it {plain}. A command can"
-                    f" still pass it as {name}={{{plain}}}"
+                    f"-S would read the dot in {name} as nesting, so nest it, as in"
+                    f" {outer}: {{{inner}: …}}. A command passes it as {{{name}}}"
                 )
         return given
 
@@ -62,7 +62,7 @@ class ExternalConfig(RunConfig):
     @classmethod
     def _complete_schedule(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         """Every number in `hyperparams` gets all its keys, with defaults for those not given."""
-        complete, given = {}, dict(given)
+        complete, given = {}, flatten(given)
         for name, setting in _schedulable(info.data.get("hyperparams", {})).items():
             for form, default in form_defaults(setting).items():
                 key = f"{name}_{form}"
@@ -72,10 +72,10 @@ class ExternalConfig(RunConfig):
                     reason = error.errors()[0]["msg"].removeprefix("Value error, ")
                     raise ValueError(f"{key} {reason.replace('Input should', 'must')}") from None
         for key, value in given.items():
-            if value not in (None, 0, "linear") or (value == 0 and key.endswith("_final")):
+            if value not in (None, 0, "linear", {}) or (value == 0 and key.endswith("_final")):
                 hint = did_you_mean(key, complete) if complete else "give its start there"
                 raise ValueError(f"{key} schedules no number in hyperparams; {hint}")
-        return complete
+        return nest(complete)
 
     @property
     def title(self) -> str:
@@ -90,12 +90,22 @@ class ExternalConfig(RunConfig):
     def schedulable(self) -> Mapping[str, Schedulable]:
         return _schedulable(self.hyperparams)
 
+    def schedules(self) -> dict[str, Schedule]:
+        starts, keys = by_dotted_name(self.hyperparams), flatten(self.schedule)
+        return {
+            name: Schedule(
+                starts[name], **{form: keys[f"{name}_{form}"] for form in form_defaults(setting)}
+            )
+            for name, setting in self.schedulable().items()
+        }
+
     def searchable(self) -> dict[str, str]:
-        names = [*self.hyperparams, *flatten(self.hyperparams)]
-        return {name: f"hyperparams.{name}" for name in names}
+        return {name: f"hyperparams.{name}" for name in by_dotted_name(self.hyperparams)}
 
     def length_keys(self) -> list[str]:
-        names = [name for name in LENGTH_NAMES if name in self.schedulable()]
+        numbers = self.schedulable()
+        names = [name for name in LENGTH_NAMES if name in numbers]
+        names += [name for end in LENGTH_NAMES for name in numbers if name.endswith(f".{end}")]
         if not names:
             raise InputError(
                 "hyperparams must hold the run's length, under one of the names"
@@ -112,7 +122,7 @@ class ExternalConfig(RunConfig):
 
 
 def schedules_from(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Schedule]:
-    """From one mapping of starts and keys of `schedule`, such as `lr` and `lr_final`."""
+    """Return the schedules in a mapping that has keys such as `lr` and `lr_final`."""
     starts, keys = {}, {}
     for key, value in values.items():
         name = str(key).rpartition("_")[0]
@@ -137,15 +147,29 @@ def schedules_from(values: Mapping[str, Any], known: Collection[str]) -> dict[st
 
 
 def _script_name(command: str) -> str:
-    """Such as `ppo.py`, or the module after `-m`, or else the program."""
+    """Return a name such as `ppo.py`, or the module after `-m`, or else the program."""
     found = re.search(r"[\w.-]+\.(py|sh)\b|(?<=\s-m\s)[\w.]+", command)
     return found[0] if found else command.strip().partition(" ")[0]
 
 
+def by_dotted_name(hyperparams: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return every value at every depth, such as `agent` and `agent.lr`.
+
+    A key that itself holds a dot has no such name, and is only reached through its mapping.
+    """
+    found = {}
+    for key, value in hyperparams.items():
+        if "." not in key:
+            found[prefix + key] = value
+            if isinstance(value, Mapping):
+                found |= by_dotted_name(value, f"{prefix}{key}.")
+    return found
+
+
 def _schedulable(hyperparams: Mapping[str, Any]) -> dict[str, Schedulable]:
     return {
-        name: STEP_SIZE if STEP_SIZE_NAMES.search(name) else ANY_NUMBER
-        for name, value in hyperparams.items()
+        name: STEP_SIZE if STEP_SIZE_NAMES.search(name.rpartition(".")[2]) else ANY_NUMBER
+        for name, value in by_dotted_name(hyperparams).items()
         if type(value) in (int, float)
     }
 

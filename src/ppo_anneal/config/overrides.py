@@ -123,8 +123,8 @@ def settings_to_reach(config: RunConfig, *starts: RunConfig) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for section, values in each.effective().items():
             for name, value in values.items():
-                key = f"{section}.{name}"
-                found |= flatten({key: value}) if name == "weight_decay" else {key: value}
+                key, is_split = f"{section}.{name}", name == "weight_decay" or section == "schedule"
+                found |= flatten({key: value}) if is_split else {key: value}
         return found
 
     others = [*map(dotted, starts)]

@@ -1,5 +1,6 @@
 """Write one stage's outputs. Only this knows which stage owns a file."""
 
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ from ppo_anneal.outputs.layout import (
     ARM_LIST,
     CONTROLS,
     MANIFEST_VERSION,
+    STATE,
     ArmFolders,
     Blobs,
     study_folder,
@@ -37,9 +39,21 @@ class StageWriter:
         self._root, self._folders_of = root, folders_of
         self._pending: dict[str, dict[Path, int]] = {}  # each file's seed, by the arm's label
         self.pending_suffix = "pending"
+        # What is no result goes beside the outputs, but in a DVC project where git ignores it.
+        self._notes = STATE if root == Path() else root
+        self.log_file = self._notes / "progress.log"
 
     def folders(self, arm: Arm) -> ArmFolders:
         return self._folders_of(self._root, arm)
+
+    def empty_run_folder(self, folder: Path) -> None:
+        """Make the folder, and move what an earlier attempt has left in it to `attempts`."""
+        if folder.is_dir() and any(folder.iterdir()):
+            aside = self._notes / "attempts" / folder.relative_to(self._root / "models")
+            shutil.rmtree(aside, ignore_errors=True)
+            aside.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(folder, aside)
+        folder.mkdir(parents=True, exist_ok=True)
 
     def add_blobs(self, arm: Arm, phase: Phase, seed: int, blobs: Blobs) -> None:
         for name, content in blobs.items():
@@ -49,7 +63,7 @@ class StageWriter:
                 self._pending.setdefault(arm.label, {})[path] = seed
 
     def write(self, result: ArmResult, phases: Sequence[Phase]) -> Arm:
-        """It returns the arm with the fingerprint that its files have."""
+        """Write the arm's tables, and return it with the fingerprint that its files have."""
         folders, trained = self.folders(result.arm), result
         if phases[0] == "evaluate":  # it belongs to whichever training made the checkpoints
             trained = read_arm(folders, result.arm)
@@ -93,7 +107,7 @@ class StageWriter:
 
 
 def _late_reads(result: ArmResult) -> dict[str, str]:
-    """Which packages a worker happens to have imported would make equal runs differ."""
+    """Packages are left out, since equal runs may differ in which their workers have imported."""
     reads = {name: value for run in result.runs for name, value in run.late_reads.items()}
     return {name: reads[name] for name in sorted(reads) if not name.startswith("package:")}
 

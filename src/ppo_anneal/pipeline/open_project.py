@@ -13,12 +13,13 @@ from ppo_anneal.config.project import Project
 from ppo_anneal.errors import InputError, install_hint
 from ppo_anneal.runner.input_history import InputHistory
 from ppo_anneal.runner.inputs import Prober
-from ppo_anneal.runner.machine import worker_count
+from ppo_anneal.runner.machine import gpu_variables, worker_count
 from ppo_anneal.runner.protocol import Trainer
 from ppo_anneal.runner.workers import user_envs
 from ppo_anneal.runner.workers.local import LocalWorkers
 from ppo_anneal.runner.workers.pool import Workers
 from ppo_anneal.runner.workspace import STATE, Workspace
+from ppo_anneal.trainers.command.placeholders import lacks_gpus
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,25 @@ def open_project(
     say: Callable[[str], None],
     python_objects: Mapping[str, Any] | None = None,
 ) -> Iterator[OpenProject]:
-    """A call from Python gives its `python_objects`: a factory or a training function, each by
+    """Parse the settings, and make their trainer.
+
+    A call from Python gives its `python_objects`: a factory or a training function, each by
     the name that stands for it in the settings."""
     project, problems = parse(settings)
     compute = project.params.compute
     import_user_envs()
     with ExitStack() as stack:
         local = stack.enter_context(closing(LocalWorkers(user_envs.FOLDER.absolute(), say)))
+        if not compute.scheduler:
+            local.gpus = compute.gpus
+            gpu_variables(max(compute.gpus) if compute.gpus else None)  # it refuses a hidden GPU
 
         @cache
         def cluster() -> Workers:
             from ppo_anneal.runner.workers.cluster import ClusterWorkers
 
             try:
-                workers = ClusterWorkers(str(compute.scheduler), user_envs.FOLDER)
+                workers = ClusterWorkers(str(compute.scheduler), user_envs.FOLDER, compute.gpus)
             except ImportError:
                 raise InputError(
                     f"compute.scheduler needs Dask: {install_hint('cluster')}"
@@ -74,6 +80,8 @@ def open_project(
             if not problems:
                 settings = trainer.with_factorys_copies(settings, project.configured.config)
         project, problems = parse(settings, trainer.resolve)
+        if any(lacks_gpus(arm.config, compute) for arm in project.arms):
+            problems.append("trainer.command has {gpu}, so set compute.gpus, such as to [0, 1]")
 
         @cache
         def workers() -> Workers:

@@ -10,14 +10,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import FrameType
 
 from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.table import Row
+from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.reader import read_arm, read_blobs, stored_arm
 from ppo_anneal.outputs.writer import StageWriter
+from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.input_history import InputHistory
 from ppo_anneal.runner.keys import chain_of, fingerprint
 from ppo_anneal.runner.listener import Listener
@@ -95,6 +98,7 @@ class Job:
         stop its training, so that the study can end on the runs that have finished.
         """
         stage = Stage(self, writer, tracker, phases, max_hours)
+        self.progress.log_file = writer.log_file
         if not self.trains:  # the job that does may be writing to the same folder
             writer.pending_suffix = "replayed"
         try:
@@ -159,7 +163,7 @@ class Stage:
         self.trainer, self.show_search = job.trainer, job.progress.searching
         self.trained: dict[str, ArmResult] = {}  # by label
         self._deadline = time.monotonic() + 3600 * (max_hours or math.inf)
-        self._stopped, self._keeps_runs = False, False
+        self._stopped, self.keeps_runs = False, False  # see `try_out`
         # The runs that have finished, and the seconds that they took, by their arm's label.
         self._timed_runs, self._seconds = Counter[str](), dict[str, float]()
 
@@ -184,7 +188,7 @@ class Stage:
             job.reuse.note_wanted(arms, phases)
         job.progress.begin(arms, phases)
         self._tracker.begin(arms, phases)
-        self._keeps_runs = True
+        self.keeps_runs = True
         self.carry_out(runs)
         job.progress.end(runs, phases)
         results = list(map(self._result, arms, runs_by_arm))
@@ -198,13 +202,18 @@ class Stage:
     def try_out(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> list[ArmResult]:
         """Do as `train` does, for a search's candidates, whose tables are not written."""
         runs_by_arm = [self.job.runs_of(arm, phases) for arm in arms]
-        self._keeps_runs = False
+        self.keeps_runs = False
         self.carry_out([run for each in runs_by_arm for run in each])
         return list(map(self._result, arms, runs_by_arm))
 
     def carry_out(self, runs: Sequence[PendingRun]) -> None:
         """Take every step that the store does not hold, unless the stage stops first."""
-        queue = RunQueue(self._in_order(runs), self)
+        for run in runs:
+            if self._writer and isinstance(run.arm.config, ExternalConfig):
+                candidate = "" if self.keeps_runs else digest(run.arm.config.effective())[:8]
+                run.folder = self._writer.folders(run.arm).run_folder(run.seed, candidate)
+        self._runs_asked, self._runs_ended = len(runs), 0
+        self._queue = queue = RunQueue(self._in_order(runs), self)
         if (first_claim := queue.next_claim()) or not queue.is_empty():
             try:
                 dispatch(self.job.workers(), queue, first_claim, self)
@@ -268,16 +277,17 @@ class Stage:
     def stop(self) -> None:
         self._stopped = True
 
-    def on_start(self, run: PendingRun) -> None:
-        pass
+    def empty_folder(self, folder: Path) -> None:
+        assert self._writer
+        self._writer.empty_run_folder(folder)
 
     def on_rows(self, run: PendingRun, phase: Phase, rows: list[Row]) -> None:
-        if self._keeps_runs:
+        if self.keeps_runs:
             self.job.progress.rows(run.arm, run.seed, phase, rows)
             self._tracker.rows(run.arm, run.seed, phase, rows)
 
     def on_phase(self, run: PendingRun, phase: Phase) -> None:
-        if self._keeps_runs and self._writer:
+        if self.keeps_runs and self._writer:
             self._writer.add_blobs(run.arm, phase, run.seed, run.parent())
 
     def on_end(self, run: PendingRun) -> None:
@@ -285,8 +295,20 @@ class Stage:
             for label in (run.arm.label, ""):
                 self._timed_runs[label] += 1
                 self._seconds[label] = self._seconds.get(label, 0) + run.seconds
-        elif run.crashes:
-            self.job.say(f"warning: {run.name} counts as failed, since it {run.failure}")
+        self._runs_ended += 1
+        if run.began:
+            left = self._round_seconds_left()
+            self.job.progress.run_ended(run, self._runs_ended, self._runs_asked, left)
+
+    def _round_seconds_left(self) -> float | None:
+        """Estimate it as if every run took the mean time so far."""
+        if not self._timed_runs[""]:
+            return None
+        mean, running = self._seconds[""] / self._timed_runs[""], self._queue.running()
+        under_way = [max(0, mean - (time.monotonic() - run.began)) for run in running]
+        waiting = 0 if self.stopped else self._runs_asked - self._runs_ended - len(running)
+        shared = (waiting * mean + sum(under_way)) / self.job.workers().count
+        return max(0, min(max(shared, mean * (waiting > 0)), self.seconds_left), *under_way)
 
     # Going on from the outputs of an earlier stage or job.
 

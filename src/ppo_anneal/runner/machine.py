@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from ppo_anneal.config.compute import Compute
+from ppo_anneal.config.compute import GPU_VARIABLE, Compute
+from ppo_anneal.errors import InputError
 from ppo_anneal.runner.protocol import Cost
 
 WORKER_BYTES = 600e6  # Python, with torch or with Numba while it compiles
@@ -17,11 +18,14 @@ CGROUPS = Path("/sys/fs/cgroup")
 
 
 def worker_count(compute: Compute, costs: Sequence[Cost], on_cluster: int = 1) -> int:
-    """As many as are wanted, fit in memory, and keep within the trainer's own limits."""
+    """Return as many as are wanted, fit in memory, and keep within the trainer's own limits."""
     limits = [cost.most_at_once for cost in costs if cost.most_at_once]
     if compute.scheduler:
         return min([on_cluster, *limits])
-    if compute.workers != "auto":
+    if compute.gpus:
+        limits.append(len(compute.gpus))
+        limits += [] if compute.workers == "auto" else [compute.workers]
+    elif compute.workers != "auto":
         limits.append(compute.workers)
     elif any(cost.uses_gpu for cost in costs):
         limits.append(1)  # one process is enough to feed a GPU
@@ -31,8 +35,24 @@ def worker_count(compute: Compute, costs: Sequence[Cost], on_cluster: int = 1) -
     return max(1, min(*limits, int((memory_limit() - JOB_BYTES) // (WORKER_BYTES + largest))))
 
 
+def gpu_variables(gpu: int | None) -> dict[str, str]:
+    """Return the variables under which a process sees only that GPU of those that this one sees."""
+    if gpu is None:
+        return {}
+    device, visible = str(gpu), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:  # as under a job scheduler, whose GPUs are numbered from 0 for us
+        devices = [name.strip() for name in visible.split(",") if name.strip()]
+        if gpu >= len(devices):
+            raise InputError(
+                f"compute.gpus has {gpu}, but CUDA_VISIBLE_DEVICES = {visible!r} leaves"
+                f" {len(devices)} of the GPUs, which count from 0"
+            )
+        device = devices[gpu]
+    return {"CUDA_VISIBLE_DEVICES": device, GPU_VARIABLE: str(gpu)}
+
+
 def usable_cores() -> int:
-    """Its physical cores, or what a container or a job scheduler allows if that is set."""
+    """Return the physical cores, or what a container or a job scheduler allows if that is set."""
     logical = allowed = psutil.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         allowed = len(os.sched_getaffinity(0))
@@ -49,7 +69,7 @@ def usable_cores() -> int:
 
 
 def memory_limit() -> int:
-    """The machine's memory, or less if a container or a job scheduler allows less."""
+    """Return the machine's memory, or less if a container or a job scheduler allows less."""
     limits = [psutil.virtual_memory().total]
     for group in _control_groups():
         for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
@@ -59,7 +79,7 @@ def memory_limit() -> int:
 
 
 def _control_groups() -> Iterator[Path]:
-    """Those of this process, and all above them."""
+    """Yield the control groups of this process, and all above them."""
     groups = [Path()]
     with suppress(OSError):
         lines = Path("/proc/self/cgroup").read_text().splitlines()

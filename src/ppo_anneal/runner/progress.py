@@ -1,16 +1,19 @@
-"""A progress bar on a terminal, and one line per phase when output is piped."""
+"""Show how far a job is: a bar on a terminal, lines where output is piped, and a log file."""
 
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from ppo_anneal.analysis.formatting import counted, short
+from ppo_anneal.analysis.formatting import counted, listed, short
 from ppo_anneal.analysis.table import Row
+from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
 
@@ -22,7 +25,11 @@ RETURN_COLUMNS = {
     "train": "train/episode_return",
     "evaluate": "return",
 }
-SEARCH_LINE_SECONDS = 10.0  # between two lines of a search, when output is piped
+# Piped output gets a line for each run, but short runs get one only this often.
+LINE_SECONDS = 10.0
+ALWAYS_PRINTED_RUNS = 50  # of another trainer, however short they are
+# After a silence this long a line says what is running. Each next wait is twice as long.
+FIRST_SILENCE_SECONDS, LONGEST_SILENCE_SECONDS = 20.0, 600.0
 
 
 class ProgressDisplay:
@@ -34,6 +41,7 @@ class ProgressDisplay:
             TaskProgressColumn(),
             TimeElapsedColumn(),
             TextColumn("{task.fields[note]}", markup=False),
+            TextColumn("{task.fields[left]}", markup=False),
         )
         self._bar = Progress(
             *columns,
@@ -42,7 +50,10 @@ class ProgressDisplay:
             disable=not console.is_terminal,
             refresh_per_second=4,
         )
-        self._task, self._last_line = self._bar.add_task("", note=""), -SEARCH_LINE_SECONDS
+        self._task = self._bar.add_task("", note="", left="")
+        self.log_file: Path | None = None
+        self._printed_at = self._logged_at = time.monotonic()
+        self._silence, self._runs_trained = FIRST_SILENCE_SECONDS, 0
 
     def __enter__(self) -> "ProgressDisplay":
         return self
@@ -53,12 +64,11 @@ class ProgressDisplay:
     def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
         self._shares: dict[tuple[str, int], float] = {}
         self._returns: dict[Phase, dict[tuple[str, int], list[float]]] = defaultdict(dict)
-        self._runs = sum(len(arm.seeds) for arm in arms)
         self._one_task = len({arm.task for arm in arms}) == 1  # else returns have no common unit
         self._study = next((arm.study for arm in arms if arm.study), None)
         self._phase: Phase = "train" if "train" in phases else phases[0]  # the bar follows it
-        title = self._title(self._phase)
-        self._bar.reset(self._task, total=self._runs, description=title, note="")
+        title, runs = self._title(self._phase), sum(len(arm.seeds) for arm in arms)
+        self._bar.reset(self._task, total=runs, description=title, note="", left="")
         self._bar.start()
 
     def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
@@ -82,8 +92,31 @@ class ProgressDisplay:
         self._shares[run] = share
         self._bar.update(self._task, note=self._note(phase))
 
-    def retrying(self, name: str, cause: str) -> None:
-        self._say(f"warning: {name} is tried again, since {cause}")
+    def run_started(self, run: "PendingRun", folder: Path) -> None:
+        self._log(f"{run.name} started in {folder}", also_printed=False)
+
+    def run_crashed(self, run: "PendingRun", outcome: str, cause: str) -> None:
+        self._say(f"warning: {run.name} {outcome}: {cause}")
+        self._log(f"{run.name} {outcome}: {cause}", also_printed=False)
+
+    def run_ended(self, run: "PendingRun", done: int, total: int, seconds: float | None) -> None:
+        """This job has trained the run. Its round will take about `seconds` more, if known."""
+        left = f"about {duration(seconds)} left" if seconds is not None and done < total else ""
+        self._bar.update(self._task, left=left)
+        outcome = "failed" if run.failure else f"finished in {duration(run.seconds)}"
+        line = f"{run.name} {outcome}; {done} of {counted(total, 'run')}{left and ', '}{left}"
+        self._runs_trained += 1
+        self._silence = FIRST_SILENCE_SECONDS
+        is_early = self._runs_trained <= ALWAYS_PRINTED_RUNS
+        is_due = max(run.seconds, time.monotonic() - self._printed_at) > LINE_SECONDS
+        self._log(line, is_due or (is_early and isinstance(run.arm.config, ExternalConfig)))
+
+    def waiting_for(self, running: Sequence["PendingRun"]) -> None:
+        now = time.monotonic()
+        if running and now - self._logged_at > self._silence:
+            self._silence = min(2 * self._silence, LONGEST_SILENCE_SECONDS)
+            runs = (f"{run.name} (for {duration(now - run.began)})" for run in running)
+            self._log(f"still running: {listed(runs)}", also_printed=True)
 
     def end(self, runs: Sequence["PendingRun"], phases: Sequence[Phase]) -> None:
         """A study trains in many rounds, so each gets one line."""
@@ -99,19 +132,33 @@ class ProgressDisplay:
                 line += f", {failed} failed"
             if note := self._note(phase):
                 line += f", {note}"
-            print(line, flush=True)
+            self._print(line)
 
     def searching(self, study: str, done: int, total: int, note: str) -> None:
         title = f"{study}: search"
         self._bar.update(self._task, description=title, completed=done, total=total, note=note)
+        self._bar.update(self._task, left="")
         if done < total:
             self._bar.start()
         else:
             self._stop()
-        due = self._bar.disable and time.monotonic() - self._last_line > SEARCH_LINE_SECONDS
-        if due or done == total:
-            self._last_line = time.monotonic()
-            print(f"{title}: {done} of {total} runs, {note}", flush=True)
+        is_due = self._bar.disable and time.monotonic() - self._printed_at > LINE_SECONDS
+        if is_due or done == total:
+            self._print(f"{title}: {done} of {total} runs, {note}")
+
+    def _log(self, line: str, also_printed: bool) -> None:
+        self._logged_at = time.monotonic()
+        if self.log_file:
+            with suppress(OSError):  # no run is lost for want of a log
+                self.log_file.parent.mkdir(parents=True, exist_ok=True)
+                with self.log_file.open("a", encoding="utf-8") as file:
+                    file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
+        if also_printed and self._bar.disable:
+            self._print(line)
+
+    def _print(self, line: str) -> None:
+        self._printed_at = time.monotonic()
+        print(line, flush=True)
 
     def _stop(self) -> None:
         if not self._bar.disable:
@@ -123,3 +170,9 @@ class ProgressDisplay:
     def _note(self, phase: Phase) -> str:
         means = [statistics.fmean(each) for each in self._returns[phase].values() if each]
         return f"mean return {short(statistics.fmean(means))}" if means and self._one_task else ""
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

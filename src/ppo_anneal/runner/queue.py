@@ -2,9 +2,12 @@
 
 import json
 import re
+import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ppo_anneal.analysis.results import CRASHED
@@ -17,9 +20,11 @@ from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.keys import Step
 from ppo_anneal.runner.protocol import LeftNothing, UnreadSchedule
+from ppo_anneal.runner.run_files import place_files
 from ppo_anneal.runner.store import Entry
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.slices import Slice, Start
+from ppo_anneal.runner.workers.whole_run import WholeRun
 
 if TYPE_CHECKING:
     from ppo_anneal.runner.job import Stage
@@ -42,6 +47,8 @@ class PendingRun:
     tables: dict[Phase, Table] = field(default_factory=dict)  # of the phases that have ended
     trained: set[Phase] = field(default_factory=set)  # the phases that the store did not hold
     late_reads: dict[str, str] = field(default_factory=dict)
+    folder: Path | None = None  # where a run of another trainer works
+    began: float = 0.0  # when this job last started a step of it, by `time.monotonic`
     started: bool = False  # by this job or by another
     seconds: float = 0.0  # that its finished steps took a worker
     crashes: int = 0
@@ -58,6 +65,9 @@ class PendingRun:
     @property
     def has_crashed(self) -> bool:
         return bool(self.failure and self.failure.startswith(CRASHED))
+
+    def has_scored_itself(self) -> bool:
+        return self.steps[0].phase == "evaluate" and "scores" in self.parent()
 
     def parent(self) -> Blobs:
         if self.blobs is None:
@@ -76,6 +86,7 @@ class Claim:
     key: str
     entry: Entry
     runs: list[PendingRun]
+    mark: Path | None = None  # see `WholeRun`
 
 
 class RunQueue:
@@ -92,12 +103,15 @@ class RunQueue:
     def is_empty(self) -> bool:
         return not self._waiting
 
+    def running(self) -> list[PendingRun]:
+        return [claim.runs[0] for claim in self._claims.values()]
+
     def next_claim(self) -> Claim | None:
         """Return a step to train. It is claimed late, since another job may get there first."""
         claim, held_elsewhere = None, []
         while self._waiting and not claim:
             run = self._waiting.popleft()
-            if run.steps[0].phase == "evaluate" and "scores" in run.parent():
+            if run.has_scored_itself():
                 self._take_own_scores(run)
             elif (key := run.key()) in self._claims:
                 self._join(self._claims[key], run)
@@ -121,22 +135,37 @@ class RunQueue:
         run = claim.runs[0]
         step = run.steps[0]
         task = self._job.trainer.task(step.config, step.phase, run.seed)
-        if isinstance(step.config, ExternalConfig):  # it saves nothing until it ends
+        run.began = time.monotonic()
+        if isinstance(task, WholeRun):  # it saves nothing until it ends
             self._store.put(_attempt_key(claim.key), Entry())
-        self._stage.on_start(run)
+            if run.folder:
+                self._stage.empty_folder(run.folder)
+                self._job.progress.run_started(run, run.folder)
+                claim.mark = run.folder.absolute() / f".ppo-anneal-{uuid.uuid4().hex}"
+                claim.mark.touch()
+                task = replace(task, mark=claim.mark)
         return Start(task, run.parent(), claim.entry.blobs)
 
     def save(self, claim: Claim, piece: Slice) -> None:
-        entry, step = claim.entry, claim.runs[0].steps[0]
+        entry, step, folder = claim.entry, claim.runs[0].steps[0], claim.runs[0].folder
         entry.reads |= self._job.reuse.late_reads(piece.reads, self.context(claim))
         entry.add_rows(piece.rows)
         entry.seconds += piece.seconds
+        if folder and not piece.finished:
+            self._receive_files(claim, folder, piece.blobs)
+            return
         entry.blobs, entry.finished = piece.blobs, piece.finished
         entry.deterministic &= (
             piece.deterministic and self._job.trainer.inputs(step.config).deterministic
         )
         entry.notes = list(dict.fromkeys([*entry.notes, *piece.notes]))
-        self._store.put(claim.key, entry)
+        if folder:
+            self._receive_files(claim, folder, {})
+            self._store.put_with_files(claim.key, entry, folder)
+            for run in claim.runs[1:]:
+                place_files(entry.files, [folder], run.folder or folder)
+        else:
+            self._store.put(claim.key, entry)
         claim.runs[0].trained.add(step.phase)
         for run in claim.runs:
             self._add_rows(run, piece.rows)
@@ -146,6 +175,18 @@ class RunQueue:
             self._release(claim)
             for run in reversed(claim.runs):
                 self._end_step(run, entry)
+
+    def _receive_files(self, claim: Claim, folder: Path, pieces: Blobs) -> None:
+        """Add pieces of files, from a worker that has no disk in common with us."""
+        if claim.mark:
+            claim.mark.unlink(missing_ok=True)
+            if pieces:  # a worker that was lost may have begun here
+                self._stage.empty_folder(folder)
+            claim.mark = None
+        for name, piece in pieces.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("ab") as file:
+                file.write(piece)
 
     def fail(self, claim: Claim, error: InputError | RunError) -> None:
         """Try the step again, count its runs as failed, or end the job."""
@@ -159,9 +200,10 @@ class RunQueue:
             first.crashes += 1
             may_retry = first.crashes <= config.trainer.retries and self._stage.has_time_for(first)
             if may_retry and not isinstance(error, LeftNothing):
-                self._job.progress.retrying(first.name, cause)
+                self._job.progress.run_crashed(first, "is tried again", cause)
                 self._waiting.extendleft(reversed(claim.runs))
                 return
+            self._job.progress.run_crashed(first, "counts as failed", cause)
             cause = CRASHED + cause
         self._job.failures[claim.key] = cause
         self._store.put(_attempt_key(claim.key), Entry(notes=[cause]))
@@ -200,6 +242,9 @@ class RunQueue:
     def _begin(self, key: str, run: PendingRun) -> Claim | None:
         """Return the claim to train, or None if the store holds the step whole."""
         entry = self._job.reuse.entry_for(run.steps[0], run.seed, run.parent())
+        if entry and not self._restore_files(run, entry):
+            self._job.say("runs whose files were deleted or changed are trained again")
+            entry = None
         if entry and entry.finished:
             self._store.release(key)
             self._take_stored(key, run, entry)
@@ -219,12 +264,21 @@ class RunQueue:
         """Take the step from the store, or else leave the run as it is."""
         entry = self._job.reuse.entry_for(run.steps[0], run.seed, run.parent())
         if entry and entry.finished:
+            if self._job.trains:  # or else the folder may be another job's
+                self._restore_files(run, entry)
             self._take_stored(key, run, entry)
         elif (attempt := self._store.get(_attempt_key(key))) and attempt.notes:
             self._give_up(run, attempt.notes[0])
         else:
             run.started = bool(run.started or entry or attempt or "train" in run.tables)
             self._stage.stop()
+
+    def _restore_files(self, run: PendingRun, entry: Entry) -> bool:
+        """Give the run's folder its files. It is False if they are lost, and are outputs."""
+        if not run.folder or not entry.files:
+            return True
+        is_whole = place_files(entry.files, [self._store.files_of(entry)], run.folder)
+        return is_whole or not self._stage.keeps_runs
 
     def _take_stored(self, key: str, run: PendingRun, entry: Entry) -> None:
         self._add_rows(run, list(entry.rows()))
@@ -247,6 +301,8 @@ class RunQueue:
     def _release(self, claim: Claim) -> None:
         self._store.release(claim.key)
         del self._claims[claim.key]
+        if claim.mark:
+            claim.mark.unlink(missing_ok=True)
 
     def _add_rows(self, run: PendingRun, rows: list[Row]) -> None:
         phase = run.steps[0].phase
@@ -272,7 +328,9 @@ class RunQueue:
         if not run.steps or run.steps[0].phase != phase:
             run.tables[phase] = Table.of(run.rows.pop(phase))
             self._stage.on_phase(run, phase)
-        if run.steps:
+        if run.steps and run.has_scored_itself():
+            self._take_own_scores(run)
+        elif run.steps:
             self._waiting.appendleft(run)
         else:
             run.blobs = {}

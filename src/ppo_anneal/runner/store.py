@@ -10,6 +10,7 @@ import json
 import math
 import os
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -21,9 +22,11 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from ppo_anneal.errors import RunError
+from ppo_anneal.runner.run_files import FileIndex, files_under, index_of, place_files
 
 CHECKSUM_BYTES = 32
 ENTRY_NAME = re.compile(r"[0-9a-f]{22}(\.retired|\.[0-9a-f]{8}\.partial)?")
+FILES = ".files"  # ends the name of the folder, beside an entry, that has its run's files
 SHRINK_TO = 0.8  # of the limit, so that not every save has to look at every entry
 ABANDONED_SECONDS = 600  # after which a file that was being written is a leftover
 
@@ -39,6 +42,8 @@ class Entry:
     notes: list[str] = field(default_factory=list)
     reads: dict[str, str] = field(default_factory=dict)  # digests of what its key does not cover
     seconds: float = 0.0  # that it took a worker
+    files: FileIndex = field(default_factory=dict)  # those that a run of another trainer left
+    files_key: str = ""  # the key beside whose entry they are kept
 
     def rows(self) -> Iterator[dict[str, Any]]:
         return map(json.loads, self.lines.splitlines())
@@ -90,14 +95,34 @@ class Store:
                 f"cannot write to the store in {self.folder}: {error.strerror}."
                 f" {self._advice(error)}"
             ) from None
+        self._note_added(CHECKSUM_BYTES + sum(map(len, parts)))
+
+    def put_with_files(self, key: str, entry: Entry, folder: Path) -> None:
+        """Keep the entry, and beside it the files that its run has left in that folder."""
+        entry.files, entry.files_key = index_of(folder), key
+        self.put(key, entry)
+        if entry.files:
+            kept = self.files_of(entry)
+            try:
+                place_files(entry.files, [folder], kept)
+            except OSError as error:  # the run's own folder still has them
+                shutil.rmtree(kept, ignore_errors=True)
+                self._say(f"warning: the store cannot keep the files of runs: {error.strerror}")
+            self._note_added(_unshared_bytes(kept))
+
+    def files_of(self, entry: Entry) -> Path:
+        return self._path(entry.files_key).with_suffix(FILES)
+
+    def _note_added(self, size: int) -> None:
         if self._bytes is None:
             self._bytes = self.shrink(math.inf)[1].bytes
         else:
-            self._bytes += CHECKSUM_BYTES + sum(map(len, parts))
+            self._bytes += size
         if self._bytes > self._limit_bytes:
             self._bytes = self.shrink(SHRINK_TO * self._limit_bytes)[1].bytes
 
     def remove(self, key: str) -> None:
+        shutil.rmtree(self._path(key).with_suffix(FILES), ignore_errors=True)
         self._path(key).unlink(missing_ok=True)
 
     def _advice(self, error: OSError) -> str:
@@ -136,9 +161,10 @@ class Store:
             self.release(key)
 
     def shrink(self, limit_bytes: float) -> tuple[Usage, Usage]:
-        """Remove leftovers, then the entries unused for longest. It returns (removed, kept).
+        """Remove leftovers, then runs' files, then entries, those unused for longest first.
 
-        No job needs a finished entry to stay. Those that this one is training are spared.
+        It returns (removed, kept). The entries that this job is training are spared. A file that
+        is linked to an output takes no room, and goes only with its entry.
         """
         files = []
         for path in self.folder.glob("[0-9a-f][0-9a-f]/*"):
@@ -147,19 +173,38 @@ class Store:
                     status = path.stat()
                     files.append((status.st_mtime, status.st_size, path))
         size, removed = sum(file_bytes for _, file_bytes, _ in files), []
+        folders = {
+            path: _unshared_bytes(path.with_suffix(FILES))
+            for _, _, path in sorted(files)
+            if not path.suffix and path.with_suffix(FILES).is_dir()
+        }
+        size, freed = size + sum(folders.values()), 0
+        for path, folder_bytes in folders.items():
+            if size > limit_bytes and folder_bytes and _is_ours(path):
+                shutil.rmtree(path.with_suffix(FILES), ignore_errors=True)
+                size, freed = size - folder_bytes, freed + folder_bytes
         for used, file_bytes, path in sorted(files):
             if path.suffix:
                 is_due = used < time.time() - ABANDONED_SECONDS
             else:
                 is_due = size > limit_bytes and path.parent.name + path.name not in self._claims
             if is_due and _is_ours(path):
+                if path in folders:
+                    shutil.rmtree(path.with_suffix(FILES), ignore_errors=True)
                 path.unlink(missing_ok=True)
                 size -= file_bytes
                 removed.append(file_bytes)
-        return Usage(len(removed), sum(removed)), Usage(len(files) - len(removed), size)
+        return Usage(len(removed), freed + sum(removed)), Usage(len(files) - len(removed), size)
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key[2:]
+
+
+def _unshared_bytes(folder: Path) -> int:
+    with suppress(FileNotFoundError):  # another job is removing it
+        files = [path.stat() for path in files_under(folder).values()]
+        return sum(status.st_size for status in files if status.st_nlink == 1)
+    return 0
 
 
 def _is_ours(path: Path) -> bool:
@@ -185,7 +230,7 @@ def _encode(entry: Entry) -> list[bytes]:
     parts = {"": entry.lines, **entry.blobs}
     sizes = {name: len(part) for name, part in parts.items()}
     flags = [entry.finished, entry.deterministic, entry.notes, entry.reads, entry.seconds]
-    header = json.dumps([sizes, *flags]).encode()
+    header = json.dumps([sizes, *flags, entry.files, entry.files_key]).encode()
     return [len(header).to_bytes(4), header, *parts.values()]
 
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ppo_anneal.outputs.layout import STATE as STATE
 from ppo_anneal.runner.store import Store
 
-STATE = Path(".ppo-anneal")  # in the project, and ignored by git
 STORE_VARIABLE = "PPO_ANNEAL_STORE"
 
 

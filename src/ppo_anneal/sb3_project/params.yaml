@@ -3,6 +3,8 @@ seeds: 10  # a count (seeds 0 to 9), or a list of seeds
 
 trainer:
   function: train_sb3:train  # in src/train_sb3.py
+  timeout: null  # seconds that one run may take
+  retries: 1  # of a run that raises, crashes or times out
 
 hyperparams:  # all but the first three go to PPO(...), so add any of its arguments
   env: CartPole-v1  # a Gymnasium id
@@ -50,6 +52,7 @@ tracking:  # changing these reruns nothing
   experiment: ppo-anneal  # one run per arm; <experiment>-seeds has one per seed
 
 compute:  # changing these reruns nothing
-  workers: auto  # processes; auto is one per core, and 1 serves a single GPU
+  workers: auto  # processes; auto is one per core
+  gpus: null  # [0, 1]: one worker for each entry, which sees only that GPU
   scheduler: null  # tcp:// or tls://host:port of a Dask scheduler
   store_gb: 10  # size limit of the store of runs

@@ -7,22 +7,20 @@ import math
 import pkgutil
 import random
 import sys
-import tempfile
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.errors import InputError, RunError
-from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.runner.protocol import UnreadSchedule
 from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.workers.activity import ACTIVITY
+from ppo_anneal.runner.workers.whole_run import RunResult, WholeRun
 from ppo_anneal.trainers.run import Run, as_float
 
 Function = Callable[[Run], Any]
@@ -30,65 +28,43 @@ KEY = "trainer.function"
 COLUMNS_OF_OURS = ("seed", "episode", "arm", "study", "task", "diverged")
 
 
-@dataclass
-class Finished:
-    """A phase that is done in one go, and so never resumes."""
-
-    rows: list[Row]
-    result: Blobs
-    finished: bool = True
-    deterministic: bool = True
-    notes: list[str] = field(default_factory=list)
-
-    def blobs(self) -> Blobs:
-        return self.result
-
-    def close(self) -> None:
-        pass
-
-
-class InOneGo:
-    """A task whose `start` does all the work."""
-
-    def advance(self, phase: Finished, seconds: float) -> list[Row]:
-        return phase.rows
-
-
 @dataclass(frozen=True)
-class FunctionTask(InOneGo):
+class FunctionTask(WholeRun):
     function: Function | str
     config: ExternalConfig
     seed: int
 
-    def start(self, parent: Blobs, saved: Blobs) -> Finished:
+    def train(self, folder: Path) -> RunResult:
         function, config = import_function(self.function, KEY), self.config
-        with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as folder:
-            RECORDER.ignore(folder)
-            run = Run(self.seed, config.hyperparams, config.scheduled(), Path(folder))
-            _seed_global_generators(self.seed)
-            ACTIVITY.enter(ACTIVITY.RUN)
-            try:
-                with RECORDER.naming(config.hyperparams, folders_too=False):
-                    returned = function(run)
-            except InputError:
-                raise
-            except (Exception, SystemExit) as error:
-                raise RunError(f"{config.title} {_raised(error)}") from error
-            finally:
-                ACTIVITY.leave()
-            return collect(run, returned, config.title)
+        RECORDER.ignore(str(folder))
+        run = Run(self.seed, config.hyperparams, config.scheduled(), folder)
+        _seed_global_generators(self.seed)
+        ACTIVITY.enter(ACTIVITY.RUN)
+        try:
+            with RECORDER.naming(config.hyperparams, folders_too=False):
+                returned = function(run)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise RunError(f"{config.title} {_raised(error)}") from error
+        finally:
+            ACTIVITY.leave()
+        return collect(run, returned, config.title)
 
 
-class ScoresTask(InOneGo):
-    """The evaluation of a trainer that has evaluated itself: one row of its scores."""
+class ScoresTask(WholeRun):
+    """The queue takes a run's scores itself, so nothing calls this in a worker."""
 
-    def start(self, parent: Blobs, saved: Blobs) -> Finished:
+    def train(self, folder: Path) -> RunResult:
+        raise NotImplementedError
+
+    def start(self, parent: dict[str, bytes], saved: dict[str, bytes]) -> RunResult:
         scores = json.loads(parent["scores"])
-        return Finished([{"episode": 0, **scores}] if scores else [], {})
+        return RunResult([{"episode": 0, **scores}] if scores else [], b"")
 
 
-def collect(run: Run, returned: Any, title: str) -> Finished:
-    """The rows, the scores and the files of a run that has ended."""
+def collect(run: Run, returned: Any, title: str) -> RunResult:
+    """Return the rows and the scores of a run that has ended."""
     if run._unread:
         names = sorted(run._unread)
         raise UnreadSchedule(
@@ -102,15 +78,11 @@ def collect(run: Run, returned: Any, title: str) -> Finished:
         if not rows:
             run.log(0, None)
         rows[-1]["diverged"] = rows[-1]["diverged"] or "its evaluation_return is not finite"
-    blobs = {"scores": json.dumps(scores).encode()}
-    for path in sorted(run.folder.rglob("*")):
-        if path.is_file():
-            blobs[f"files/{path.relative_to(run.folder).as_posix()}"] = path.read_bytes()
-    return Finished(rows, blobs)
+    return RunResult(rows, json.dumps(scores).encode())
 
 
 def _scores(returned: Any, title: str) -> dict[str, float | None]:
-    """By their columns in episodes.csv. One that is not finite is None."""
+    """Return the scores by their columns in episodes.csv. One that is not finite is None."""
     if returned is None:
         return {}
     if not isinstance(returned, Mapping):
@@ -126,7 +98,7 @@ def _scores(returned: Any, title: str) -> dict[str, float | None]:
 
 
 def import_function(function: Callable[[Any], Any] | str, key: str) -> Callable[[Any], Any]:
-    """`key` is the setting that names it."""
+    """Return the function. `key` is the setting that names it, for messages."""
     if not isinstance(function, str):
         return function
     try:
@@ -152,7 +124,7 @@ def probe_function(function: Function | str, key: str, imported_by_caller: Seque
 
 
 def _seed_global_generators(seed: int) -> None:
-    """So that a function which seeds nothing does not depend on the run before it."""
+    """Seed them, so that a function which seeds nothing does not depend on the run before it."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):

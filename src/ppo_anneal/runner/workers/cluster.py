@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
@@ -36,7 +36,7 @@ class Origin(NamedTuple):
 
 
 class ClusterWorkers(Workers):
-    def __init__(self, address: str, package: Path) -> None:
+    def __init__(self, address: str, package: Path, gpus: Sequence[int] | None) -> None:
         from distributed import Client
 
         self.package = user_envs.pack(package)
@@ -58,6 +58,8 @@ class ClusterWorkers(Workers):
         while not (names := sorted(self._client.nthreads())):
             self.check()
             time.sleep(0.5)
+        self._gpu_of = _share_out(gpus, names) if gpus else {}
+        self._names = names = list(self._gpu_of) or names
         self._executors = [
             self._client.get_executor(workers=[name], allow_other_workers=True, pure=False)
             for name in names
@@ -72,7 +74,8 @@ class ClusterWorkers(Workers):
         )
 
     def send(self, worker: int, call: Call) -> Future[Any]:
-        return self._executors[worker].submit(_hand_on, self._origin, call)
+        gpu = self._gpu_of.get(self._names[worker])
+        return self._executors[worker].submit(_hand_on, self._origin, call, self._gpu_of, gpu)
 
     def check(self) -> None:
         if self._client.status != "running":
@@ -91,21 +94,34 @@ class ClusterWorkers(Workers):
         self._client.close()
 
 
+def _share_out(gpus: Sequence[int], addresses: Sequence[str]) -> dict[str, int]:
+    """Give each machine's workers one entry each. Any workers beyond those get no work."""
+    unused: dict[str, list[int]] = {}
+    gpu_of = {}
+    for address in addresses:
+        if left := unused.setdefault(address.rpartition(":")[0], list(gpus)):
+            gpu_of[address] = left.pop(0)
+    return gpu_of
+
+
 # On a Dask worker: the process that serves the latest job, and that job's id.
 _processes: dict[str, Process] = {}
 _one_at_a_time = threading.Lock()
 
 
-def _hand_on(origin: Origin, call: Call) -> Any:
+def _hand_on(origin: Origin, call: Call, gpu_of: Mapping[str, int], gpu: int | None) -> Any:
+    """A worker that stands in for a lost one keeps its own GPU, or else takes that one's."""
     import distributed
 
+    gpu = gpu_of.get(distributed.get_worker().address, gpu)
     with _one_at_a_time:
         for job, process in list(_processes.items()):
             if job != origin.job or process.identity != call.identity:
                 _end_job(job)
         if origin.job not in _processes:
             folder = origin.folder if origin.folder.is_dir() else None
-            _processes[origin.job] = Process(call.identity, [*origin.path, *sys.path], folder)
+            path = [*origin.path, *sys.path]
+            _processes[origin.job] = Process(call.identity, path, gpu, folder)
         process = _processes[origin.job]
         try:
             future = process.submit(call, distributed.print)

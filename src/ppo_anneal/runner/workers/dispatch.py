@@ -43,6 +43,7 @@ def dispatch(workers: Workers, queue: RunQueue, first_claim: Claim | None, stage
             time.sleep(POLL_SECONDS)
         done = wait(running, POLL_SECONDS, FIRST_COMPLETED).done
         workers.check()
+        stage.job.progress.waiting_for(queue.running())
         for future in sorted(done, key=lambda each: each.exception() is not None):
             worker, claim = running.pop(future)
             try:

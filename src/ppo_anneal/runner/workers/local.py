@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 from ppo_anneal.errors import RunError
+from ppo_anneal.runner.machine import gpu_variables
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.main_loop import READY
 from ppo_anneal.runner.workers.pool import Call, Workers
@@ -43,13 +44,19 @@ GUARD = 'read _; kill -s KILL -- "-$0"'
 
 
 class Process:
-    def __init__(self, identity: str, path: Sequence[str], folder: Path | None = None) -> None:
+    """One worker process, and the thread that talks to it."""
+
+    def __init__(
+        self, identity: str, path: Sequence[str], gpu: int | None, folder: Path | None = None
+    ) -> None:
         """It serves calls of that `identity`, imports from `path`, and works in `folder`."""
+        variables = os.environ | ENVIRONMENT | gpu_variables(gpu)
         self.identity, self._is_ready = identity, False
         descriptor, self._activity_file = tempfile.mkstemp(prefix="ppo-anneal-")
         with os.fdopen(descriptor, "r+b") as file:
             file.truncate(16)
-            self.activity = memoryview(mmap.mmap(descriptor, 16)).cast("q")
+            self._mapped = mmap.mmap(descriptor, 16)
+        self.activity = memoryview(self._mapped).cast("q")
         self.process = subprocess.Popen(
             [
                 sys.executable,
@@ -60,7 +67,7 @@ class Process:
             ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | ENVIRONMENT,
+            env=variables,
             cwd=folder,
             start_new_session=True,
         )
@@ -124,7 +131,11 @@ class Process:
         self.thread.shutdown()
         with suppress(OSError):
             self.process.communicate()
-        Path(self._activity_file).unlink(missing_ok=True)
+        self.watchdog = None
+        self.activity.release()
+        self._mapped.close()  # Windows cannot delete a file that is mapped
+        with suppress(OSError):
+            Path(self._activity_file).unlink()
 
 
 class LocalWorkers(Workers):
@@ -140,7 +151,8 @@ class LocalWorkers(Workers):
         if process and (has_died or not call.identity or call.identity != process.identity):
             self._processes.pop(worker).close()
         if worker not in self._processes:
-            self._processes[worker] = Process(call.identity, sys.path)
+            gpu = self.gpus[worker] if self.gpus else None
+            self._processes[worker] = Process(call.identity, sys.path, gpu)
         return self._processes[worker].submit(call, self._say)
 
     def keep_for(self, context: Context) -> None:

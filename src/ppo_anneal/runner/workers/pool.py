@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from ppo_anneal.runner.workers.watchdog import POLL_SECONDS
 
 
 class Call(NamedTuple):
-    """The user's objects stay pickled until the worker can import the project's modules."""
+    """A call for a worker. The user's objects stay pickled until it can import their modules."""
 
     identity: str  # of its context. A process that has served another must not take it.
     title: str
@@ -32,6 +32,7 @@ class Workers:
     """Each worker is one process, and takes one call at a time."""
 
     count = 1
+    gpus: Sequence[int] | None = None  # `compute.gpus`
     package: Path | bytes
 
     def send(self, worker: int, call: Call) -> Future[Any]:
@@ -58,7 +59,7 @@ class Workers:
     def call_afresh(
         self, context: Context, notes_globals: bool, function: Callable[..., Any], *args: Any
     ) -> Any:
-        """In a process that has done nothing else."""
+        """Make the call in a process that has done nothing else."""
         call = self._pack(context, function, args)
         return self._await(self.send(0, call._replace(identity="", notes_globals=notes_globals)))
 
@@ -85,7 +86,7 @@ def pickled(value: Any) -> bytes:
 
 
 def run_call(call: Call, is_first: bool) -> Any:
-    """In the worker. What it unpickles was made by the job just now, and never read from disk."""
+    """Make the call, in a worker. The job pickled it just now, and it was never on disk."""
     ignore_listed(call.files)
     if call.notes_globals:
         UserModuleLoader.globals_at_import = {}

@@ -19,7 +19,7 @@ REPLIES = "replies.jsonl"  # beside it: what the script has done with the run, a
 
 
 class CommandRun(Run):
-    """It passes on all that it is told at once, since a script may end in any way."""
+    """A script's run. It passes everything on at once, since a script may end in any way."""
 
     def __init__(self, file: Path) -> None:
         given = json.loads(file.read_text(encoding="utf-8"))
@@ -29,7 +29,11 @@ class CommandRun(Run):
         self._reply("opened", None)
 
     def finish(self, scores: float | Mapping[str, float]) -> None:
-        """Give what a function would return: its evaluation_return, or a mapping of scores."""
+        """Give the run's score, as a training function would return it.
+
+        Args:
+            scores: The final policy's `evaluation_return`, or a mapping of named scores.
+        """
         if not isinstance(scores, Mapping):
             scores = {"evaluation_return": scores}
         numbers = {
@@ -52,7 +56,13 @@ class CommandRun(Run):
 
 @cache
 def current_run() -> CommandRun:
-    """The run that this script trains, where `trainer.command` has started it."""
+    """Return the `Run` that this script trains, in a script that `trainer.command` has started.
+
+    Example:
+        run = ppo_anneal.current_run()
+        run.log(step=2048, episode_return=21.5)
+        run.finish(200.0)
+    """
     if RUN_VARIABLE not in os.environ:
         raise InputError(
             "current_run() is for a script that ppo-anneal has started: name it in trainer.command,"

@@ -57,6 +57,8 @@ def _supervise() -> None:
     arguments, variables, scratch, timeout = json.loads(sys.stdin.readline())
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # For a bare `python`, Windows would find the base interpreter and not the environment's.
+    arguments[0] = shutil.which(arguments[0]) or arguments[0]
     try:
         command = subprocess.Popen(
             arguments,

@@ -1,26 +1,32 @@
 """Run a user's command in a worker, and collect what it logged, left and read."""
 
 import glob
+import re
 import shlex
 import signal
 import tempfile
 import time
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
+
 from ppo_anneal.analysis.results import FINAL_SHARE
 from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.errors import RunError, refuse
-from ppo_anneal.outputs.layout import Blobs
+from ppo_anneal.outputs.layout import STATE
 from ppo_anneal.runner.digests import files_in
 from ppo_anneal.runner.protocol import LeftNothing
 from ppo_anneal.runner.reads import RECORDER
+from ppo_anneal.runner.workers.whole_run import RunResult, WholeRun
 from ppo_anneal.trainers.command import current
 from ppo_anneal.trainers.command.placeholders import (
     arguments_of,
+    as_text,
     filled,
     is_passed_on,
     logs_are_its_own,
@@ -29,39 +35,58 @@ from ppo_anneal.trainers.command.placeholders import (
 )
 from ppo_anneal.trainers.command.reads import reads_of, watching
 from ppo_anneal.trainers.command.supervisor import run_supervised
-from ppo_anneal.trainers.function_task import Finished, InOneGo, collect
+from ppo_anneal.trainers.function_task import collect
 from ppo_anneal.trainers.run import Run
 
 if TYPE_CHECKING:
     from ppo_anneal.trainers.logs.run_logs import RunLogs
 
+OUTPUT_FILE = "command-output.log"  # in the run's folder, once it has ended
 TAIL_LINES, TAIL_BYTES = 15, 4000  # of a command's output, for a message
 
 
 @dataclass(frozen=True)
-class CommandTask(InOneGo):
+class CommandTask(WholeRun):
     config: ExternalConfig
     seed: int
 
-    def start(self, parent: Blobs, saved: Blobs) -> Finished:
+    def train(self, folder: Path) -> RunResult:
         with RECORDER.importing_our_own(), tempfile.TemporaryDirectory(prefix="ppo-anneal-") as top:
-            return _Attempt(self.config, self.seed, Path(top)).train()
+            attempt = _Attempt(self.config, self.seed, folder, Path(top))
+            try:
+                with attempt.turn_at_logs():
+                    return attempt.train()
+            finally:
+                attempt.keep_output()
 
 
 class _Attempt:
-    def __init__(self, config: ExternalConfig, seed: int, scratch: Path) -> None:
+    def __init__(self, config: ExternalConfig, seed: int, folder: Path, scratch: Path) -> None:
         self.config, self.scratch = config, scratch
-        self.run = Run(seed, config.hyperparams, config.scheduled(), scratch / "run")
-        self.run.folder.mkdir()
+        self.run = Run(seed, config.hyperparams, config.scheduled(), folder)
         # New for each attempt, so that the logs of one that crashed are never read.
         identifier = f"run{uuid.uuid4().hex[:12]}"
-        values = placeholder_values(config, seed, self.run.folder, identifier)
+        values = placeholder_values(config, seed, folder, identifier)
         self.arguments = arguments_of(config, values)
-        escaped = {name: glob.escape(value) for name, value in values.items()}
+        escaped = {name: glob.escape(as_text(value)) for name, value in values.items()}
         self.logs_pattern = filled(config.trainer.logs, escaped)
-        self.output = scratch / "output.txt"
+        self.output = folder.with_suffix(".log")  # beside the folder, which starts empty
 
-    def train(self) -> Finished:
+    def turn_at_logs(self) -> AbstractContextManager[object]:
+        """Runs that leave their logs in one place take turns, even those of different jobs."""
+        if logs_are_its_own(self.config):
+            return nullcontext()
+        place = Path(re.split(r"[*?\[{]", self.config.trainer.logs)[0] + "_").parent.resolve()
+        if place.is_relative_to(Path.cwd()):
+            return FileLock(STATE / "logs.lock")
+        return FileLock(place / ".ppo-anneal.lock")
+
+    def keep_output(self) -> None:
+        if self.output.exists() and self.output.stat().st_size and self.run.folder.is_dir():
+            self.output.replace(self.run.folder / OUTPUT_FILE)
+        self.output.unlink(missing_ok=True)
+
+    def train(self) -> RunResult:
         config, run = self.config, self.run
         description, notes = self.scratch / "run.json", self.scratch / "reads.jsonl"
         current.describe(run, description)
@@ -83,7 +108,8 @@ class _Attempt:
         if logs:
             finished.notes += [f"warning: a run of {config.title}: {n}" for n in logs.notes]
 
-        own = [self.scratch, *(self._matches() if logs_are_its_own(config) else new_logs)]
+        own = [self.scratch, run.folder]
+        own += [*(self._matches() if logs_are_its_own(config) else new_logs)]
         RECORDER.set_child_reads(reads_of(notes, self.arguments, own, config.trainer.files, began))
         if not notes.exists() and not config.trainer.files:
             finished.deterministic = False
@@ -108,7 +134,7 @@ class _Attempt:
             raise self._error(RunError, f"{title} failed ({cause}).")
 
     def _read_logs(self, files: list[Path], scores: Mapping[str, float]) -> "RunLogs | None":
-        """None if the script has told its results through `current_run` instead."""
+        """Return its logs, or None if the script has told its results through `current_run`."""
         if self.run._rows and (scores or not files):
             return None
         from ppo_anneal.trainers.logs.run_logs import NoCurve, read_run  # pandas is slow to import
@@ -153,6 +179,6 @@ class _Attempt:
 
 
 def _times_written(places: Iterable[Path]) -> dict[Path, int]:
-    """When each file in them was last written."""
+    """Return when each file in those places was last written."""
     files = [file for place in places for file in (files_in(place) if place.is_dir() else [place])]
     return {file: file.stat().st_mtime_ns for file in files if file.is_file()}
