@@ -7,19 +7,17 @@ from measuring import race, run_sections, timed
 from our_trainer import our_trainer
 from pictures import OurCnn, Sb3Cnn
 
-from ppo_anneal.ppo.phases.on_policy import step_together
 
+class Mlp:
+    """Workload A, with hidden layers of this width."""
 
-class Runs:
-    """Workload A, with the gradient steps of all runs batched."""
-
-    def __init__(self, width, device, count=1):
-        settings = {"network.hidden": [width, width]}
-        self.trainers = [our_trainer(settings, "auto", device, seed) for seed in range(count)]
-        self.steps = count * self.trainers[0].config.steps_per_update
+    def __init__(self, width, device):
+        self.trainer = our_trainer({"network.hidden": [width, width]}, "auto", device)
+        self.steps = self.trainer.config.steps_per_update
 
     def update(self):
-        assert not any(row["diverged"] for (row,) in step_together(self.trainers))
+        (row,) = self.trainer.step()
+        assert not row["diverged"]
 
 
 def by_the_wall_clock(title, contenders):
@@ -29,11 +27,7 @@ def by_the_wall_clock(title, contenders):
 
 def mlp():
     for width in (64, 256, 1024):
-        contenders = {
-            "one core": Runs(width, "cpu"),
-            "GPU, one run": Runs(width, "cuda"),
-            "GPU, ten runs": Runs(width, "cuda", 10),
-        }
+        contenders = {"one core": Mlp(width, "cpu"), "GPU": Mlp(width, "cuda")}
         by_the_wall_clock(f"{width}×{width}", contenders)
 
 

@@ -12,9 +12,7 @@ from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment, Traits, find_spec, make_env
 from ppo_anneal.envs.probe import probe_environment
 from ppo_anneal.errors import refuse
-from ppo_anneal.ppo.backend import UpdateRequest
 from ppo_anneal.ppo.checkpoint import decode
-from ppo_anneal.ppo.phases.on_policy import step_together
 from ppo_anneal.ppo.phases.task import start as start_phase
 from ppo_anneal.ppo.run_spec import RunSpec, backend_for
 
@@ -90,9 +88,9 @@ def advance(trainer, updates=None):
 
 def iterate(trainer):
     """One update's rollout, batch and measurements."""
-    turn = UpdateRequest(trainer.collector, trainer.backend, trainer.begin_update(), trainer.update)
+    hp, number = trainer.begin_update(), trainer.update
     trainer.update += 1
-    return trainer.backend.iteration([turn], critic_only=False)[0]
+    return trainer.backend.iteration(trainer.collector, hp, number, critic_only=False)
 
 
 def checkpoint_of(trainer):
@@ -103,16 +101,6 @@ def train(config, seed=0, **options):
     """One run's rows and final checkpoint."""
     trainer = start(config, seed, **options)
     return advance(trainer), checkpoint_of(trainer)
-
-
-def train_together(configs, **options):
-    """The same for each config, with its index as its seed, and their updates batched."""
-    trainers = [start(config, seed, **options) for seed, config in enumerate(configs)]
-    updates = [step_together(trainers) for _ in range(configs[0].updates)]
-    return [
-        ([update[seed][0] for update in updates], checkpoint_of(trainer))
-        for seed, trainer in enumerate(trainers)
-    ]
 
 
 def evaluate(config, checkpoint, seed=0, **options):

@@ -12,7 +12,7 @@ from training import BACKENDS, config_of, iterate, start
 
 from ppo_anneal.ppo.batch import shuffle
 
-STEPS, COPIES, MINIBATCH, EPOCHS, RATE = 64, 4, 96, 3, 0.003  # the last minibatch is short
+STEPS, NUM_ENVS, MINIBATCH, EPOCHS, RATE = 64, 4, 96, 3, 0.003  # the last minibatch is short
 NAMES = {
     "mlp_extractor.policy_net.0": "policy.hidden0",
     "mlp_extractor.policy_net.2": "policy.hidden1",
@@ -51,14 +51,14 @@ def test_one_update_is_the_same(env_id, shared, backend, monkeypatch):
     ppo = {"value_clip": None, "normalize_values": False, "max_grad_norm": 0.5 if shared else None}
     ppo |= {"policy_lr": RATE, "value_lr": RATE, "clip_range": 0.05}
     ppo |= {"rollout_steps": STEPS, "minibatch_size": MINIBATCH, "epochs": EPOCHS}
-    env = {"id": env_id, "num_envs": COPIES, "kwargs": {"max_episode_steps": 20}}
+    env = {"id": env_id, "num_envs": NUM_ENVS, "kwargs": {"max_episode_steps": 20}}
     config = config_of({"ppo": ppo, "env": env, "network.shared": shared}, base={})
     trainer = start(config, backend=backend)
     envs, ours = trainer.envs, trainer.agent.named_weights
     trunk = {"features_extractor_class": SharedTrunk, "net_arch": []} if shared else {}
     model = PPO(
         "MlpPolicy",
-        DummyVecEnv([lambda: gymnasium.make(env_id)] * COPIES),
+        DummyVecEnv([lambda: gymnasium.make(env_id)] * NUM_ENVS),
         *(RATE, STEPS, MINIBATCH, EPOCHS),
         clip_range=0.05,
         ent_coef=0.05,
@@ -73,7 +73,7 @@ def test_one_update_is_the_same(env_id, shared, backend, monkeypatch):
 
     finals, step = [], envs.step
     monkeypatch.setattr(envs, "step", lambda *a: step(*a) or finals.append(envs.final_obs.copy()))
-    rollout, batch, measured = iterate(trainer)
+    rollout, batch, metrics = iterate(trainer)
 
     cut_off = rollout.done & ~rollout.terminated
     assert cut_off.any()
@@ -92,14 +92,14 @@ def test_one_update_is_the_same(env_id, shared, backend, monkeypatch):
     np.testing.assert_allclose(batch.advantages, buffer.advantages.ravel(), rtol=1e-4, atol=1e-4)
 
     # Our rows go step by step, and its rows environment by environment.
-    steps, copies = np.divmod(shuffle(trainer.collector, 0).permutations, COPIES)
-    epochs = iter(copies * STEPS + steps)
+    steps, env_indices = np.divmod(shuffle(trainer.collector, 0).permutations, NUM_ENVS)
+    epochs = iter(env_indices * STEPS + steps)
     monkeypatch.setattr(np.random, "permutation", lambda _: next(epochs))
     model.train()
     assert next(epochs, None) is None
 
     # It weighs minibatches equally in its logs, and we weigh samples equally.
-    logged, metrics = model.logger.name_to_value, measured.metrics
+    logged = model.logger.name_to_value
     assert logged["train/clip_fraction"] > 0
     assert metrics["clip_fraction"] == pytest.approx(logged["train/clip_fraction"], abs=0.02)
     assert metrics["value_loss"] == pytest.approx(logged["train/value_loss"], rel=0.03)

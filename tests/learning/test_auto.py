@@ -20,7 +20,7 @@ from ppo_anneal.config.ppo import UNIT_SCALE_VALUES
 from ppo_anneal.pipeline.open_project import open_project
 from ppo_anneal.ppo.auto import reward_unit
 from ppo_anneal.ppo.checkpoint import decode, encode
-from ppo_anneal.ppo.trainer import resolve_device
+from ppo_anneal.ppo.torch.backend import make_cuda_repeat
 
 pytestmark = pytest.mark.usefixtures("in_process")
 WAREHOUSE = {"env.id": "warehouse:Warehouse-v0"}
@@ -152,10 +152,28 @@ def test_an_old_checkpoint_keeps_its_floor_under_the_variance():
     assert (decode(encode(old), "")["normalizers"]["observations.variance"] == 1e-8).all()
 
 
-def test_a_gpu_under_too_old_a_driver_is_not_chosen(monkeypatch):
+@pytest.mark.parametrize(
+    ("encoder", "driver_works", "device", "backend"),
+    [
+        (None, True, "cpu", "compiled"),
+        ("cnn", True, "cuda", "torch"),
+        ("cnn", False, "cpu", "torch"),
+    ],
+)
+def test_auto_takes_a_gpu_only_for_an_encoder(encoder, driver_works, device, backend, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert resolve_device("auto") == "cpu"
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: driver_works)
+    with open_project({"compute": {"device": "auto"}}, print) as opened:
+        config = opened.project.configured.config.with_settings({"network.encoder": encoder})
+        assert (opened.trainer.device(config), opened.trainer.backend(config)) == (device, backend)
+
+
+def test_cudnn_is_set_to_repeat(monkeypatch):
+    cudnn = torch.backends.cudnn
+    for flag, value in {"deterministic": False, "benchmark": True, "allow_tf32": True}.items():
+        monkeypatch.setattr(cudnn, flag, value)
+    make_cuda_repeat()
+    assert (cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32) == (True, False, False)
 
 
 def test_pretraining_leaves_unfamiliar_states_no_worse_than_familiar_ones():

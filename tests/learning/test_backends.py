@@ -4,20 +4,9 @@ import pytest
 from backend_cases import CLIPPING, OPTIONS, assert_same
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from training import (
-    BACKENDS,
-    config_of,
-    iterate,
-    start,
-    toy,
-    train,
-    train_together,
-)
+from training import BACKENDS, config_of, iterate, start, toy, train
 
 from ppo_anneal.ppo.batch import Hyperparameters, shuffle
-from ppo_anneal.ppo.torch import ppo
-from ppo_anneal.ppo.torch.backend import TorchBackend
-from ppo_anneal.ppo.torch.stacked_learners import StackedLearners
 
 
 def on_both(config, **options):
@@ -74,33 +63,6 @@ def test_shapes_that_fit_no_vector_width(
     assert_same(*on_both(config))
 
 
-@pytest.mark.parametrize("option", ["default", "shared kl stop", "masks per head", "gaussian"])
-def test_runs_batched_as_on_a_gpu_get_their_own_updates(option):
-    configs = [
-        config_of(CLIPPING, OPTIONS[option]),
-        config_of(CLIPPING, OPTIONS[option], {"ppo.target_kl": 1e-6, "ppo.gamma": 0.5}),
-    ]
-    assert len({config.batching_key() for config in configs}) == 1
-    for seed, batched in enumerate(train_together(configs, backend="torch")):
-        assert_same(batched, train(configs[seed], seed, backend="torch"))
-
-
-def first_batch(trainer):
-    hp = trainer.begin_update()
-    return iterate(trainer).batch, shuffle(trainer.collector, 0), hp
-
-
-@pytest.mark.parametrize("option", ["masks", "shared lstm"])
-def test_a_batched_update_never_reads_from_the_device(option):
-    """Meta tensors hold no data, so any `.item()`, branch or copy to the host would raise."""
-    trainer = start(config_of(OPTIONS[option], {"ppo.target_kl": 0.01}), backend="torch")
-    batch, order, hp = first_batch(trainer)
-    backends = [TorchBackend(trainer.agent, "meta")] * 2
-    telemetry = ppo.update(StackedLearners(backends, [batch] * 2, [order] * 2, [hp] * 2), False)
-    with pytest.raises(NotImplementedError, match="meta"):
-        telemetry.read()
-
-
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -108,6 +70,7 @@ def test_a_batched_update_never_reads_from_the_device(option):
         (lambda b, o: (b._replace(observations=b.observations.astype(float)), o), "float32"),
         (lambda b, o: (b._replace(action_masks=b.action_masks[:, :1]), o), "action_masks"),
         (lambda b, o: (b._replace(advantages=b.advantages[:5]), o), "advantages"),
+        (lambda b, o: (b._replace(value_weights=b.value_weights[:5]), o), "value_weights"),
         (lambda b, o: (b, o._replace(permutations=o.permutations + 1)), "past the batch"),
         (lambda b, o: (b, o._replace(permutations=o.permutations - 1)), "positive"),
         (lambda b, o: (b, o._replace(size=0)), "positive"),
@@ -115,7 +78,7 @@ def test_a_batched_update_never_reads_from_the_device(option):
 )
 def test_shapes_are_checked_before_a_kernel_sees_them(damage, message):
     trainer = start(config_of())
-    batch, order, _ = first_batch(trainer)
+    batch, order = iterate(trainer).batch, shuffle(trainer.collector, 0)
     with pytest.raises(ValueError, match=message):
         trainer.backend.update(*damage(batch, order), Hyperparameters.of(config_of().ppo), False)
 

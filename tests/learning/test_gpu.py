@@ -14,7 +14,6 @@ from training import (
     start,
     toy,
     train,
-    train_together,
     weights,
 )
 
@@ -36,11 +35,8 @@ def on_both(config, **options):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_every_option_gives_the_cpus_updates_alone_and_batched(option):
-    config = config_of(CLIPPING, OPTIONS[option])
-    assert_same(*on_both(config))
-    for seed, batched in enumerate(train_together([config] * 2, device="cuda")):
-        assert_same(batched, train(config, seed, backend="torch"))
+def test_every_option_gives_the_cpus_updates(option):
+    assert_same(*on_both(config_of(CLIPPING, OPTIONS[option])))
 
 
 @pytest.mark.parametrize("option", ["default", "shared lstm", "gaussian"])

@@ -26,8 +26,8 @@ class Fixed(SimpleNamespace):
 
     heads, clips_per_head = HEADS, False
 
-    def __call__(self, *_):
-        return self.logits, self.value, None
+    def replay(self, _):
+        return self.logits, self.value
 
 
 SETTINGS = PPO(value_clip=10, entropy_coef=0.05)
@@ -69,7 +69,7 @@ def test_clipped_value_loss(old, new, target, loss, gradient):
 def test_clipped_surrogate_and_approximate_kl(ratio, advantage, loss, moves, kl):
     terms, network = terms_for(old_log_probs=math.log(0.25 / ratio), advantages=advantage)
     terms.policy_loss.backward()
-    assert (terms.policy_loss.item(), terms.approx_kl.item()) == pytest.approx((loss, kl), abs=1e-4)
+    assert (terms.policy_loss.item(), terms.approx_kl) == pytest.approx((loss, kl), abs=1e-4)
     assert network.logits.grad.any() == moves
 
 

@@ -1,6 +1,5 @@
 """The settings of our own PPO: `env`, `network`, `pretrain`, `ppo`, `schedule` and `evaluate`."""
 
-import json
 import math
 from collections.abc import Mapping
 from functools import cache
@@ -97,7 +96,7 @@ def _bare_name(named: Any) -> Any:
 
 
 def _auto_or(kind: Any, allowed: str) -> Any:
-    """A setting of this kind, which may also be `auto`."""
+    """Validate a setting of this kind, which may also be `auto`."""
 
     def check(value: Any) -> Any:
         if isinstance(value, str) and value.strip().lower() == AUTO:
@@ -272,7 +271,7 @@ class PPOConfig(RunConfig):
         return [key for key in UNIT_SCALE_VALUES if settings[key] == AUTO]
 
     def at_unit_scale(self) -> Self:
-        """Resolved without a look at the environment."""
+        """Give each `auto` the value that it has on CartPole, without probing the task."""
         return self.with_settings({key: UNIT_SCALE_VALUES[key] for key in self.unresolved()})
 
     def searchable(self) -> dict[str, str]:
@@ -327,11 +326,6 @@ class PPOConfig(RunConfig):
                 source, target = source[parent], target.setdefault(parent, {})
             target[leaf] = source[leaf]
         return chosen
-
-    def batching_key(self) -> str:
-        """Equal for runs whose updates a GPU can make together, on stacked weights."""
-        free = {*SCHEDULABLE, "max_grad_norm", "target_kl", "action_noise", "weight_decay"}
-        return json.dumps(self.model_dump(mode="json", exclude={"schedule": True, "ppo": free}))
 
     def remarks(self) -> list[str]:
         found = super().remarks()

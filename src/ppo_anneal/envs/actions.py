@@ -22,7 +22,7 @@ class Leaf(NamedTuple):
 
 
 def head_name(path: Path) -> str:
-    """Safe as a CSV column and as an MLflow metric."""
+    """Name a head in a way that is safe as a CSV column and as an MLflow metric."""
     return "_".join(re.sub(r"[^\w-]", "_", str(part)) for part in path) or "action"
 
 
@@ -81,17 +81,12 @@ class ActionCodec:
                 self.high[leaf.columns] = leaf.space.high.ravel()
         self.bounded = np.flatnonzero((abs(self.low) < UNBOUNDED) & (abs(self.high) < UNBOUNDED))
         self.scaled = list(scaled)
-        self._choices = {  # the usual kind of part, decoded in advance
-            leaf.path: _decode_leaf(leaf.space, np.arange(leaf.space.n))
-            for leaf in self.leaves
-            if isinstance(leaf.space, spaces.Discrete)
-        }
         self.offset, self.scale = np.zeros(column), np.ones(column)
         self.offset[self.scaled] = (self.high[self.scaled] + self.low[self.scaled]) / 2
         self.scale[self.scaled] = (self.high[self.scaled] - self.low[self.scaled]) / 2
 
     def share_at_bounds(self, rows: np.ndarray) -> float:
-        """Of the values in bounded Box dimensions, those that decoding clips."""
+        """Return the share of the values in bounded Box dimensions that decoding clips."""
         columns = self.bounded
         values = rows.take(columns, axis=-1) * self.scale[columns] + self.offset[columns]
         clipped = (values <= self.low[columns]) | (values >= self.high[columns])
@@ -129,9 +124,7 @@ class ActionCodec:
         return Heads(heads, heads.index(operation), tuple(table))
 
     def decode(self, rows: np.ndarray) -> list[Any]:
-        """Flat rows, [n, columns], as n members of the action space."""
-        if choices := self._choices.get(()):
-            return [choices[int(index)] for (index,) in rows.tolist()]
+        """Turn flat rows, [n, columns], into n members of the action space."""
         if self.scaled:
             rows = rows * self.scale + self.offset
         if not self.leaves[0].path:
@@ -144,10 +137,7 @@ class ActionCodec:
                 return [dict(zip(space.spaces, row, strict=True)) for row in across(parts)]
             if isinstance(space, spaces.Tuple):
                 return across([build(part) for part in space])
-            leaf = next(remaining)
-            if choices := self._choices.get(leaf.path):
-                return [choices[int(index)] for index in rows[:, leaf.columns.start].tolist()]
-            return _decode_leaf(space, rows[:, leaf.columns])
+            return _decode_leaf(space, rows[:, next(remaining).columns])
 
         def across(parts: list[list[Any]]) -> list[Any]:
             return list(zip(*parts, strict=True)) if parts else [()] * len(rows)
@@ -155,7 +145,7 @@ class ActionCodec:
         return build(self.space)
 
     def encode(self, actions: Any) -> np.ndarray:
-        """Stacked actions, nested like the space with arrays at the leaves, as flat rows."""
+        """Turn stacked actions, nested like the space with arrays at the leaves, into rows."""
         parts = []
         for leaf in self.leaves:
             values = part_at(actions, leaf.path)

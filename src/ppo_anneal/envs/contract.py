@@ -39,7 +39,7 @@ def unpack_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]
 
 
 def as_number(value: Any, name: str) -> float:
-    """A number of any type, or an array that holds just one."""
+    """Read a number of any type, or an array that holds just one."""
     if isinstance(value, int | np.number):
         return float(value)
     try:
@@ -70,7 +70,7 @@ def _require_info(info: Any, method: str) -> None:
 
 
 def explain(error: BaseException) -> str:
-    """What went wrong in an environment, as the end of a sentence."""
+    """Say what went wrong in an environment, as the end of a sentence."""
     if isinstance(error, InputError):
         return str(error)
     frame, text = traceback.extract_tb(error.__traceback__)[-1], str(error)

@@ -39,7 +39,7 @@ def data_folder(folder: Path) -> Path:
 
 
 def recorded_steps(folder: Path) -> int:
-    """What its metadata says, or 0 if that is unreadable, which loading it will name."""
+    """Return the steps that its metadata states, or 0 if loading will refuse the file anyway."""
     try:
         steps = json.loads((data_folder(folder) / "metadata.json").read_bytes())["total_steps"]
         return min(int(steps), MAX_STEPS)
@@ -97,7 +97,7 @@ def _require_spaces(stored: Any, interface: Interface) -> None:
 
 
 def _essence(description: dict[str, Any]) -> dict[str, Any]:
-    """Without what does not change a space's meaning: number types and orders."""
+    """Drop what does not change a space's meaning: number types and orders."""
     essence = {key: value for key, value in description.items() if key not in ("dtype", "charset")}
     if essence["kind"] == "Dict":
         essence["parts"] = {key: _essence(part) for key, part in essence["parts"]}
@@ -109,11 +109,9 @@ def _essence(description: dict[str, Any]) -> dict[str, Any]:
 def _at(stacked: Any, index: int) -> Any:
     if isinstance(stacked, dict):
         return {key: _at(part, index) for key, part in stacked.items()}
-    return (
-        tuple(_at(part, index) for part in stacked)
-        if isinstance(stacked, tuple)
-        else stacked[index]
-    )
+    if isinstance(stacked, tuple):
+        return tuple(_at(part, index) for part in stacked)
+    return stacked[index]
 
 
 def _convert(raw: dict[str, Any], interface: Interface) -> Recording:
@@ -145,7 +143,7 @@ def _convert(raw: dict[str, Any], interface: Interface) -> Recording:
 def _action_masks(
     raw: dict[str, Any], actions: np.ndarray, interface: Interface
 ) -> np.ndarray | None:
-    """For each step, the mask's row for the operation that was taken."""
+    """Return, for each step, the mask's row for the operation that was taken."""
     given, heads = (raw.get("infos") or {}).get(MASK), interface.heads
     if given is None and not interface.observes_mask:
         return None

@@ -14,7 +14,7 @@ Recorder = Callable[[], tuple[float, int]]  # gives the return and length of the
 
 
 class Tally:
-    """One copy's episode so far.
+    """A tally keeps the score of one environment's current episode.
 
     Where `info["episode"]` reports returns, an episode is a whole game. A wrapper may end the
     run's episode sooner, as at each lost life, and the game goes on after that reset.
@@ -23,6 +23,7 @@ class Tally:
     def __init__(self, env: int, metrics: Mapping[str, str], finished: list[Episode]) -> None:
         self.env, self.metrics, self.finished = env, metrics, finished
         self.reports_episodes = False
+        self.cut_episodes = 0  # those that `train_wrappers` ended, which have no true return
         self.recorder: Recorder | None = None
         self.clear()
 
@@ -67,11 +68,11 @@ class Tally:
 
 
 class Scorekeeper(gymnasium.Wrapper):
-    """Lies between `wrappers` and `train_wrappers`, and changes nothing that passes through."""
+    """This wrapper lies between `wrappers` and `train_wrappers`, and only keeps the score."""
 
     def __init__(self, env: gymnasium.Env, tally: Tally) -> None:
         super().__init__(env)
-        self.tally, self.cut_episodes = tally, 0
+        self.tally = tally
         tally.recorder = _recorder_in(env)
 
     def step(self, action: Any) -> tuple[Any, ...]:
@@ -88,14 +89,14 @@ class Scorekeeper(gymnasium.Wrapper):
             if tally.done:
                 tally.finish(before.total_reward, before.length)
             else:
-                self.cut_episodes += 1
+                tally.cut_episodes += 1
                 tally.clear()
         tally.done = False
         return result
 
 
 def _recorder_in(env: Any) -> Recorder | None:
-    """The outermost wrapper that fills `info["episode"]`: Gymnasium's, or Stable-Baselines3's."""
+    """Find the outermost wrapper, Gymnasium's or Stable-Baselines3's, that reports episodes."""
     while isinstance(env, gymnasium.Wrapper):
         layer: Any = env
         if getattr(layer, "_stats_key", None) == "episode":

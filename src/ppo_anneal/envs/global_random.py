@@ -20,7 +20,7 @@ def global_state() -> tuple[Any, ...]:
 
 
 class PrivateRandom(gymnasium.Wrapper):
-    """Gives one copy global generators of its own, seeded anew by each episode's seed."""
+    """This wrapper gives an environment its own global generators, seeded for each episode."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self._numpy, self._python = np.random.MT19937(seed), random.Random(seed).getstate()

@@ -14,11 +14,11 @@ from gymnasium.vector.utils import batch_space, iterate
 from ppo_anneal.envs.contract import FIVE_VALUES, explain, unpack_reset
 from ppo_anneal.envs.episode_scores import Tally
 from ppo_anneal.envs.global_random import seed_globals
-from ppo_anneal.envs.interface import MASK, Interface, attribute, copies_have, layer_with
+from ppo_anneal.envs.interface import MASK, Interface, attribute, layer_with, sub_envs_have
 from ppo_anneal.envs.make_env import Environment, close_env, make_env, wrap
 from ppo_anneal.envs.random_streams import episode_seed
 from ppo_anneal.envs.spaces import batch_of
-from ppo_anneal.envs.vec_env import EnvFault, Episode, VecEnv
+from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.envs.vector_packages import merged_infos
 from ppo_anneal.errors import InputError
 from ppo_anneal.runner.workers.activity import ACTIVITY
@@ -27,7 +27,7 @@ STEP = ("reward", "terminated", "truncated")
 
 
 class Tap(VectorWrapper):
-    """Lies below `train_wrappers`, and keeps the last step as it was there, for the scores."""
+    """This wrapper lies below `train_wrappers`, and keeps the last step there for the scores."""
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         return self._with_merged_infos(self.env.reset(seed=seed, options=options))
@@ -47,10 +47,10 @@ class Tap(VectorWrapper):
 
 
 class OwnOptions(VectorWrapper):
-    """Passes down a copy of the options of `reset`.
+    """This wrapper passes down a copy of the options of `reset`.
 
     Gymnasium's layers remove `reset_mask` from them. A wrapper above, such as
-    RecordEpisodeStatistics, would then take a reset of one copy for a reset of all.
+    RecordEpisodeStatistics, would then take a reset of one environment for a reset of all.
     """
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
@@ -79,7 +79,7 @@ class GymnasiumVecEnv(VecEnv):
             self.autoreset_step = np.zeros(self.num_envs, bool)
         self.tallies = [Tally(i, config.metrics, self.finished) for i in range(self.num_envs)]
         # The attribute is that of Gymnasium's wrapper for this, and of Stable-Baselines3's.
-        self.reports_episodes = environment.traits.reports_episodes or copies_have(
+        self.reports_episodes = environment.traits.reports_episodes or sub_envs_have(
             env, "episode_returns"
         )
         self._scored_keys = [*config.metrics, "episode"]
@@ -93,7 +93,7 @@ class GymnasiumVecEnv(VecEnv):
             layer.env = OwnOptions(below)
             layer = below
         self._ask_for_masks = attribute(self.env, "action_masks")
-        if self._ask_for_masks is None and copies_have(env, "action_masks"):
+        if self._ask_for_masks is None and sub_envs_have(env, "action_masks"):
             self._ask_for_masks = partial(env.unwrapped.call, "action_masks")  # type: ignore[attr-defined]
 
     def _start_episodes(self, seed: int) -> None:
@@ -194,9 +194,6 @@ class GymnasiumVecEnv(VecEnv):
                 " must reset only those"
             )
 
-    def unfinished(self, env: int) -> Episode:
-        return self.tallies[env].so_far()
-
     def set_attributes(self, values: Mapping[str, float]) -> None:
         self._attributes = values
         with self._calling(ACTIVITY.STEP):
@@ -204,7 +201,7 @@ class GymnasiumVecEnv(VecEnv):
                 layer = layer_with(self.env, name)
                 if layer is not None:
                     setattr(layer, name, value)
-                elif copies_have(self.env, name):
+                elif sub_envs_have(self.env, name):
                     self.env.unwrapped.set_attr(name, value)
 
     def begin_rollout(self, seed: int) -> None:
@@ -214,7 +211,7 @@ class GymnasiumVecEnv(VecEnv):
         return self._resets
 
     def restore(self, state: int) -> np.ndarray:
-        """Its copies share hidden state, so they cannot be replayed: all start fresh episodes."""
+        """Start fresh episodes, since environments that share state cannot be replayed."""
         self._resets = state + 1
         self._start_episodes(episode_seed(self._key, self._resets))
         return np.zeros(self.num_envs, bool)
@@ -245,7 +242,7 @@ def _per_env(values: Any, name: str, num_envs: int) -> np.ndarray:
 
 
 def _info_of(infos: Mapping[str, Any], env: int, keys: Any) -> dict[str, Any]:
-    """One copy's part of a vector's info, in which `_key` says which copies have `key`."""
+    """Return one environment's part of a vector's info, where `_key` says which have `key`."""
     info = {}
     for key in keys:
         if key in infos and (f"_{key}" not in infos or infos[f"_{key}"][env]):

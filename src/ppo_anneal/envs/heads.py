@@ -48,15 +48,15 @@ class Heads:
 
     @cached_property
     def used_by_operation(self) -> np.ndarray:
-        """[operations, heads]. With no operation head, one row in which every head is used."""
+        """Say which heads each operation uses, [operations, heads]. Without any, it is all."""
         return np.array(self.table or [[True] * len(self.all)])
 
     def operations(self, actions: np.ndarray) -> np.ndarray:
-        """Each flat action's row in a mask or in the table: [..., columns] → [...]."""
+        """Find each flat action's row in a mask or in the table: [..., columns] → [...]."""
         if self.operation is None:
             return np.zeros(actions.shape[:-1], int)
         return actions[..., self.all[self.operation].columns.start].astype(int)
 
     def head_mask(self, actions: np.ndarray) -> np.ndarray:
-        """Which heads matter to each action: [..., columns] → [..., heads]."""
+        """Say which heads matter to each action: [..., columns] → [..., heads]."""
         return self.used_by_operation.take(self.operations(actions), axis=0)

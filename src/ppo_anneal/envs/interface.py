@@ -31,7 +31,7 @@ MATCHED = {
 
 
 def layer_with(env: Any, name: str) -> Any:
-    """The outermost layer of an environment that has this attribute, or None."""
+    """Return the outermost layer of an environment that has this attribute, or None."""
     while env is not env.unwrapped:
         if name in vars(env) or hasattr(type(env), name):  # its own, and not one passed through
             return env
@@ -40,25 +40,25 @@ def layer_with(env: Any, name: str) -> Any:
 
 
 def attribute(env: Any, name: str) -> Any:
-    """From the outermost layer of an environment that has it, or None."""
+    """Return an attribute from the outermost layer that has it, or None."""
     layer = layer_with(env, name)
     return None if layer is None else getattr(layer, name)
 
 
-def copies_have(env: Any, name: str) -> bool:
-    """Whether it is one of Gymnasium's vectors of single environments, and each has `name`."""
+def sub_envs_have(env: Any, name: str) -> bool:
+    """Say whether `env` is a Gymnasium vector of single environments that all have `name`."""
     is_vector = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
     return is_vector and all(env.unwrapped.call("has_wrapper_attr", name))
 
 
 def value_of(env: Any, name: str) -> Any:
-    """As `attribute`, but from the first copy where a vector environment has it only there."""
+    """Return an attribute, from the first sub-environment if a vector has it only there."""
     value = attribute(env, name)
-    return env.unwrapped.call(name)[0] if value is None and copies_have(env, name) else value
+    return env.unwrapped.call(name)[0] if value is None and sub_envs_have(env, name) else value
 
 
 def wrapper_names(env: Any) -> list[str]:
-    """Those that may change what an observation or an action means."""
+    """List the wrappers that may change what an observation or an action means."""
     names = []
     while env is not env.unwrapped:
         for_policy = not isinstance(env, gymnasium.RewardWrapper)
@@ -69,7 +69,7 @@ def wrapper_names(env: Any) -> list[str]:
 
 
 def spaces_of(env: Any) -> tuple[spaces.Space, spaces.Space]:
-    """The observation and action space of an environment, or of one copy in a vector one."""
+    """Return the observation and action space of a single environment, also within a vector."""
     prefix = "single_" if hasattr(env, "single_action_space") else ""
     found = [getattr(env, f"{prefix}{kind}_space", None) for kind in ("observation", "action")]
     for kind, space in zip(("observation", "action"), found, strict=True):
@@ -79,7 +79,7 @@ def spaces_of(env: Any) -> tuple[spaces.Space, spaces.Space]:
 
 
 class Interface:
-    """Built from a description in plain data, which checkpoints hold."""
+    """An interface is built from a description in plain data, which checkpoints hold."""
 
     def __init__(self, description: dict[str, Any]) -> None:
         self.description = description
@@ -153,7 +153,7 @@ class Interface:
 
 
 def _observed_mask(space: spaces.Space, actions: ActionCodec) -> bool | str:
-    """Whether a part of the observation is a mask for these actions: "binary" if of 0 and 1."""
+    """Say whether the observation holds a mask for these actions: "binary" if of 0 and 1."""
     if not isinstance(space, spaces.Dict) or MASK not in space.spaces:
         return False
     part = space[MASK]
@@ -174,9 +174,7 @@ def _ones_like(space: spaces.Space) -> Any:
 
 
 def _compact(bounds: np.ndarray) -> Any:
-    """One number if all are the same, as a picture's are."""
-    return (
-        bounds.flat[0].item()
-        if bounds.size and (bounds == bounds.flat[0]).all()
-        else bounds.tolist()
-    )
+    """Return one number if all the bounds are the same, as a picture's are."""
+    if bounds.size and (bounds == bounds.flat[0]).all():
+        return bounds.flat[0].item()
+    return bounds.tolist()

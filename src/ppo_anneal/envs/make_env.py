@@ -31,7 +31,7 @@ class Traits:
 
     description: dict[str, Any]  # of its `Interface`
     reward_threshold: float | None = None
-    vector_size: int | None = None  # its copies, if it is a Gymnasium VectorEnv
+    vector_size: int | None = None  # its num_envs, if it is a Gymnasium VectorEnv
     in_subprocesses: bool = False  # whether it is an AsyncVectorEnv
     is_compiled: bool = False  # whether it is a CompiledEnv that nothing keeps in Python
     seeded_when_made: bool = False  # by its function's `seed`, as it ignores that of `reset`
@@ -66,14 +66,14 @@ def find_spec(env_id: str) -> EnvSpec:
 
 
 def main_objects(config: Env) -> dict[str, Any]:
-    """The wrappers that a script or a notebook defines, by name. A worker cannot import them."""
+    """Find the wrappers that a script or a notebook defines, which a worker cannot import."""
     names = [each.name for each in (*config.wrappers, *config.train_wrappers)]
     found = {name.removeprefix(MAIN) for name in names if name.startswith(MAIN)}
     return {name: pkgutil.resolve_name(MAIN + name) for name in sorted(found)}
 
 
 def make_env(config: Env, source: Source, **more_kwargs: Any) -> Any:
-    """The environment under its `wrappers`: the task as it is scored."""
+    """Make the environment under its `wrappers`, which is the task as it is scored."""
     kwargs = copy.deepcopy(config.kwargs) | more_kwargs
     seed = seed_parameter(config, source)
     if seed and seed.default is seed.empty:
@@ -87,7 +87,7 @@ def make_env(config: Env, source: Source, **more_kwargs: Any) -> Any:
 
 
 def seed_parameter(config: Env, source: Source) -> inspect.Parameter | None:
-    """The parameter `seed` of a factory or a vector entry point, unless the user has filled it."""
+    """Find the parameter `seed` of a factory or vector entry point, unless the user fills it."""
     function: Any = source
     if isinstance(source, EnvSpec):
         function = source.vector_entry_point
@@ -162,7 +162,7 @@ def _arguments(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str
 
 
 def close_env(env: Any) -> str | None:
-    """What went wrong, if anything. By now the results are in, so it is no reason to fail."""
+    """Close it, and return what went wrong. The results are in, so that is no reason to fail."""
     ACTIVITY.enter(ACTIVITY.CLOSE)
     try:
         env.close()

@@ -1,4 +1,4 @@
-"""Open one run's copies of an environment that steps in Python."""
+"""Open one run's environments, if they step in Python."""
 
 from typing import Any
 
@@ -14,9 +14,9 @@ from ppo_anneal.envs.sync_vec_env import SyncVecEnv
 def make_vec_env(
     environment: Environment, interface: Interface, num_envs: int, seed: int, training: bool
 ) -> SyncVecEnv | GymnasiumVecEnv:
-    """`seed` is for constructors that draw from global generators.
+    """Make `num_envs` environments. `seed` is for constructors that use global generators.
 
-    A vector environment has its own number of copies. `train_wrappers` apply only in `training`.
+    A vector environment has its own `num_envs`. `train_wrappers` apply only in `training`.
     """
     seed_globals(seed)
     made: list[Any] = []

@@ -37,7 +37,7 @@ class MaskReader:
                 self._bit_shapes[leaf.path] = leaf.space.shape
         self._choices = {path: np.array(logits, int) for path, logits in choices.items()}
         self.logits = self._choices[()]  # the outputs that a flat mask covers
-        self._runs = {  # the usual masks, whose shape and place are known in advance
+        self._slices = {  # the usual masks, whose shape and place are known in advance
             (path, shape): slice(logits[0], logits[-1] + 1)
             for path, logits in choices.items()
             if logits and logits[-1] - logits[0] + 1 == len(logits) and path not in self._bit_shapes
@@ -47,9 +47,9 @@ class MaskReader:
     def read(self, mask: Any, out: np.ndarray, path: Path = ()) -> None:
         """Write into `out`, [operations, outputs], which starts as all True."""
         if type(mask) is np.ndarray and mask.dtype.kind == "b":
-            run = self._runs.get((path, mask.shape))
-            if run:
-                out[:, run] = mask
+            place = self._slices.get((path, mask.shape))
+            if place:
+                out[:, place] = mask
                 return
         if path not in self._choices:
             raise InputError(
@@ -92,7 +92,7 @@ def no_legal_action(head: str) -> str:
 def random_action(
     codec: ActionCodec, mask: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
-    """A flat action: uniform over the legal choices, and within the bounds of a Box with bounds."""
+    """Draw a flat action, uniform over the legal choices and within any bounds of a Box."""
     heads, bounded = codec.heads, codec.bounded
     action = generator.normal(size=heads.columns)
     uniform = generator.uniform(codec.low[bounded], codec.high[bounded]) - codec.offset[bounded]

@@ -77,7 +77,7 @@ class ObservationCodec:
 
 
 def _usual_form(part: Part) -> tuple[Part, Any, dict[int, np.ndarray], slice]:
-    """What `write` can copy with no more checks: a Box's shape, or a Discrete's one-hot codes."""
+    """Prepare what `write` can copy unchecked: a Box's shape, or a Discrete's one-hot codes."""
     space, choices = part.space, {}
     if isinstance(space, spaces.Discrete) and space.n <= MOST_CODES:
         choices = dict(enumerate(np.eye(space.n, dtype=np.float32), int(space.start)))
@@ -130,7 +130,7 @@ def _write_part(space: spaces.Space, value: Any, out: np.ndarray) -> None:
 
 
 def _entries(value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """The entries in order. Another shape is accepted only if it leaves no doubt of that order."""
+    """Flatten a value. Another shape is accepted only if it leaves no doubt of the order."""
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         array = array.astype(np.float64)

@@ -1,5 +1,6 @@
 """Try an environment before any work: make it, step it briefly, and see how it behaves."""
 
+import copy
 import hashlib
 import time
 import warnings
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.utils.passive_env_checker import check_obs
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
@@ -20,13 +22,21 @@ from ppo_anneal.envs.compiled_env import CompiledEnv, python_parts
 from ppo_anneal.envs.contract import explain
 from ppo_anneal.envs.global_random import global_state
 from ppo_anneal.envs.interface import MASK, Interface, spaces_of, value_of
-from ppo_anneal.envs.make_env import Environment, Source, Traits, close_env, make_env, wrap
+from ppo_anneal.envs.make_env import (
+    Environment,
+    Source,
+    Traits,
+    close_env,
+    make_env,
+    seed_parameter,
+    wrap,
+)
 from ppo_anneal.envs.make_vec_env import make_vec_env
 from ppo_anneal.envs.masks import random_action
 from ppo_anneal.envs.random_streams import environment_keys, stream
 from ppo_anneal.envs.tasks import compiled_twin
 from ppo_anneal.envs.vec_env import EnvFault
-from ppo_anneal.envs.vector_probe import with_vector_traits
+from ppo_anneal.envs.vector_packages import is_from, score_remarks
 from ppo_anneal.errors import InputError, ProbeFailed, did_you_mean, install_hint
 
 PROBE_STEPS = 48  # these are in a run's key, so their number never depends on the clock
@@ -34,16 +44,16 @@ LONGEST_PROBE, PROBE_SECONDS = 500, 2.0  # how far it goes on while no episode h
 
 
 class Trace(NamedTuple):
-    """A random policy's steps in the first copy."""
+    """A trace holds a random policy's steps in the first environment."""
 
     observations: np.ndarray
     rewards: np.ndarray  # as they are scored
     done: np.ndarray
     scored: np.ndarray  # where an episode ended for the score too, which a lost life may not
     learned_rewards: np.ndarray  # as they are above train_wrappers
+    seconds: np.ndarray  # that each step took, with any reset
     used_global_random: bool
     reported_episodes: bool
-    step_seconds: float
 
 
 def probe_environment(config: Env, source: Source) -> Traits:
@@ -52,7 +62,7 @@ def probe_environment(config: Env, source: Source) -> Traits:
         if compiled_twin(config, source):
             return traits
         if traits.vector_size:
-            traits = with_vector_traits(traits, config, source)
+            traits = _with_vector_traits(traits, config, source)
         environment = Environment(config, source, traits)
         first = play_randomly(environment, PROBE_STEPS, at_most=LONGEST_PROBE)
         second = play_randomly(environment, len(first.rewards))
@@ -70,13 +80,14 @@ def probe_environment(config: Env, source: Source) -> Traits:
         deterministic=deterministic,
         uses_global_random=first.used_global_random,
         reports_episodes=first.reported_episodes,
-        step_seconds=second.step_seconds,
+        # The faster of two tries leaves out warming up, and most waits for a busy CPU.
+        step_seconds=float(np.minimum(first.seconds, second.seconds).mean()),
         behaviour=behaviour_digest(first) if deterministic else "",
     )
 
 
 def behaviour_digest(trace: Trace) -> str:
-    """It shows a change in whatever cannot be watched, such as a file that C code reads."""
+    """Digest the first steps, which shows a change in what cannot be watched, such as C code."""
     checksum = hashlib.sha256()
     for values in (trace.observations, trace.rewards, trace.done):
         checksum.update(values[:PROBE_STEPS].astype(np.float32).tobytes())
@@ -112,7 +123,7 @@ def play_randomly(
     at_most: int = 0,
     global_seed: int = 0,
 ) -> Trace:
-    """The same settings always get the same seeds and, where masks allow, the same actions.
+    """Play random legal actions, from seeds that are always the same.
 
     Until an episode has ended, it goes on past `steps`: to `at_most`, or for PROBE_SECONDS.
     """
@@ -143,19 +154,13 @@ def play_randomly(
             rewards.append(sum(ended) + envs.unfinished(0).total_reward - earned)
             earned = envs.unfinished(0).total_reward
             done.append(envs.terminated[0] | envs.truncated[0])
-        traits = global_state() != before, envs.reports_episodes, min(durations)
-    return Trace(
-        np.array(observations),
-        np.array(rewards),
-        np.array(done),
-        np.array(scored),
-        np.array(learned),
-        *traits,
-    )
+        traits = global_state() != before, envs.reports_episodes
+    by_step = observations, rewards, done, scored, learned, durations
+    return Trace._make([*map(np.array, by_step), *traits])
 
 
 def _look(config: Env, source: Source) -> Traits:
-    """What shows without stepping."""
+    """Find out what shows without stepping."""
     env, remarks, second_instance = make_env(config, source), [], None
     try:
         interface, vector = Interface.of(env), isinstance(env, VectorEnv)
@@ -189,6 +194,39 @@ def _look(config: Env, source: Source) -> Traits:
         second_instance=second_instance,
         remarks=remarks,
     )
+
+
+def _with_vector_traits(traits: Traits, config: Env, source: Source) -> Traits:
+    """Find out how a vector environment is seeded, and whether its scores are the game's."""
+    env = make_env(config, source)
+    try:
+        remarks = [*traits.remarks, *score_remarks(env)]
+        first, again = _start_of(env, seed=1), _start_of(env, seed=1)
+        is_envpool = is_from("envpool", env.unwrapped)  # some of its tasks always start alike
+    finally:
+        close_env(env)
+    if not is_envpool and data_equivalence(first, again, exact=True):
+        return replace(traits, remarks=remarks)
+    if seed_parameter(config, source):
+        return replace(traits, remarks=remarks, seeded_when_made=True)
+
+    env = make_env(config, source)
+    try:
+        under_another_seed = _start_of(env, seed=2)
+    finally:
+        close_env(env)
+    if data_equivalence(first, under_another_seed, exact=True):
+        remarks.append(
+            "it ignores reset(seed=), so every seed and the held-out episodes share their starts."
+            " Give the function that makes it a parameter `seed`, which env.kwargs leaves open, as"
+            " in `lambda num_envs, seed: envpool.make_gymnasium(task, num_envs=num_envs,"
+            " seed=seed)`"
+        )
+    return replace(traits, remarks=remarks)
+
+
+def _start_of(env: Any, seed: int) -> Any:
+    return copy.deepcopy(env.reset(seed=seed)[0])
 
 
 def _require_same_spaces(interface: Interface, wrapped: Any) -> None:
@@ -249,7 +287,7 @@ def _second_instance(config: Env, source: Source, first: Any) -> str | None:
 
 @contextmanager
 def naming_failures(config: Env) -> Iterator[None]:
-    """Any failure becomes a message that says which environment, and what to do."""
+    """Turn any failure into a message that names the environment, and says what to do."""
     try:
         yield
     except ProbeFailed:

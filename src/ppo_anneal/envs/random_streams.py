@@ -16,7 +16,7 @@ def stream(seed: int, purpose: str, position: int = 0) -> np.random.Generator:
 
 
 def environment_keys(seed: int, purpose: str, num_envs: int, position: int = 0) -> list[int]:
-    """One key per environment. Only evaluation's are odd, which keeps its episodes held out."""
+    """Draw each environment's key. Only evaluation's are odd, so its episodes are held out."""
     generator = stream(seed, f"{purpose} environments", position)
     keys = generator.integers(2**63, size=num_envs, dtype=np.uint64).tolist()
     parity = 1 if purpose == "evaluate" else 0
@@ -24,7 +24,7 @@ def environment_keys(seed: int, purpose: str, num_envs: int, position: int = 0) 
 
 
 def episode_seed(key: int, episode: int) -> int:
-    """A seed below 2**31, which any environment accepts, with the parity of its key.
+    """Return a seed below 2**31, which any environment accepts, with the parity of its key.
 
     It is output number `episode` of the SplitMix64 stream `key`.
     """

@@ -11,7 +11,7 @@ Path = tuple[Any, ...]  # the keys and indices that lead to a part of a space
 
 
 def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
-    """The parts inside every Dict and Tuple, in the order in which Gymnasium flattens them."""
+    """Yield the parts inside every Dict and Tuple, in the order that Gymnasium flattens them."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         for key, part in parts:
@@ -27,12 +27,12 @@ def part_at(value: Any, path: Path) -> Any:
 
 
 def part_name(whole: str, path: Path) -> str:
-    """Such as `observation['goal'][0]`."""
+    """Name a part, such as `observation['goal'][0]`."""
     return whole + "".join(f"[{key!r}]" for key in path)
 
 
 def describe(space: spaces.Space, bounds: bool) -> dict[str, Any]:
-    """Without `bounds`, a Box keeps only the shape and type that flattening needs."""
+    """Turn a space into plain data. Without `bounds`, a Box keeps only its shape and type."""
     kind = {"dtype": str(space.dtype)}
     match space:
         case spaces.Box():
@@ -58,7 +58,7 @@ def describe(space: spaces.Space, bounds: bool) -> dict[str, Any]:
 
 
 def rebuild(description: dict[str, Any]) -> spaces.Space:
-    """The inverse of `describe`. A custom space comes back as the Box that it flattens to."""
+    """Undo `describe`. A custom space comes back as the Box that it flattens to."""
     fields = dict(description)
     match fields.pop("kind"):
         case "Box":
@@ -83,7 +83,7 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
 
 
 def differences(stored: Any, wanted: Any, where: str) -> Iterator[str]:
-    """Each way in which two descriptions differ, as "<where> is <stored>, not <wanted>"."""
+    """Yield each difference of two descriptions, as "<where> is <stored>, not <wanted>"."""
     if stored == wanted:
         return
     if not (isinstance(stored, dict) and isinstance(wanted, dict)):
@@ -112,6 +112,6 @@ def is_custom(description: Any) -> bool:
 
 
 def batch_of(space: spaces.Space, members: list[Any]) -> Any:
-    """Members of a space, batched as a vector environment takes them."""
+    """Batch members of a space as a vector environment takes them."""
     out: Any = create_empty_array(space, len(members))
     return concatenate(space, members, out)

@@ -1,8 +1,14 @@
-"""Any Gymnasium environment as a `VecEnv`, stepped one copy at a time."""
+"""Any Gymnasium environment as a `VecEnv`, stepped one at a time.
+
+Each is restored by replaying its episode from its seed, since simulators such as Box2D and MuJoCo
+do not survive pickling.
+"""
 
 import zlib
+from array import array
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
@@ -14,13 +20,43 @@ from ppo_anneal.envs.global_random import PrivateRandom, seed_globals
 from ppo_anneal.envs.interface import MASK, Interface, attribute
 from ppo_anneal.envs.make_env import Environment, close_env, wrap
 from ppo_anneal.envs.random_streams import episode_seed
-from ppo_anneal.envs.replay_log import ReplayLog
-from ppo_anneal.envs.vec_env import EnvFault, Episode, VecEnv
+from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.runner.workers.activity import ACTIVITY
+
+MAX_STEPS = 10_000  # past this length an episode's actions are dropped, to keep memory flat
+
+
+@dataclass(slots=True)
+class ReplayLog:
+    episode: int
+    attributes: list[tuple[int, dict[str, float]]]  # (from this step on, a curriculum's values)
+    actions: array | None = field(default_factory=lambda: array("f"))  # flat rows, end to end
+    steps: int = 0
+    earned: float = 0.0
+
+    def add_step(self, action: list[float], reward: float) -> None:
+        self.earned += reward
+        if self.actions is not None:
+            self.actions.fromlist(action)
+            self.steps += 1
+            if self.steps > MAX_STEPS:
+                self.actions = None
+
+    def add_attributes(self, values: Mapping[str, float]) -> None:
+        if self.actions is not None and values:
+            self.attributes.append((self.steps, dict(values)))
+
+    def plain(self) -> dict[str, Any]:
+        return {
+            "episode": self.episode,
+            "attributes": list(self.attributes),
+            "actions": None if self.actions is None else np.array(self.actions, np.float32),
+            "earned": self.earned,
+        }
 
 
 class SubEnv:
-    """One copy. It writes into its rows of the `VecEnv`'s arrays."""
+    """This is one environment, which writes into its rows of the `VecEnv`'s arrays."""
 
     def __init__(
         self, envs: VecEnv, index: int, env: gymnasium.Env, environment: Environment, training: bool
@@ -83,7 +119,7 @@ class SubEnv:
         return exact
 
     def _replay(self, log: dict[str, Any], ends: bool) -> bool:
-        """Whether the episode went as it did before."""
+        """Play an episode again, and say whether it went as before."""
         (_, first), *later = log["attributes"]
         changes, done = dict(later), False
         self.set_attributes(first)
@@ -152,8 +188,6 @@ class SyncVecEnv(VecEnv):
                     self.require_finite(self.observations)
                     self.final_obs[index] = sub_env.observation
                     sub_env.begin(sub_env.logs[-1].episode + 1, self._attributes)
-                    self.cut_episodes += sub_env.scorekeeper.cut_episodes
-                    sub_env.scorekeeper.cut_episodes = 0
         except EnvFault:
             raise
         except (Exception, SystemExit) as error:
@@ -161,9 +195,6 @@ class SyncVecEnv(VecEnv):
         finally:
             ACTIVITY.leave()
         self.require_finite(self.observations)
-
-    def unfinished(self, env: int) -> Episode:
-        return self.tallies[env].so_far()
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         if values != self._attributes:
@@ -179,8 +210,7 @@ class SyncVecEnv(VecEnv):
     def restore(self, state: list[dict[str, Any]]) -> np.ndarray:
         exact = self._each(lambda sub_env, saved: sub_env.restore(saved, self._attributes), state)
         self.finished.clear()  # the replay has played them a second time
-        for sub_env in self.sub_envs:
-            sub_env.scorekeeper.cut_episodes = 0
+        self.take_cut_episodes()
         return np.array(exact)
 
     def close(self) -> None:
@@ -188,7 +218,7 @@ class SyncVecEnv(VecEnv):
             close_env(sub_env.env)
 
     def _each(self, method: Any, arguments: Sequence[Any]) -> list[Any]:
-        """Call it on as many copies as there are arguments, and blame the one that fails."""
+        """Call a method on one environment for each argument, and blame the one that fails."""
         results: list[Any] = []
         try:
             for sub_env, argument in zip(self.sub_envs, arguments, strict=False):

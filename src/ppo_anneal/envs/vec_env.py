@@ -1,4 +1,4 @@
-"""What the trainer needs from one run's copies of an environment."""
+"""What the trainer needs from the `num_envs` environments of one run."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,31 +12,30 @@ from ppo_anneal.envs.interface import Interface
 class Episode(NamedTuple):
     """A finished episode, scored on the user's terms."""
 
-    env: int  # the index of the copy that played it
+    env: int  # the index of the environment that played it
     total_reward: float
     length: int
     metrics: Mapping[str, float]  # by key of `info`
 
 
 class EnvFault(Exception):
-    """An environment misbehaved. `env` is the copy, where one is to blame."""
+    """An environment misbehaved. `env` is its index, where one is to blame."""
 
     def __init__(self, env: int | None, what: str) -> None:
         super().__init__(what)
         self.env = env
-        self.seed: int | None = None  # these two are filled in on its way up
-        self.step = 0
+        self.step = 0  # the caller that counts steps fills it in
 
 
 class VecEnv:
     """Arrays are [num_envs, ...], and every step overwrites them.
 
-    A copy whose episode ends is reset within the same step, unless `autoreset_step` is an array.
+    An environment is reset in the step that ends its episode, unless `autoreset_step` is an array.
     """
 
     gave_masks = False  # whether `info` or `action_masks()` has given one
-    tallies: Sequence[Any] = ()  # each copy's `episode_scores.Tally`, if it steps in Python
-    autoreset_step: np.ndarray | None = None  # True where the next step will only reset that copy
+    tallies: Sequence[Any] = ()  # each environment's `Tally`, if it steps in Python
+    autoreset_step: np.ndarray | None = None  # True where the next step will only be a reset
 
     def __init__(self, interface: Interface, num_envs: int) -> None:
         self.interface, self.num_envs = interface, num_envs
@@ -46,11 +45,10 @@ class VecEnv:
         self.terminated, self.truncated = np.zeros((2, num_envs), bool)
         self.final_obs = self.observations.copy()  # where an episode was, as it ended
         self.finished: list[Episode] = []  # whoever reads it empties it
-        self.cut_episodes = 0  # those that `train_wrappers` ended, which have no true return
 
     @property
     def reports_episodes(self) -> bool:
-        """Whether `info["episode"]` gives returns. Setting it tells every copy to wait for that."""
+        """Say whether `info["episode"]` gives returns. If so, every tally waits for it."""
         return any(tally.reports_episodes for tally in self.tallies)
 
     @reports_episodes.setter
@@ -58,17 +56,24 @@ class VecEnv:
         for tally in self.tallies:
             tally.reports_episodes |= known
 
+    def take_cut_episodes(self) -> int:
+        """Count the episodes that `train_wrappers` have ended since the last call."""
+        count = sum(tally.cut_episodes for tally in self.tallies)
+        for tally in self.tallies:
+            tally.cut_episodes = 0
+        return count
+
     def reset(self, keys: Sequence[int]) -> None:
-        """Start every copy on the stream of episodes that its key names."""
+        """Start each environment on the stream of episodes that its key names."""
         raise NotImplementedError
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> None:
-        """Take flat actions, [num_envs, columns]. Copies that are not `live` may be skipped."""
+        """Take flat actions, [num_envs, columns]. Those that are not `live` may be skipped."""
         raise NotImplementedError
 
     def unfinished(self, env: int) -> Episode:
-        """That copy's current episode, so far."""
-        raise NotImplementedError
+        """Return that environment's current episode, so far."""
+        return self.tallies[env].so_far()
 
     def running_lengths(self) -> list[int]:
         return [self.unfinished(env).length for env in range(self.num_envs)]
@@ -81,14 +86,14 @@ class VecEnv:
         """Make anything that draws from a global generator repeat."""
 
     def state(self) -> Any:
-        """Plain data and arrays from which `restore` continues the episodes."""
+        """Return plain data and arrays from which `restore` continues the episodes."""
 
     def restore(self, state: Any) -> np.ndarray:
-        """After `reset`. True where an episode goes on exactly; the others have started afresh."""
-        return np.zeros(self.num_envs, bool)
+        """Go on from `state`, after a `reset`. It returns where that worked exactly."""
+        raise NotImplementedError
 
     def close(self) -> None:
-        """Release what the copies hold."""
+        """Release what the environments hold."""
 
     def require_finite(self, observations: np.ndarray) -> None:
         if math.isfinite(np.vdot(observations, observations)):  # the quick way to look at all

@@ -23,7 +23,7 @@ def is_from(package: str, env: Any) -> bool:
 
 
 def as_gymnasium(env: Any) -> Any:
-    """What a user's function made, with Gymnasium's conventions. Most need no change."""
+    """Give what a user's function made Gymnasium's conventions. Most need no change."""
     if is_from("stable_baselines3", env) and hasattr(env, "step_async"):
         raise InputError(
             "the function returned a Stable-Baselines3 VecEnv. Return one of the Gymnasium"
@@ -32,14 +32,14 @@ def as_gymnasium(env: Any) -> Any:
             " base_class='gymnasium'"
         )
     if is_from("envpool", getattr(env, "unwrapped", env)):
-        warnings.filterwarnings("ignore", "EnvPool seeds are fixed")  # see vector_probe.py
+        warnings.filterwarnings("ignore", "EnvPool seeds are fixed")  # the probe sees to that
     if is_from("supersuit", env) and isinstance(env, VectorEnv):
         return SuperSuitAdapter(env)
     return env
 
 
 def merged_infos(env: VectorEnv, infos: Any) -> Any:
-    """A list with one info for each copy becomes Gymnasium's dict of arrays."""
+    """Turn a list with one info for each environment into Gymnasium's dict of arrays."""
     if not isinstance(infos, list | tuple) or len(infos) != env.num_envs:
         return infos
     merged: dict[str, Any] = {}
@@ -49,7 +49,7 @@ def merged_infos(env: VectorEnv, infos: Any) -> Any:
 
 
 class SuperSuitAdapter(VectorWrapper):
-    """SuperSuit's spaces are one copy's, and it resets in the same step without saying so."""
+    """SuperSuit's spaces are not batched, and it resets in the same step without saying so."""
 
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
@@ -79,7 +79,7 @@ class SuperSuitAdapter(VectorWrapper):
 
 
 def score_remarks(env: VectorEnv) -> list[str]:
-    """Where a package's own options make the scores differ from the game's.
+    """Say where a package's own options make the scores differ from the game's.
 
     An option that the user did not choose is refused.
     """

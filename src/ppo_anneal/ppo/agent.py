@@ -20,7 +20,7 @@ Arrays = dict[str, dict[str, np.ndarray]]  # by section of a checkpoint, and nam
 
 
 class Agent:
-    """Backends read these arrays and write them in place."""
+    """An agent is a set of arrays, which the backends read and write in place."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Agent:
     def network_inputs(
         self, observations: np.ndarray, learn: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Flat observations as normalised features, and pixels. `learn` moves the statistics."""
+        """Return normalised features, and pixels. With `learn`, the statistics move first."""
         pixels = observations.compress(self.is_pixel, axis=1).astype(np.uint8)
         features = observations.compress(~self.is_pixel, axis=1)
         if not self.config.env.normalize_observations:
@@ -72,7 +72,7 @@ class Agent:
 
     @property
     def value_scale(self) -> tuple[float, float]:
-        """The critic's output × std + mean is a value in units of return: (mean, std)."""
+        """Return (mean, std), by which the critic's output × std + mean is in units of return."""
         return self.value_rms.scalar()
 
     def denormalize_values(self, values: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ class Agent:
         if not self.config.ppo.normalize_values:
             return
         old_mean, old_std = self.value_scale
-        self.value_rms.update_scalar(returns)
+        self.value_rms.update(returns.reshape(-1, 1))
         mean, std = self.value_scale
         weight, bias = (self.named_weights[f"value.head.{part}"] for part in ("weight", "bias"))
         weight *= old_std / std
@@ -103,7 +103,7 @@ class Agent:
         self.named_weights["value.head.bias"] += errors.mean() / self.value_scale[1]
 
     def arrays(self) -> Arrays:
-        """Views of everything, under the names that a checkpoint uses."""
+        """Return views of all the arrays, under the names that a checkpoint uses."""
         optimizers = {}
         for index, (group, place) in enumerate(self.architecture.groups.items()):
             if place.stop > place.start:

@@ -29,7 +29,7 @@ class Parameter(NamedTuple):
         return math.prod(self.shape)
 
     def view(self, flat: Any) -> Any:
-        """From its part of the flat vector, as an array or as a tensor."""
+        """Give its part of the flat vector, which is an array or a tensor, its shape."""
         return flat.reshape(self.shape[::-1]).T if self.by_column else flat.reshape(self.shape)
 
 
@@ -71,7 +71,7 @@ class Architecture:
             start, self.size = self.size, self.size + sum(each.size for each in members[group])
             self.groups[group] = slice(start, self.size)
 
-    def views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+    def views(self, flat: Any) -> dict[str, Any]:
         views, start = {}, 0
         for parameter in self.parameters:
             views[parameter.name] = parameter.view(flat[start : start + parameter.size])
@@ -79,7 +79,7 @@ class Architecture:
         return views
 
     def initialise(self, weights: Mapping[str, np.ndarray], seed: int, prefix: str = "") -> None:
-        """Orthogonal weights and zero biases (Saxe et al., 2014). An encoder draws its own."""
+        """Draw orthogonal weights (Saxe et al., 2014). An encoder draws its own."""
         for name, shape, gain, _ in self.parameters:
             if not gain:
                 continue

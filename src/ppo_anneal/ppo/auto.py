@@ -56,7 +56,7 @@ def measure_scales(environment: Environment) -> Scales:
 
 
 def reward_unit(rewards: np.ndarray) -> float | None:
-    """Zeros are left out, since a reward that is rare is not therefore small."""
+    """Return the power of ten nearest a usual reward, leaving out the steps that pay none."""
     paid = rewards[rewards != 0]
     if not len(paid):
         return None
@@ -65,7 +65,10 @@ def reward_unit(rewards: np.ndarray) -> float | None:
 
 
 def off_scale_feature(interface: Interface, observations: np.ndarray) -> str | None:
-    """Flags and one-hot codes never are: normalising would blow up those that are rarely set."""
+    """Describe a feature that calls for normalisation, if there is one.
+
+    Flags and one-hot codes never do, since it would blow up those that are rarely set.
+    """
     means, stds = observations.mean(0, np.float64), observations.std(0, np.float64)
     is_flag = ((observations == 0) | (observations == 1)).all(0)
     varies = np.ptp(observations, axis=0) > 1e-12  # less is a simulator's rounding
@@ -95,7 +98,7 @@ def inherited(checkpoint: Checkpoint) -> dict[str, Choice]:
 def choose(
     config: PPOConfig, measure: Callable[[], Scales], fixed: dict[str, Choice] | None = None
 ) -> dict[str, Choice]:
-    """A value for each setting that is `auto`, by its dotted name. It measures only if it must."""
+    """Choose a value for each setting that is `auto`. It calls `measure` only if it must."""
     choices = {"env.scale_actions": Choice(True, "−1 and 1 stand for any finite bounds")}
     choices |= fixed or {}
     unresolved, encoder = [*config.unresolved()], config.network.encoder

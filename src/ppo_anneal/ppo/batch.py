@@ -1,6 +1,5 @@
 """What one update learns from, and the settings that it learns with."""
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,8 @@ from ppo_anneal.ppo.rollout import Collector, Rollout
 MAX_LOG_RATIO = 30.0  # keeps the ratio finite, however far the policy has moved
 ILLEGAL_LOGIT = -1e9  # finite, so that 0 × log 0 is 0 and gradients stay finite
 KL_MARGIN = 1.5  # the KL stop fires at this multiple of ppo.target_kl, as in Stable-Baselines3
+
+Metrics = dict[str, float | None]  # by the names that follow `train/`; None where undefined
 
 
 class Hyperparameters(NamedTuple):
@@ -38,9 +39,12 @@ class Hyperparameters(NamedTuple):
         values: dict[str, Any] = vars(ppo) | decays | scheduled
         return cls(*[np.inf if values[key] is None else float(values[key]) for key in cls._fields])
 
+    def in_critic_units(self, agent: Agent) -> "Hyperparameters":
+        return self._replace(value_clip=self.value_clip / agent.value_scale[1])
+
 
 class Batch(NamedTuple):
-    """One row per sample. Values and returns are in the critic's normalised units."""
+    """A batch has one row per sample. Values and returns are in the critic's normalised units."""
 
     observations: np.ndarray  # [features]
     pixels: np.ndarray  # [pixels]
@@ -55,6 +59,7 @@ class Batch(NamedTuple):
     old_values: np.ndarray
     advantages: np.ndarray
     returns: np.ndarray
+    value_weights: np.ndarray  # of each squared error, which PPO leaves at 1
 
 
 class Minibatches(NamedTuple):
@@ -70,15 +75,8 @@ class Minibatches(NamedTuple):
     stride: int  # rows from one step of a chunk to the next
 
 
-class Measured(NamedTuple):
-    """What an update reports."""
-
-    metrics: dict[str, float | None]  # by the names in the telemetry; None where undefined
-    largest_output: float  # of the policy, as a sign of divergence
-
-
 def learning_rewards(collector: Collector, rollout: Rollout, gamma: float) -> np.ndarray:
-    """With `normalize_rewards: true`: divided by the running deviation of the discounted return."""
+    """Return the rewards to learn from, scaled as `normalize_rewards: true` asks if it is set."""
     agent = collector.agent
     if agent.config.env.scales_rewards_as_it_goes:
         history = []
@@ -92,7 +90,7 @@ def learning_rewards(collector: Collector, rollout: Rollout, gamma: float) -> np
                 if done:
                     running = 0.0
             collector.discounted_rewards[env] = running
-        agent.reward_rms.update_scalar(np.array(history))
+        agent.reward_rms.update(np.array(history)[:, None])
     return agent.scale_rewards(rollout.rewards)
 
 
@@ -124,13 +122,14 @@ def make_batch(
         old_values=rows((returns - advantages - mean) / std).astype(np.float32),
         advantages=rows(advantages / agent.config.env.reward_unit).astype(np.float32),
         returns=rows((returns - mean) / std).astype(np.float32),
+        value_weights=np.ones(count, np.float32),
     )
 
 
 def entropy_weights(
     heads: Heads, ppo: PPO, head_mask: np.ndarray, action_masks: np.ndarray
 ) -> np.ndarray:
-    """[samples, heads]: zero for a head that is not used, or that has no choice to make."""
+    """Weigh each entropy, [samples, heads]. An unused head, or one with no choice, gets 0."""
     weights = head_mask.astype(np.float32)
     for index, head in enumerate(heads.all):
         if head.name in ppo.entropy_weights:
@@ -142,22 +141,13 @@ def entropy_weights(
 
 
 def shuffle(collector: Collector, update: int) -> Minibatches:
-    config, num_envs = collector.agent.config, collector.envs.num_envs
-    starts = _chunk_starts(collector.steps, config.chunk_steps, num_envs)
-    # Sorting by random high bits is several times as fast as NumPy's shuffle.
-    low_bits = (1 << (collector.steps * num_envs).bit_length()) - 1
+    """Draw an order of the rollout's chunks for each epoch."""
+    config, steps, num_envs = collector.agent.config, collector.steps, collector.envs.num_envs
+    # If chunks do not divide the rollout, the last one overlaps the one before it.
+    last_step = steps - config.chunk_steps
+    first_steps = np.append(np.arange(0, last_step, config.chunk_steps), last_step)
+    starts = (first_steps[:, None] * num_envs + np.arange(num_envs)).ravel()
     bits = collector.stream("shuffling", update).bit_generator
-    permutations = bits.random_raw((config.ppo.epochs, len(starts))).view(np.int64)
-    permutations &= ~low_bits
-    permutations |= starts
-    permutations.sort(axis=1)
-    permutations &= low_bits
+    keys = bits.random_raw((config.ppo.epochs, len(starts))).view(np.int64)
     size = min(config.ppo.minibatch_size // config.chunk_steps, len(starts))
-    return Minibatches(permutations, size, config.chunk_steps, num_envs)
-
-
-@lru_cache(maxsize=1)
-def _chunk_starts(steps: int, chunk_steps: int, num_envs: int) -> np.ndarray:
-    """If chunks do not divide the rollout, the last one overlaps the one before it."""
-    first_steps = np.append(np.arange(0, steps - chunk_steps, chunk_steps), steps - chunk_steps)
-    return (first_steps[:, None] * num_envs + np.arange(num_envs)).ravel()
+    return Minibatches(starts[keys.argsort()], size, config.chunk_steps, num_envs)

@@ -26,7 +26,7 @@ def encode(checkpoint: Checkpoint) -> bytes:
 
 
 def decode(data: bytes, source: str) -> Checkpoint:
-    """An older format comes back as the current one. `source` names the file in messages."""
+    """Read a checkpoint of any format as the current one. `source` names it in messages."""
     try:
         content = torch_file.load(data)
     except (zipfile.BadZipFile, EOFError):
@@ -49,14 +49,14 @@ def decode(data: bytes, source: str) -> Checkpoint:
 
 
 def _from_format_1(checkpoint: Checkpoint) -> None:
-    """It scaled no action, read no mask from an observation, and had no encoder."""
+    """Format 1 scaled no action, read no mask from an observation, and had no encoder."""
     checkpoint["interface"] |= {"scaled_actions": [], "observes_mask": False}
     checkpoint["settings"]["env"]["scale_actions"] = False
     checkpoint["buffers"] = {}
 
 
 def _from_format_2(checkpoint: Checkpoint) -> None:
-    """Its variances counted as at least 1e-8, and its `cnn` took some pictures as they came."""
+    """In format 2, variances counted as at least 1e-8, and `cnn` left some pictures unscaled."""
     normalizers = checkpoint["normalizers"]
     for name in ("observations.variance", "rewards.variance"):
         normalizers[name] = np.maximum(normalizers[name], 1e-8)
@@ -66,7 +66,7 @@ def _from_format_2(checkpoint: Checkpoint) -> None:
 
 
 def _has_raw_pictures(interface: dict[str, Any]) -> bool:
-    """Whether it observes a stack of colour frames, or large pictures that are not RGB images."""
+    """Say whether it observes a stack of colour frames, or large pictures that are not RGB."""
     parts = [part for _, part in leaves(rebuild(interface["observations"]))]
     if any(len(part.shape or ()) == 4 for part in parts):
         return True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.envs.interface import Interface
 
-# Of a recent x86 core, for a rough estimate.
+# These are the speeds of a recent x86 core, for a rough estimate.
 FLOPS = {"compiled": 55e9, "torch": 30e9}
 CALL_SECONDS = {"compiled": 6e-6, "torch": 2.5e-3}  # to start one gradient step
 
@@ -19,7 +19,7 @@ class EncoderCost(NamedTuple):
 
 
 def _sizes(config: PPOConfig, interface: Interface, encoder: EncoderCost | None) -> tuple[int, int]:
-    """The weights above any encoder, and the activations of one sample."""
+    """Count the weights above any encoder, and the activations of one sample."""
     lstm, inputs = config.network.lstm or 0, encoder.features_dim if encoder else interface.features
     weights = activations = 0
     for hidden in config.network.trunks.values():
@@ -35,14 +35,10 @@ def _sizes(config: PPOConfig, interface: Interface, encoder: EncoderCost | None)
 def run_bytes(
     config: PPOConfig, interface: Interface, encoder: EncoderCost | None, recorded_steps: int = 0
 ) -> float:
-    """A generous estimate, without what the environments allocate. `benchmarks` holds it to the
-    measured peak."""
+    """Estimate a run's memory generously, without what the environments allocate."""
     weights, activations = _sizes(config, interface, encoder)
-    features, outputs, trunks = (
-        interface.features,
-        interface.heads.outputs,
-        len(config.network.trunks),
-    )
+    features, outputs = interface.features, interface.heads.outputs
+    trunks = len(config.network.trunks)
     stored: float = features
     if encoder:
         weights += trunks * encoder.parameters
@@ -76,7 +72,7 @@ def run_seconds(
     backend: str,
     step_seconds: float,
 ) -> float:
-    """Roughly, from the work that PPO's steps take. Pretraining and evaluation add a tenth."""
+    """Estimate a run's time from PPO's work. Pretraining and evaluation add a tenth."""
     forward = 2 * _sizes(config, interface, encoder)[0] / FLOPS[backend]
     forward += len(config.network.trunks) * encoder.seconds if encoder else 0
     calls = config.ppo.epochs / config.ppo.minibatch_size + 0.2 / config.env.num_envs

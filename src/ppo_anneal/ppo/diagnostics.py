@@ -72,6 +72,8 @@ class PPODiagnostics(Diagnostics):
     step_name = "PPO steps"
     length_setting = "ppo.total_steps"
     stability_scores = ("max_drawdown", *STABILITY_SCORES)
+    score_code = ("ppo/scores.py", "ppo/diagnostics.py")
+    report_code = ("ppo/diagnoses.py", "ppo/score_remarks.py")
 
     def scores(self, arms: Sequence[ArmResult], metric: str) -> dict[str, Score]:
         scores = SCORES | STABILITY_SCORES

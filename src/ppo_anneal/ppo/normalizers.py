@@ -7,7 +7,7 @@ MIN_VARIANCE = 1e-24  # small enough for any units, and above the rounding noise
 
 
 class RunningMeanStd:
-    """Until it has seen data, normalising with it changes nothing."""
+    """A running mean and variance. Until it has seen data, it normalises nothing."""
 
     def __init__(
         self, width: int = 1, min_relative_std: float = 0.0, min_variance: float = MIN_VARIANCE
@@ -24,7 +24,7 @@ class RunningMeanStd:
         return np.maximum(std, self._min_relative_std * abs(self.mean))
 
     def scalar(self) -> tuple[float, float]:
-        """The mean and standard deviation of a single quantity."""
+        """Return the mean and standard deviation of a single quantity."""
         (mean,), (variance,) = self.moments.tolist()
         std = max(variance, self._min_variance) ** 0.5
         return mean, max(std, self._min_relative_std * abs(mean))
@@ -37,18 +37,7 @@ class RunningMeanStd:
         self.count += size
         share, shift = size / self.count, mean - self.mean
         self.mean += share * shift
-        self.variance[:] = (1 - share) * (self.variance + share * shift**2) + share * variance
-
-    def update_scalar(self, samples: np.ndarray) -> None:
-        """The same for a single quantity, from an array of any shape. Plain floats are faster."""
-        size, ((old_mean,), (old_variance,)) = samples.size, self.moments.tolist()
-        mean = float(samples.sum()) / size
-        centred = samples - mean
-        self.count[0, 0] = count = self.count.item() + size
-        share, shift = size / count, mean - old_mean
-        spread = (1 - share) * (old_variance + share * shift * shift)
-        self.mean[0, 0] = old_mean + share * shift
-        self.variance[0, 0] = spread + share * (float((centred * centred).sum()) / size)
+        self.variance[:] = (1 - share) * (self.variance + share * shift * shift) + share * variance
 
     def normalize(self, samples: np.ndarray) -> np.ndarray:
         return (samples - self.mean) / self.std

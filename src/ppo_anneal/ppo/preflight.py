@@ -29,12 +29,12 @@ def ppo_config(arm: Arm) -> PPOConfig:
 
 
 def project_problems(project: Project, trainer: "PPOTrainer") -> Iterator[str]:
-    try:
-        if trainer.device.startswith("cuda") and trainer.compute.backend == "compiled":
+    device = trainer.compute.device
+    if device.startswith("cuda"):
+        if int(device.partition(":")[2] or 0) >= (found := trainer.gpu_count):
+            yield f"compute.device = {device!r}: torch finds {found} GPUs here; use cpu or auto"
+        elif trainer.compute.backend == "compiled":
             yield "compute.backend = compiled runs on a CPU: use auto, or set compute.device to cpu"
-    except InputError as error:
-        trainer.device = "cpu"  # so that the other checks can go on
-        yield str(error)
     yield from _size_problems(project)
 
 
@@ -62,9 +62,8 @@ def _size_problems(project: Project) -> Iterator[str]:
             f" the limit is {MAX_TELEMETRY_ROWS:,} rows of telemetry; use fewer steps or longer"
             " rollouts"
         )
-    if (
-        episodes := sum(seeds * config.evaluate.episodes for config, seeds in sizes)
-    ) > MAX_EPISODES:
+    episodes = sum(seeds * config.evaluate.episodes for config, seeds in sizes)
+    if episodes > MAX_EPISODES:
         yield (
             f"evaluate.episodes = {params.evaluate.episodes:,}: arms × seeds × episodes is"
             f" {episodes:,}, and the limit is {MAX_EPISODES:,}; use fewer episodes"
@@ -74,34 +73,25 @@ def _size_problems(project: Project) -> Iterator[str]:
 def arm_problems(arm: Arm, study: Study | None, trainer: "PPOTrainer") -> Iterator[str]:
     config = ppo_config(arm)
     yield from _dataset_problems(config)
-    env, traits, interface = (
-        config.env,
-        trainer.environment(config).traits,
-        trainer.interface(config),
-    )
+    env, traits = config.env, trainer.environment(config).traits
     if traits.vector_size not in (None, env.num_envs):
         yield (
             f"env.num_envs = {env.num_envs}, but the vector environment has"
             f" {traits.vector_size} copies"
         )
-    if (
-        traits.second_instance
-        and max(config.instances, config.evaluate.episodes, len(arm.seeds)) > 1
-    ):
+    most_at_once = max(config.instances, config.evaluate.episodes, len(arm.seeds))
+    if traits.second_instance and most_at_once > 1:
         yield (
             f"env.id = {env.id!r}: a second instance cannot exist beside the first: it"
             f" {traits.second_instance}. Set env.max_instances, and env.num_envs no higher"
         )
-    if (
-        traits.vector_size
-        and config.ppo.evaluate_every
-        and (env.max_instances or 10**9) < 2 * env.num_envs
-    ):
+    fits_two = env.max_instances is None or env.max_instances >= 2 * env.num_envs
+    if traits.vector_size and config.ppo.evaluate_every and not fits_two:
         yield (
             "ppo.evaluate_every needs a second vector environment:"
             f" raise env.max_instances to {2 * env.num_envs}"
         )
-    yield from _head_problems(config, interface)
+    yield from _head_problems(config, trainer.interface(config))
     if config.evaluate.reference:
         trainer.inputs(config)  # it tries the rule
     if config.network.encoder and trainer.compute.backend == "compiled":
@@ -166,7 +156,7 @@ def _checkpoint_problems(arm: Arm, study: Study | None, trainer: "PPOTrainer") -
 
 
 def some_starting_checkpoint(config: PPOConfig) -> Path | None:
-    """One of the files that `pretrain.checkpoint` means, if there is any."""
+    """Return one of the files that `pretrain.checkpoint` means, if there is any."""
     if not config.pretrain.checkpoint_in_use:
         return None
     path = Path(config.pretrain.checkpoint_in_use)
@@ -174,7 +164,7 @@ def some_starting_checkpoint(config: PPOConfig) -> Path | None:
 
 
 def starting_checkpoint(config: PPOConfig, seed: int) -> Path | None:
-    """The file that `pretrain.checkpoint` means for this seed."""
+    """Return the file that `pretrain.checkpoint` means for this seed."""
     if not (given := config.pretrain.checkpoint_in_use):
         return None
     path = Path(given)

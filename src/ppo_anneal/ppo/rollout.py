@@ -1,6 +1,6 @@
 """Collect experience: step the environments with the current policy, and keep what happened."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -8,8 +8,6 @@ from ppo_anneal.envs.heads import Heads
 from ppo_anneal.envs.random_streams import stream
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.ppo.agent import Agent
-
-STREAMS_AHEAD = 16
 
 
 class Rollout(NamedTuple):
@@ -53,7 +51,7 @@ class Rollout(NamedTuple):
 
 
 class Actor(Protocol):
-    """Whatever chooses actions."""
+    """An actor chooses actions. It is a policy, or the user's own rule."""
 
     def act(
         self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
@@ -70,32 +68,26 @@ class ActorCritic(Actor, Protocol):
     def predict(
         self, observations: np.ndarray, lstm_state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The values of flat observations, and the LSTM state after them. It changes nothing."""
+        """Return the values of flat observations, and the LSTM state that would follow."""
 
 
 class Collector:
-    """An agent with its environments, and what it carries from one rollout into the next."""
+    """A collector holds an agent's environments, and what lasts from one rollout to the next."""
 
     def __init__(self, agent: Agent, envs: VecEnv, seed: int, purpose: str) -> None:
         self.agent, self.envs, self.seed, self.purpose = agent, envs, seed, purpose
         self.steps = agent.config.ppo.rollout_steps
-        # At worst, every second step of a copy only resets it.
+        # At worst, every second step of an environment only resets it.
         room = self.steps if envs.autoreset_step is None else 2 * self.steps
         self.rollout = Rollout.empty(agent, room, envs.num_envs)
         self.lstm_state = np.zeros((envs.num_envs, agent.architecture.state_size), np.float32)
         self.discounted_rewards = np.zeros(envs.num_envs)  # of each episode so far
-        self._streams: dict[tuple[str, int], np.random.Generator] = {}
 
     def stream(self, what: str, update: int) -> np.random.Generator:
-        """Several are made at a time: after an update has emptied the CPU's caches, the first
-        costs ten times as much as the next."""
-        if (what, update) not in self._streams:
-            for later in range(update, update + STREAMS_AHEAD):
-                self._streams[what, later] = stream(self.seed, f"{self.purpose} {what}", later)
-        return self._streams.pop((what, update))
+        return stream(self.seed, f"{self.purpose} {what}", update)
 
     def draw_noise(self, update: int) -> None:
-        """All the randomness of a rollout, drawn beforehand so that both backends get the same."""
+        """Draw all the randomness of a rollout beforehand, so that both backends get the same."""
         heads, generator = self.agent.heads, self.stream("actions", update)
         draw_sampling_noise(heads, generator, self.rollout.sampling_noise)
         self.envs.begin_rollout(int(generator.integers(2**31)))
@@ -137,28 +129,31 @@ def bootstrap(rollout: Rollout, last_values: np.ndarray) -> Rollout:
     return rollout
 
 
-def act_and_step(
+def take_step(
     actor: Actor,
     rollout: Rollout,
     t: int,
     envs: VecEnv,
     lstm_state: np.ndarray,
-    seed: int,
     steps_before: int,
     live: np.ndarray | None = None,
 ) -> None:
-    """Only evaluation has copies that are not `live`. A fault learns its seed and step here."""
+    """Act and step the environments. Only evaluation has some that are not `live`."""
     try:
         actor.act(rollout, t, envs, lstm_state, live is None)
         envs.step(rollout.actions[t], live)
     except EnvFault as fault:
-        fault.seed, fault.step = seed, (steps_before + 1) * envs.num_envs
+        fault.step = (steps_before + 1) * envs.num_envs
         raise
+
+
+def act_and_step(*arguments: Any) -> None:
+    take_step(*arguments[:5], *arguments[6:])
 
 
 def _step(collector: Collector, actor: Actor, t: int) -> np.ndarray:
     envs, rollout = collector.envs, collector.rollout
-    act_and_step(actor, rollout, t, envs, collector.lstm_state, collector.seed, t)
+    take_step(actor, rollout, t, envs, collector.lstm_state, t)
     rollout.rewards[t], rollout.terminated[t] = envs.rewards, envs.terminated
     return np.logical_or(envs.terminated, envs.truncated, out=rollout.done[t])
 
@@ -166,7 +161,7 @@ def _step(collector: Collector, actor: Actor, t: int) -> np.ndarray:
 def _collect_without_autoreset_steps(
     collector: Collector, actor: ActorCritic, autoreset_step: np.ndarray
 ) -> Rollout:
-    """For copies that spend a step on each reset: go on until all have enough real steps.
+    """Step environments that spend a step on each reset, until all have enough real steps.
 
     An autoreset step starts from the episode's final observation, so its value is the bootstrap.
     """

@@ -22,7 +22,7 @@ from ppo_anneal.ppo.checkpoint import Checkpoint
 
 
 def backend_for(config: PPOConfig, wanted: str, device: str) -> str:
-    """The one rule that picks a backend. It looks at no other run."""
+    """Pick the backend. The choice depends on no other run."""
     if wanted != "auto":
         return wanted
     return "compiled" if device == "cpu" and config.network.encoder is None else "torch"
@@ -50,7 +50,7 @@ class RunSpec:
         return Interface(interface.description | {"scaled_actions": scaled})
 
     def make_backend(self, interface: Interface) -> Backend:
-        """With an agent whose weights are zero, apart from an encoder's."""
+        """Make a backend whose agent's weights are zero, apart from an encoder's."""
         if self.config.network.encoder is None:
             return self.backend_of(Agent(self.config, interface))
         from ppo_anneal.ppo.torch.backend import TorchBackend
@@ -60,7 +60,7 @@ class RunSpec:
         )
 
     def backend_of(self, agent: Agent) -> Backend:
-        """Each backend takes a second or more to import, so only the one in use is."""
+        """Import only the backend in use, since each takes a second or more."""
         if self.backend == "torch":
             from ppo_anneal.ppo.torch.backend import TorchBackend
 
@@ -101,9 +101,8 @@ class RunSpec:
         try:
             yield
         except EnvFault as fault:
-            seed = self.seed if fault.seed is None else fault.seed
             copy = "" if fault.env is None else f", copy {fault.env}"
             raise RunError(
                 f"the environment {self.config.env.id} failed at step {first_step + fault.step} of"
-                f" {purpose} (seed {seed}{copy}): {fault}"
+                f" {purpose} (seed {self.seed}{copy}): {fault}"
             ) from fault

@@ -52,15 +52,15 @@ def _pickled(value: Any, arrays: list[np.ndarray]) -> bytes:
         return b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"tQ" + layout + b"tR"
     if isinstance(value, Mapping):
         return b"}(" + each(*(item for pair in value.items() for item in pair)) + b"u"
-    if isinstance(value, tuple | list):
-        return (
-            b"(" + each(*value) + b"t" if isinstance(value, tuple) else b"](" + each(*value) + b"e"
-        )
+    if isinstance(value, tuple):
+        return b"(" + each(*value) + b"t"
+    if isinstance(value, list):
+        return b"](" + each(*value) + b"e"
     return pickle.dumps(value.item() if isinstance(value, np.generic) else value, 2)[2:-1]
 
 
 class _Reader(pickle.Unpickler):
-    """Builds only plain data and arrays. A file that names any other code is refused."""
+    """This reader builds only plain data and arrays, and refuses any other code."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive, self._folder = archive, archive.namelist()[0].partition("/")[0]

@@ -17,7 +17,7 @@ from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo import auto, preflight
 from ppo_anneal.ppo.checkpoint import read_checkpoint
-from ppo_anneal.ppo.costs import EncoderCost, run_bytes, run_seconds
+from ppo_anneal.ppo.costs import run_bytes, run_seconds
 from ppo_anneal.ppo.diagnostics import PPODiagnostics
 from ppo_anneal.ppo.kernels.cache import is_compiled
 from ppo_anneal.ppo.phases.task import PPOTask, our_versions
@@ -48,12 +48,14 @@ class PPOTrainer(Trainer):
         self._probed = ProbedInputs(prober, factories)
         self._unresolved: list[InputError] = []
 
-    def with_factorys_copies(self, settings: Mapping[str, Any], config: Any) -> Mapping[str, Any]:
-        """A factory that makes a vector environment has chosen the number of its copies."""
+    def with_factory_num_envs(self, settings: Mapping[str, Any], config: Any) -> Mapping[str, Any]:
+        """Set `env.num_envs` to the size of the vector environment that a factory makes."""
         if config.env.id != FACTORY or has_key(settings, "env.num_envs"):
             return settings
         size = self.environment(config).traits.vector_size
         return merge(settings, {"env": {"num_envs": size}}) if size else settings
+
+    with_factorys_copies = with_factory_num_envs
 
     def resolve(self, config: PPOConfig, task: PPOConfig) -> PPOConfig:
         try:
@@ -64,7 +66,7 @@ class PPOTrainer(Trainer):
         return config.with_settings({key: choice.value for key, choice in choices.items()})
 
     def choices(self, config: PPOConfig, task: PPOConfig) -> dict[str, auto.Choice]:
-        """What each `auto` becomes, and why."""
+        """Return what each `auto` becomes, and why."""
         env = task.env if task.env.id == config.env.id else config.env
         start = preflight.some_starting_checkpoint(config)
         inherited = None
@@ -95,7 +97,7 @@ class PPOTrainer(Trainer):
             inputs = inputs.together_with(self._probed.encoder(config)[1])
         if config.evaluate.reference:
             inputs = inputs.together_with(self._probed.reference(config))
-        hardware = {"compute.backend": self.backend(config), "compute.device": self.device}
+        hardware = {"compute.backend": self.backend(config), "compute.device": self.device(config)}
         return inputs.with_digests(our_versions() | hardware)
 
     def data_digest(self, config: PPOConfig) -> str | None:
@@ -117,7 +119,7 @@ class PPOTrainer(Trainer):
             seed,
             self.environment(config),
             self.backend(config),
-            self.device,
+            self.device(config),
             encoder_class(config),
             self.dataset(config) if phase == "pretrain" else (),
             reference_rule(config) if phase == "evaluate" else None,
@@ -125,23 +127,35 @@ class PPOTrainer(Trainer):
         return PPOTask(spec, our_versions())
 
     def cost(self, config: PPOConfig) -> Cost:
-        interface, encoder, backend = (
-            self.interface(config),
-            self._encoder_cost(config),
-            self.backend(config),
-        )
+        interface, backend = self.interface(config), self.backend(config)
+        encoder = self._probed.encoder(config)[0] if config.network.encoder else None
         folder, limit = config.pretrain.dataset_in_use, config.env.max_instances
         step_seconds = self.environment(config).traits.step_seconds
         if self._steps_compiled(config):
             step_seconds /= COMPILED_SPEEDUP
+        seconds = run_seconds(config, interface, encoder, backend, step_seconds)
+        share = 1 - run_seconds(config, interface, encoder, backend, 0) / seconds
         return Cost(
-            seconds=run_seconds(config, interface, encoder, backend, step_seconds),
+            seconds=seconds,
             memory_bytes=run_bytes(
                 config, interface, encoder, recorded_steps(Path(folder)) if folder else 0
             ),
             most_at_once=limit and limit // config.instances,
-            uses_gpu=self.device != "cpu",
+            uses_gpu=self.device(config) != "cpu",
             setup_seconds=COMPILE_SECONDS if backend == "compiled" and not is_compiled() else 0,
+            remark=self._remark_on_share(config, share),
+        )
+
+    def _remark_on_share(self, config: PPOConfig, share: float) -> str:
+        """Say what `share` of a run its environment takes, and so what compiling it could gain."""
+        if not share or self._steps_compiled(config):
+            return ""
+        remark = f"Stepping {config.env.id} in Python takes about {share:.0%} of a run's time."
+        if self.backend(config) == "torch":  # on which a CompiledEnv steps in Python too
+            return remark
+        gain = round(1 / (1 - share), 1 if share < 0.9 else None)
+        return (
+            f"{remark} As a CompiledEnv, it would make a run at most about {gain:,} times as fast."
         )
 
     def facts(self, config: PPOConfig) -> dict[str, Any]:
@@ -157,15 +171,20 @@ class PPOTrainer(Trainer):
         return self._probed.rewards_differ(config.env, baseline.env)
 
     @cached_property
-    def device(self) -> str:
-        """On a cluster, a worker says what `auto` means there."""
-        device = self.compute.device
-        if self.compute.scheduler and device != "cpu":
-            return self._cluster().call(Context("torch"), resolve_device, device)
-        return resolve_device(device)
+    def gpu_count(self) -> int:
+        """Count the GPUs here, or on a cluster those of a worker."""
+        if self.compute.scheduler:
+            return self._cluster().call(Context("torch"), count_gpus)
+        return count_gpus()
+
+    def device(self, config: PPOConfig) -> str:
+        """Resolve `compute.device`. Without an encoder, `auto` keeps to the compiled backend."""
+        if self.compute.device != "auto":
+            return self.compute.device
+        return "cuda" if config.network.encoder and self.gpu_count else "cpu"
 
     def backend(self, config: PPOConfig) -> str:
-        return backend_for(config, self.compute.backend, self.device)
+        return backend_for(config, self.compute.backend, self.device(config))
 
     def environment(self, config: PPOConfig) -> Environment:
         return self._probed.environment(config.env)[0]
@@ -173,8 +192,7 @@ class PPOTrainer(Trainer):
     def interface(self, config: PPOConfig) -> Interface:
         description = self.environment(config).traits.description
         return self._probed.once(
-            lambda: Interface(description).scaled_for(config),
-            *("interface", config.env),
+            lambda: Interface(description).scaled_for(config), "interface", config.env
         )
 
     def dataset(self, config: PPOConfig) -> list[Recording]:
@@ -188,21 +206,9 @@ class PPOTrainer(Trainer):
     def _steps_compiled(self, config: PPOConfig) -> bool:
         return self.environment(config).traits.is_compiled and self.backend(config) == "compiled"
 
-    def _encoder_cost(self, config: PPOConfig) -> EncoderCost | None:
-        return self._probed.encoder(config)[0] if config.network.encoder else None
 
-
-def resolve_device(name: str) -> str:
-    if name == "cpu":
-        return name
+def count_gpus() -> int:
     import torch
 
     # Under a driver that is too old for it, torch still counts the GPUs.
-    found = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if name == "auto":
-        return "cuda" if found else "cpu"
-    if (torch.device(name).index or 0) >= found:
-        raise InputError(
-            f"compute.device = {name!r}: torch finds {found} GPUs here; use cpu or auto"
-        )
-    return name
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -18,7 +18,7 @@ TWINS: dict[str, type[CompiledEnv]] = {
 
 
 def compiled_twin(config: Env, source: Source) -> CompiledEnv | None:
-    """A `CompiledEnv` that behaves like the environment of these settings, if we have one."""
+    """Return our `CompiledEnv` that behaves like this environment, if there is one."""
     if not isinstance(source, EnvSpec) or not isinstance(source.entry_point, str):
         return None
     changes = (

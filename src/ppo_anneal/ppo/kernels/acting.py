@@ -32,6 +32,7 @@ class Normalizer(NamedTuple):
 
 @kernel
 def update_normalizer(rms: Normalizer, observations: Array) -> None:
+    """Merge `observations`, [num_envs, features], into the statistics."""
     size = len(observations)
     rms.samples[0, 0] += size
     share = size / rms.samples[0, 0]
@@ -57,7 +58,10 @@ def forward_block(
     policy: bool,
     value: bool,
 ) -> None:
-    """One step of at most a block of environments. It moves `lstm_state` on."""
+    """Run one step for a block of `observations`, [rows, features].
+
+    It moves `lstm_state`, [rows, state], on.
+    """
     count = len(observations)
     rows = (count + TILE - 1) // TILE * TILE
     x = matrix(net.activations, 0, rows, net.features_width)
@@ -82,7 +86,7 @@ def forward_block(
 def predict(
     net: NetworkLayout, rms: Normalizer, observations: Array, lstm_state: Array, values: Array
 ) -> None:
-    """Fill `values`, and move `lstm_state` on."""
+    """Fill `values`, [n], from `observations`, [n, features]. `lstm_state` moves on."""
     for first in range(0, len(observations), BLOCK_ROWS):
         block = slice(first, first + BLOCK_ROWS)
         seen = observations[block]
@@ -103,7 +107,7 @@ def _output(net: NetworkLayout, rollout: Rollout, t: int, env: int, output: int)
 
 @inlined
 def _sample_gaussian(net: NetworkLayout, rollout: Rollout, t: int, env: int, head: Head) -> float:
-    """It returns the log-probability of the action as it is stored, in single precision."""
+    """Draw an action, and return its log-probability as it is stored, in single precision."""
     log_prob = 0.0
     for index in range(head.size):
         mean = _output(net, rollout, t, env, head.output + index)
@@ -119,7 +123,7 @@ def _sample_gaussian(net: NetworkLayout, rollout: Rollout, t: int, env: int, hea
 def _sample_categorical(
     net: NetworkLayout, rollout: Rollout, t: int, env: int, head: Head
 ) -> float:
-    """Among the choices that `rollout.action_masks` allows. It returns the log-probability."""
+    """Draw a choice that `rollout.action_masks` allows, and return its log-probability."""
     best, chosen_logit, largest = -np.inf, 0.0, -np.inf
     for output in range(head.output, head.output + head.size):
         if rollout.action_masks[t, env, output]:
@@ -137,7 +141,10 @@ def _sample_categorical(
 
 @inlined
 def _sample(net: NetworkLayout, rollout: Rollout, t: int, env: int, masks: Array) -> int:
-    """The operation goes first, since it picks the mask's row. It returns a head that is stuck."""
+    """Draw each head's action, and return a head that has no legal choice, or NOT_STUCK.
+
+    The operation goes first, since it picks the row of `masks`, [num_envs, operations, outputs].
+    """
     operation = 0
     first_turn = -1 if net.operation >= 0 else 0  # turn −1 is the operation's
     for turn in range(first_turn, len(net.heads)):
@@ -175,7 +182,10 @@ def act(
     lstm_state: Array,
     training: bool,
 ) -> int:
-    """As `Actor.act`. It returns env × heads + head where a head in use has no legal choice."""
+    """Fill step `t` from `observations`, [num_envs, features], as `Actor.act` does.
+
+    It returns NOT_STUCK, or env × heads + head where a head in use has no legal choice.
+    """
     if training and rms.enabled:
         update_normalizer(rms, observations)
     for env in range(len(observations)):
@@ -185,11 +195,10 @@ def act(
         block = slice(first, first + BLOCK_ROWS)
         seen = observations[block]
         forward_block(net, rms, seen, lstm_state[block], len(seen) > 0, training)
+        x = matrix(net.activations, 0, len(seen), net.features_width)
         for row in range(len(seen)):
             for j in range(net.features):
-                rollout.observations[t, first + row, j] = net.activations[
-                    row * net.features_width + j
-                ]
+                rollout.observations[t, first + row, j] = x[row, j]
             rollout.values[t, first + row] = net.values[0, row]
             stuck = _sample(net, rollout, t, first + row, action_masks)
             if stuck != NOT_STUCK:

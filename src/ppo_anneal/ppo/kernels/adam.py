@@ -30,7 +30,7 @@ def clip_factor(norm: float, hp: Hyperparameters) -> float:
 def adam_step(
     net: NetworkLayout, steps: Array, group: int, factor: float, hp: Hyperparameters
 ) -> None:
-    """One step of that group, on its gradient × `factor`."""
+    """Take one step for that group of parameters, on its gradient × `factor`."""
     start, size = net.groups[group, 0], net.groups[group, 1] - net.groups[group, 0]
     weights, grads = matrix(net.weights, start, 1, size), matrix(net.grads, start, 1, size)
     first_moments = matrix(net.first_moments, start, 1, size)

@@ -1,6 +1,6 @@
-"""The compiled backend's face: it owns the buffers, checks every shape, and calls the kernels."""
+"""The compiled backend owns the buffers, checks every shape, and calls the kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from operator import is_
 from typing import Any
 
@@ -10,11 +10,11 @@ from numba import typeof
 from ppo_anneal.envs.masks import no_legal_action
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.ppo.agent import Agent
-from ppo_anneal.ppo.backend import Outcome, UpdateRequest
+from ppo_anneal.ppo.backend import Iteration
 from ppo_anneal.ppo.batch import (
     Batch,
     Hyperparameters,
-    Measured,
+    Metrics,
     Minibatches,
     learning_rewards,
     make_batch,
@@ -28,7 +28,7 @@ from ppo_anneal.ppo.kernels.networks import copy_weights
 from ppo_anneal.ppo.kernels.samples import Samples, make_room, tabulate
 from ppo_anneal.ppo.kernels.stepping import NO_FAULT
 from ppo_anneal.ppo.kernels.vector import LANES
-from ppo_anneal.ppo.rollout import Collector, Rollout, collect_rollout
+from ppo_anneal.ppo.rollout import Collector, Rollout, bootstrap, collect_rollout
 
 
 def require(array: np.ndarray, shape: tuple[int, ...], dtype: type | np.dtype, name: str) -> None:
@@ -40,7 +40,7 @@ def require(array: np.ndarray, shape: tuple[int, ...], dtype: type | np.dtype, n
 
 
 class CompiledBackend:
-    """It is its own `ActorCritic`, on the weights that `actor` last copied in."""
+    """This backend is its own `ActorCritic`, on the weights that `actor` last copied in."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.net = agent, lay_out(agent)
@@ -55,30 +55,21 @@ class CompiledBackend:
         self._totals = aligned(losses.PER_HEAD + 2 * len(self.net.heads), LANES)
 
     def _call(self, kernel: Any, *arguments: Any) -> Any:
-        """For arguments whose types never change, which Numba would work out at every call."""
+        """Call a kernel with the types of its first call, which Numba is slow to work out."""
         if kernel not in self._typed:
             self._typed[kernel] = kernel.compile(tuple(map(typeof, arguments)))
         return self._typed[kernel](*arguments)
 
     def actor(self) -> "CompiledBackend":
-        copy_weights(self.agent.learned[:1], self.net.learned, self.net.runs, True)
+        copy_weights(self.agent.learned[:1], self.net.learned, self.net.spans, True)
         return self
 
     def act(
         self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
     ) -> None:
         self._check_step(rollout, t, envs, lstm_state)
-        stuck = self._call(
-            acting.act,
-            self.net,
-            self.rms,
-            rollout,
-            t,
-            envs.observations,
-            envs.action_masks,
-            lstm_state,
-            training,
-        )
+        inputs = envs.observations, envs.action_masks, lstm_state
+        stuck = self._call(acting.act, self.net, self.rms, rollout, t, *inputs, training)
         if stuck != acting.NOT_STUCK:
             raise self._no_legal_action(stuck)
 
@@ -91,29 +82,26 @@ class CompiledBackend:
     ) -> tuple[np.ndarray, np.ndarray]:
         self._check_inputs(observations, lstm_state, len(observations))
         values, next_state = np.empty(len(observations), np.float32), lstm_state.copy()
-        acting.predict(self.net, self.rms, observations, next_state, values)
+        self._call(acting.predict, self.net, self.rms, observations, next_state, values)
         return values, next_state
 
-    @staticmethod
-    def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
-        """As `ppo.iteration`, one run after the other."""
-        outcomes = []
-        for collector, backend, hp, number in requests:
-            agent, rollout = collector.agent, backend.collect_rollout(collector, number)
-            rewards = learning_rewards(collector, rollout, hp.gamma)
-            values, next_values = map(
-                agent.denormalize_values, (rollout.values, rollout.next_values)
-            )
-            advantages = np.empty_like(rewards)
-            ppo.gae(rewards, values, next_values, rollout.terminated, rollout.done, hp, advantages)
-            returns = values + advantages
-            agent.popart_update(returns)
-            if critic_only:
-                agent.fit_value_level(advantages)
-            batch = make_batch(agent, rollout, advantages, returns)
-            measured = backend.update(batch, shuffle(collector, number), hp, critic_only)
-            outcomes.append(Outcome(rollout, batch, measured))
-        return outcomes
+    def iteration(
+        self, collector: Collector, hp: Hyperparameters, number: int, critic_only: bool
+    ) -> Iteration:
+        """Take the steps of `iteration` in `ppo/torch/ppo.py`."""
+        agent, rollout = self.agent, self.collect_rollout(collector, number)
+        rewards = learning_rewards(collector, rollout, hp.gamma)
+        values = agent.denormalize_values(rollout.values)
+        next_values = agent.denormalize_values(rollout.next_values)
+        advantages = np.empty_like(rewards)
+        ppo.gae(rewards, values, next_values, rollout.terminated, rollout.done, hp, advantages)
+        returns = values + advantages
+        agent.popart_update(returns)
+        if critic_only:
+            agent.fit_value_level(advantages)
+        batch, order = make_batch(agent, rollout, advantages, returns), shuffle(collector, number)
+        sums = self.update(batch, order, hp.in_critic_units(agent), critic_only)
+        return Iteration(rollout, batch, self._metrics(sums))
 
     def collect_rollout(self, collector: Collector, update: int) -> Rollout:
         envs, rollout, state = collector.envs, collector.rollout, collector.lstm_state
@@ -122,7 +110,7 @@ class CompiledBackend:
             return collect_rollout(collector, self.actor(), update)
         self.actor()._check_step(rollout, 0, envs, state)
         collector.draw_noise(update)
-        states = state, np.empty_like(state), np.empty(len(state), np.float32)
+        states = state, np.empty_like(state)
         with envs.stepping(collector.steps):
             arguments = self.net, self.rms, rollout, envs.copies, envs.everyone, *states
             t, stuck, failed = self._call(compiled_rollout.collect_rollout, *arguments)
@@ -131,45 +119,28 @@ class CompiledBackend:
         elif failed != NO_FAULT:
             fault = envs.fault(failed, rollout.actions[: t + 1], envs.everyone)
         else:
-            return rollout
-        fault.seed, fault.step = collector.seed, (t + 1) * envs.num_envs
+            return bootstrap(rollout, self.predict(envs.observations, state)[0])
+        fault.step = (t + 1) * envs.num_envs
         raise fault
 
-    def update(
-        self, batch: Batch, order: Minibatches, hp: Hyperparameters, critic_only: bool
-    ) -> Measured:
-        hp = hp._replace(value_clip=hp.value_clip / self.agent.value_scale[1])
-        return self._measured(
-            self._descend(
-                batch, np.ones_like(batch.returns), order, hp, critic_only, imitation=False
-            )
-        )
-
     def fit(
-        self,
-        batch: Batch,
-        value_weights: np.ndarray,
-        chunks: Minibatches,
-        hp: Hyperparameters,
-        critic_only: bool,
-        step: bool,
+        self, batch: Batch, order: Minibatches, hp: Hyperparameters, critic_only: bool, step: bool
     ) -> tuple[float, float]:
-        sums = self._descend(batch, value_weights, chunks, hp, critic_only, True, keep=step)
+        sums = self.update(batch, order, hp, critic_only, imitation=True, keep=step)
         means = sums.metrics / sums.counts[ppo.VALUE_SAMPLES]
         return means.item(losses.POLICY_LOSS), means.item(losses.VALUE_LOSS)
 
-    def _descend(
+    def update(
         self,
         batch: Batch,
-        value_weights: np.ndarray,
         order: Minibatches,
         hp: Hyperparameters,
         critic_only: bool,
-        imitation: bool,
+        imitation: bool = False,
         keep: bool = True,
     ) -> ppo.Sums:
-        """Only with `keep` does the agent get the new weights and moments."""
-        self._check_batch(batch, value_weights, order)
+        """Take the gradient steps. Only with `keep` does the agent get the new weights."""
+        self._check_batch(batch, order)
         agent, net, heads = self.agent, self.net, len(self.net.heads)
         per_head = agent.config.ppo.ratio_clip == "per_head"
         objective = ppo.Objective(
@@ -177,22 +148,21 @@ class CompiledBackend:
         )
         if self._samples is None or len(self._samples.table) != len(batch.returns):
             self._samples = make_room(net, batch)
-        samples = Samples(batch.observations, batch.lstm_states, *self._samples[2:])
-        tabulate(batch, value_weights, samples)
+        samples = tabulate(batch, self._samples)
         sums = ppo.Sums(
             self._totals,
             np.zeros(len(self._totals)),
             np.zeros(4),
             np.zeros((ppo.HEAD_NORMS + heads, 2)),
         )
-        copy_weights(agent.learned, net.learned, net.runs, True)
+        copy_weights(agent.learned, net.learned, net.spans, True)
         steps = agent.adam_steps if keep else agent.adam_steps.copy()
         self._call(ppo.update, net, steps, samples, order, hp, objective, sums)
         if keep:
-            copy_weights(agent.learned, net.learned, net.runs, False)
+            copy_weights(agent.learned, net.learned, net.spans, False)
         return sums
 
-    def _measured(self, sums: ppo.Sums) -> Measured:
+    def _metrics(self, sums: ppo.Sums) -> Metrics:
         def mean(total: float, count: float) -> float | None:
             return total / count if count else None
 
@@ -201,7 +171,7 @@ class CompiledBackend:
         policy_samples, value_samples, policy_steps, kl_stopped = sums.counts.tolist()
         counts = dict.fromkeys(("policy_loss", "entropy", "approx_kl"), policy_samples)
         counts |= dict.fromkeys(("value_loss", "value_clip_fraction"), value_samples)
-        counts |= {"clip_fraction": totals["ratios"], "ratio_max": 1}
+        counts |= {"clip_fraction": totals["ratios"], "ratio_max": 1, "largest_output": 1}
         means = {name: mean(totals[name], count) for name, count in counts.items()}
         means |= {"policy_steps": policy_steps, "kl_stopped": kl_stopped}
         for row, name in enumerate(("policy_grad_norm", "value_grad_norm", "value_grad_share")):
@@ -209,14 +179,14 @@ class CompiledBackend:
         for index, head in enumerate(self.agent.heads.all):
             means[f"grad_norm/{head.name}"] = mean(*norms[ppo.HEAD_NORMS + index])
             means[f"entropy/{head.name}"] = mean(*metrics[losses.PER_HEAD + 2 * index :][:2])
-        return Measured(means, totals["largest_output"])
+        return means
 
     def _check_inputs(self, observations: np.ndarray, lstm_state: np.ndarray, count: int) -> None:
         require(observations, (count, self.agent.features), np.float32, "observations")
         require(lstm_state, (count, self.agent.architecture.state_size), np.float32, "lstm_state")
 
     def _check_step(self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray) -> None:
-        """The same arrays come at every step, and are checked at the first."""
+        """Check the arrays at the first step, since the same ones come at every step."""
         arrays = (rollout, envs.observations, envs.action_masks, lstm_state)
         if not all(map(is_, arrays, self._checked)):
             size = (len(rollout.done), len(lstm_state))
@@ -228,12 +198,11 @@ class CompiledBackend:
         if not 0 <= t < len(rollout.done):
             raise ValueError(f"step {t} is outside a rollout of {len(rollout.done)}")
 
-    def _check_batch(self, batch: Batch, value_weights: np.ndarray, order: Minibatches) -> None:
+    def _check_batch(self, batch: Batch, order: Minibatches) -> None:
         count, heads = len(batch.returns), self.agent.heads
         self._check_inputs(batch.observations, batch.lstm_states, count)
-        require(value_weights, (count,), np.float32, "value_weights")
         columns, outputs, by_head = (heads.columns,), (heads.outputs,), (len(heads.all),)
-        widths = ((), columns, outputs, outputs, by_head, by_head, by_head, (), (), ())
+        widths = ((), columns, outputs, outputs, by_head, by_head, by_head, (), (), (), ())
         for name, array, width in zip(Batch._fields[3:], batch[3:], widths, strict=True):
             if array.shape != (count, *width):
                 raise ValueError(f"{name} must have shape {(count, *width)}, not {array.shape}")

@@ -38,7 +38,7 @@ def cache_folder() -> Path:
 
 
 def _cpu() -> list[str | None]:
-    """What Numba compiles for. LLVM takes 35 MB, so it is asked once after each boot."""
+    """Describe the CPU. LLVM takes 35 MB, so it is asked only once after each boot."""
 
     def ask_llvm() -> str:
         from llvmlite import binding

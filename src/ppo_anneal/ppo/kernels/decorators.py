@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from llvmlite import binding
 from numba.core import caching, codegen
 from numba.core.ccallback import CFunc
 
@@ -21,35 +20,30 @@ any_int: Any = np.int64
 
 
 def has_avx512() -> bool:
-    """Whether the CPU that Numba compiles for does. Its cache keeps each CPU's code apart."""
+    """Say whether the CPU that Numba compiles for has AVX-512."""
     features = numba.config.CPU_FEATURES
     return "+avx512f" in (codegen.get_host_cpu_features() if features is None else features)
 
 
-def cpu_name() -> str:
-    """LLVM's name for the CPU that Numba compiles for."""
-    return numba.config.CPU_NAME or binding.get_host_cpu_name()
-
-
 def kernel(function: Function) -> Function:
-    """For a function that only other kernels call."""
+    """Compile a function that only other kernels call."""
     return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:
-    """For a few lines that are called in an inner loop."""
+    """Compile a few lines into the inner loop that calls them."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
 
 
 def entry_point(function: Function) -> Function:
-    """For a function that Python calls. It is cached on disk, with all that it calls."""
+    """Compile a function that Python calls. It is cached on disk, with all that it calls."""
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
     compiled._cache = HealingCache(function)
     return compiled
 
 
 def c_function(function: Callable[..., Any], signature: Any) -> CFunc:
-    """For a function that is called by its address. It is compiled now, or read from the cache."""
+    """Compile a function that is called by its address now, or read it from the cache."""
     compiled = CFunc(function, (signature.args, signature.return_type), {}, {})
     compiled._cache = HealingCache(function)  # type: ignore[attr-defined]
     compiled.compile()

@@ -1,4 +1,7 @@
-"""Each head's log-probability and entropy, and their gradients, for 16 samples from column `j`."""
+"""Each head's log-probability and entropy, and their gradients, for 16 samples from column `j`.
+
+`outputs`, and the arrays that take what is saved and its gradient, are [outputs, rows].
+"""
 
 import math
 from typing import Any

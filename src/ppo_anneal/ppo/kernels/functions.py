@@ -40,7 +40,7 @@ def _split(x: Vector) -> tuple[Vector, Vector]:
 
 @inlined
 def exp(x: Vector) -> Vector:
-    """0 below e⁻⁶⁰, which keeps slow denormal numbers out of what follows."""
+    """This gives 0 below e⁻⁶⁰, which keeps slow denormal numbers out of what follows."""
     scale, rest = _split(clip(x, -61.0, 88.0))
     return where(x < -60.0, 0.0, fma(scale, rest, scale))
 
@@ -53,7 +53,7 @@ def expm1(x: Vector) -> Vector:
 
 @inlined
 def log(x: Vector) -> Vector:
-    """For x from 2⁻¹²⁶ to 2¹²⁶, as n log 2 + 2 artanh(s), where s is small."""
+    """This computes n log 2 + 2 artanh(s), where s is small, for x from 2⁻¹²⁶ to 2¹²⁶."""
     n = nearest_exponent(x)
     near_one = x * power_of_two(-n)
     s = (near_one - 1.0) / (near_one + 1.0)

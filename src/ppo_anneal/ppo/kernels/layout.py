@@ -38,12 +38,11 @@ class NetworkLayout(NamedTuple):
     second_moments: Array
     transposed: Array  # dense layers' weights as [outputs, inputs], for the backward pass
     policy_grads: Array  # the policy loss's part of `grads`, for the telemetry
-    runs: Array  # [runs, 3]: a stretch of the agent's own weights, its start here, and its length
+    spans: Array  # [spans, 3]: where some weights start in the agent and here, and their number
     groups: Array  # [3, 2]: each parameter group's start and stop
     activations: Array  # flat; a block's observations come first
     d_activations: Array
     zeros: Array  # [1, width]
-    scratch: Array  # [4, 16]
     keep: Array  # [1, rows]: 0 where the LSTM's state is cleared
     outputs: Array  # [outputs, rows]
     d_outputs: Array
@@ -65,7 +64,7 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def padded(width: int) -> int:
-    """Rows whose distance is a large power of two would compete for the same cache lines."""
+    """Pad a width, avoiding large powers of two, whose rows compete for the same cache lines."""
     width = round_up(width, LANES)
     return width + LANES * (width % 256 == 0)
 
@@ -77,12 +76,12 @@ def aligned(*shape: int) -> Array:
 
 
 def block_chunks(chunk_steps: int) -> int:
-    """How many chunks a block holds."""
+    """Return how many chunks a block holds."""
     return max(TILE, BLOCK_ROWS // chunk_steps // TILE * TILE)
 
 
 class _Builder:
-    """Hands out space in the two buffers, and notes where each parameter's entries go."""
+    """A builder hands out space in the two buffers, and notes where each weight goes."""
 
     def __init__(self, agent: Agent, rows: int) -> None:
         self.rows, self.parameters, self.activations = rows, 0, 0
@@ -91,7 +90,7 @@ class _Builder:
         self.layers: list[tuple[int, ...]] = [(), ()]
 
     def parameter(self, rows: int, columns: int) -> Array:
-        """The positions of a new matrix's entries."""
+        """Return the positions of a new matrix's entries."""
         start, self.parameters = self.parameters, self.parameters + rows * columns
         return np.arange(start, self.parameters).reshape(rows, columns)
 
@@ -118,7 +117,7 @@ class _Builder:
         return y, width
 
     def lstm(self, name: str, inputs: int, x_width: int, size: int) -> None:
-        """Its input and recurrent parts, as two dense layers that add up to the gates."""
+        """Lay out an LSTM as two dense layers, from x and from h, that add up to the gates."""
         width = round_up(size, LANES)
         gates_width = padded(4 * width)
         gates, previous_h = self.activation(gates_width), self.activation(width)
@@ -137,7 +136,7 @@ class _Builder:
         self.named[f"{name}.bias"][:] = bias[:, :outputs].T
 
 
-def _runs(places: Array) -> Array:
+def _spans(places: Array) -> Array:
     starts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
     return np.stack([starts, places[starts], np.diff(starts, append=len(places))], axis=1)
 
@@ -177,12 +176,11 @@ def lay_out(agent: Agent) -> NetworkLayout:
     grads, transposed, policy_grads = aligned(3, build.parameters)
     return NetworkLayout(
         learned, weights, grads, first_moments, second_moments, transposed, policy_grads,
-        runs=_runs(build.places),
+        spans=_spans(build.places),
         groups=groups,
         activations=aligned(build.activations),
         d_activations=aligned(build.activations),
         zeros=aligned(1, layers["x_width"].max()),
-        scratch=aligned(TILE, LANES),
         keep=aligned(1, rows),
         outputs=aligned(round_up(heads.outputs, TILE), rows),
         d_outputs=aligned(round_up(heads.outputs, TILE), rows),

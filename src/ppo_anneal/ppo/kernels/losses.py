@@ -1,7 +1,8 @@
 """The gradient of each loss with respect to the network's outputs, for one block.
 
-`ppo.ppo_loss` is the definition. `share` is 1 over the minibatch's samples, since a loss is their
-mean. Each function also adds its metrics to `totals`, which is [metrics, 16].
+`ppo_loss` in `ppo/torch/ppo.py` is the definition. Each function fills `net.d_outputs`, [outputs,
+rows], or `net.d_values`, [1, rows], and adds its metrics to `totals`, [metrics, 16]. `share` is 1
+over the minibatch's samples, since a loss is their mean.
 """
 
 from numpy import ndarray as Array
@@ -35,10 +36,9 @@ def _raise_to(totals: Array, metric: int, counted: Vector, values: Vector) -> No
 
 @inlined
 def _log_ratio(samples: Samples, head: int, j: int) -> Vector:
-    """0 where the head is not used."""
-    change = load(samples.log_probs, head, 0) - load(
-        samples.fields, samples.old_log_probs + head, j
-    )
+    """Return one head's log ratio, which is 0 where the head is not used."""
+    old_log_prob = load(samples.fields, samples.old_log_probs + head, j)
+    change = load(samples.log_probs, head, 0) - old_log_prob
     return where(load(samples.fields, samples.head_mask + head, j), change, 0.0)
 
 
@@ -46,7 +46,7 @@ def _log_ratio(samples: Samples, head: int, j: int) -> Vector:
 def _clipped_surrogate(
     ratio: Vector, advantage: Vector, clip_range: float, counted: Vector, totals: Array
 ) -> Vector:
-    """The loss's gradient with respect to the log ratio."""
+    """Return the loss's gradient with respect to the log ratio."""
     plain = advantage * ratio
     clipped = advantage * clip(ratio, 1 - clip_range, 1 + clip_range)
     _add(totals, POLICY_LOSS, counted, -minimum(plain, clipped))

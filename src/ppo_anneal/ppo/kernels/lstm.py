@@ -1,4 +1,7 @@
-"""The LSTM, over a block of chunks. Row `t × chunks + c` is step t of chunk c."""
+"""The LSTM, over a block of chunks. Row `t × chunks + c` is step t of chunk c.
+
+The gates are [rows, 4 × width], and the carried h and c are [chunks, width].
+"""
 
 from typing import Any
 
@@ -16,7 +19,7 @@ Trunk = Any  # a record of layout.TRUNK
 
 @kernel
 def exchange_state(net: NetworkLayout, chunk: int, state: Array, load_it: bool) -> None:
-    """Copy one chunk's state, [state_size], into or out of what the trunks carry."""
+    """Copy one chunk's state, [state], into or out of what the trunks carry."""
     for index in range(2 * len(net.trunks)):
         trunk = net.trunks[index // 2]
         carried = (trunk.carried_c if index % 2 else trunk.carried_h) + chunk * net.lstm_width
@@ -34,18 +37,12 @@ def lstm_forward(net: NetworkLayout, trunk: Trunk, steps: int, chunks: int) -> N
     recurrent = net.layers[trunk.first + 1]
     weight = matrix(net.weights, recurrent.weight, width, recurrent.outputs)
     gates = matrix(buffer, recurrent.y, rows, recurrent.outputs)
-    previous_h, previous_c = (
-        matrix(buffer, recurrent.x, rows, width),
-        matrix(buffer, trunk.cell, rows, width),
-    )
-    cell_tanh, output = (
-        matrix(buffer, trunk.cell_tanh, rows, width),
-        matrix(buffer, trunk.output, rows, width),
-    )
-    h, c = (
-        matrix(buffer, trunk.carried_h, chunks, width),
-        matrix(buffer, trunk.carried_c, chunks, width),
-    )
+    previous_h = matrix(buffer, recurrent.x, rows, width)
+    previous_c = matrix(buffer, trunk.cell, rows, width)
+    cell_tanh = matrix(buffer, trunk.cell_tanh, rows, width)
+    output = matrix(buffer, trunk.output, rows, width)
+    h = matrix(buffer, trunk.carried_h, chunks, width)
+    c = matrix(buffer, trunk.carried_c, chunks, width)
 
     dense_forward(net.weights, buffer, net.layers[trunk.first], rows)
     for first in range(0, rows, chunks):
@@ -71,25 +68,17 @@ def lstm_forward(net: NetworkLayout, trunk: Trunk, steps: int, chunks: int) -> N
 @kernel
 def lstm_backward(net: NetworkLayout, trunk: Trunk, steps: int, chunks: int) -> None:
     """The gradient stops at the start of each chunk, and at the start of an episode."""
-    buffer, d_buffer, rows, width = (
-        net.activations,
-        net.d_activations,
-        steps * chunks,
-        net.lstm_width,
-    )
+    buffer, d_buffer = net.activations, net.d_activations
+    rows, width = steps * chunks, net.lstm_width
     recurrent = net.layers[trunk.first + 1]
     transposed = matrix(net.transposed, recurrent.weight, recurrent.outputs, width)
     gates = matrix(buffer, recurrent.y, rows, recurrent.outputs)
     d_gates = matrix(d_buffer, recurrent.y, rows, recurrent.outputs)
-    previous_c, cell_tanh = (
-        matrix(buffer, trunk.cell, rows, width),
-        matrix(buffer, trunk.cell_tanh, rows, width),
-    )
+    previous_c = matrix(buffer, trunk.cell, rows, width)
+    cell_tanh = matrix(buffer, trunk.cell_tanh, rows, width)
     d_output = matrix(d_buffer, trunk.output, rows, width)
-    d_h, d_c = (
-        matrix(d_buffer, trunk.carried_h, chunks, width),
-        matrix(d_buffer, trunk.carried_c, chunks, width),
-    )
+    d_h = matrix(d_buffer, trunk.carried_h, chunks, width)
+    d_c = matrix(d_buffer, trunk.carried_c, chunks, width)
 
     clear(d_h)
     clear(d_c)

@@ -44,10 +44,10 @@ def store_strip(array: Array, i: int, j: int, sums: Strip, lowest: Vector) -> No
 
 @kernel
 def matmul(a: Array, b: Array, out: Array, start: Array, floor: float) -> None:
-    """out = max(start + a @ b, floor). `start` is one row for all, or may be `out` itself.
+    """out = max(start + a @ b, floor), for a [m, k], b [k, n] and out [m, n].
 
-    `a` may be a transposed view, and may be larger than `b` and `out` need. Each entry is
-    summed in the same order, whether or not it lies in a strip.
+    `start` is one row for all, or may be `out` itself. `a` may be a transposed view, and may be
+    larger than is needed. Each entry is summed in the same order, in a strip or not.
     """
     down, lowest = int(len(start) > 1), splat(floor)
     in_strips = out.shape[1] // STRIP * STRIP if USES_STRIPS else 0
@@ -84,7 +84,7 @@ def matmul(a: Array, b: Array, out: Array, start: Array, floor: float) -> None:
 
 @kernel
 def dot_rows(weight: Array, bias: Array, x: Array, out: Array) -> None:
-    """out = weight @ x.T + bias, for a head. Its few outputs would waste most of a vector."""
+    """out = weight @ x.T + bias, for a head's weight [outputs, width] and x [rows, width]."""
     for output in range(len(weight)):
         for i in range(0, len(x), TILE):
             sum0 = sum1 = sum2 = sum3 = splat(0.0)

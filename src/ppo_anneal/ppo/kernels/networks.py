@@ -13,19 +13,19 @@ LSTM_LAYERS = 2  # an LSTM takes this many of a trunk's layers, before the dense
 
 
 @entry_point
-def copy_weights(flat: Array, padded: Array, runs: Array, into_padded: bool) -> None:
-    """Between rows of an agent's own flat vectors, and the padded ones that kernels work on."""
+def copy_weights(flat: Array, padded: Array, spans: Array, into_padded: bool) -> None:
+    """Copy between an agent's vectors, [1 or 3, weights], and the padded ones of the kernels."""
     for row in range(len(flat)):
-        for run in range(len(runs)):
-            own, here = flat[row, runs[run, 0] :], padded[row, runs[run, 1] :]
+        for span in range(len(spans)):
+            own, here = flat[row, spans[span, 0] :], padded[row, spans[span, 1] :]
             source, target = (own, here) if into_padded else (here, own)
-            for index in range(runs[run, 2]):
+            for index in range(spans[span, 2]):
                 target[index] = source[index]
 
 
 @kernel
 def forward(net: NetworkLayout, steps: int, chunks: int, policy: bool, value: bool) -> None:
-    """Fill `net.outputs` if `policy` is wanted, and `net.values` if `value` is."""
+    """Fill `net.outputs`, [outputs, rows], and `net.values`, [1, rows], as far as is asked."""
     rows, shared = steps * chunks, len(net.trunks) == 1
     for index in range(len(net.trunks)):
         if shared or (policy if index == POLICY else value):
@@ -54,7 +54,10 @@ def begin_gradient(net: NetworkLayout) -> None:
 
 @kernel
 def backward(net: NetworkLayout, steps: int, chunks: int, policy: bool, value: bool) -> None:
-    """From `net.d_outputs` and `net.d_values`. The critic alone never moves a shared trunk."""
+    """Add to `net.grads`, from `net.d_outputs`, [outputs, rows], and `net.d_values`, [1, rows].
+
+    The critic alone never moves a shared trunk.
+    """
     rows, shared = steps * chunks, len(net.trunks) == 1
     if policy:
         head = net.layers[POLICY]

@@ -22,7 +22,7 @@ LOW_HALF = 0xFFFFFFFF
 
 @intrinsic
 def _multiply_add(_: Any, high: Any, low: Any, add_high: Any, add_low: Any) -> Any:
-    """The two words of a 128-bit number × MULTIPLIER + another."""
+    """Return the two words of a 128-bit number × MULTIPLIER + another."""
     wide = ir.IntType(128)
 
     def emit(context: Any, builder: Any, signature: Any, words: Any) -> Any:
@@ -67,7 +67,7 @@ def next_double(words: Array) -> Any:
 
 @inlined
 def _scramble(value: Any, key: int, key_factor: int) -> tuple[int, int]:
-    """A 32-bit hash of `value`, and the key for the next one."""
+    """Return a 32-bit hash of `value`, and the key for the next one."""
     next_key = key * key_factor & LOW_HALF
     value = (value ^ key) * next_key & LOW_HALF
     return value ^ value >> 16, next_key
@@ -82,7 +82,7 @@ def _spread_word(pool: Array, first: int, key: int) -> tuple[Any, int]:
 
 @kernel
 def seed_generator(words: Array, seed: int) -> None:
-    """As `np.random.default_rng(seed)`, for a seed below 2³². The constants are SeedSequence's."""
+    """Seed as `np.random.default_rng(seed)` does below 2³². The constants are SeedSequence's."""
     pool, key = words, 0x43B0D7E5
     for index in range(4):
         pool[index], key = _scramble(0 if index else seed, key, 0x931E8875)

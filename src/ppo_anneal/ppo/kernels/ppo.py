@@ -1,4 +1,4 @@
-"""`ppo/ppo.py`, compiled. Read that first: this has its steps, and its gradients in closed form."""
+"""This is `ppo/torch/ppo.py` compiled, with its gradients in closed form. Read that first."""
 
 import math
 from typing import NamedTuple
@@ -39,8 +39,8 @@ class Objective(NamedTuple):
 class Sums(NamedTuple):
     """The telemetry of an update."""
 
-    totals: Array  # [metrics, 16]: of the current minibatch
-    metrics: Array  # [metrics]: of all minibatches
+    totals: Array  # [metrics, 16]: summed over the current minibatch
+    metrics: Array  # [metrics]: summed over all minibatches
     counts: Array
     norms: Array  # [norms, 2]: sums of gradient norms, and how many they are
 
@@ -55,7 +55,7 @@ def gae(
     hp: Hyperparameters,
     advantages: Array,
 ) -> None:
-    """Arrays are [steps, num_envs]."""
+    """Fill `advantages` by generalised advantage estimation. Arrays are [steps, num_envs]."""
     for env in range(rewards.shape[1]):
         advantage = 0.0
         for t in range(len(rewards) - 1, -1, -1):
@@ -67,7 +67,10 @@ def gae(
 
 @kernel
 def advantage_scale(table: Array, starts: Array, steps: int, stride: int) -> tuple[float, float]:
-    """The minibatch's (mean, 1 / std). A single advantage is left as it is."""
+    """Return (mean, 1 / std) of the advantages in the chunks that begin at `starts`, [chunks].
+
+    `table` is [samples, fields]. A single advantage is left as it is.
+    """
     count, mean, squares = len(starts) * steps, 0.0, 0.0
     if count == 1:
         return 0.0, 1.0
@@ -90,7 +93,7 @@ def minibatch_gradient(
     objective: Objective,
     totals: Array,
 ) -> None:
-    """Fill `net.grads` and `totals` for the chunks that begin at the rows `starts`."""
+    """Fill `net.grads` and `totals` for the chunks that begin at `starts`, [chunks]."""
     steps, share = order.chunk_steps, 1 / (len(starts) * order.chunk_steps)
     scale = advantage_scale(samples.table, starts, steps, order.stride)
     begin_gradient(net)
@@ -131,10 +134,8 @@ def split_gradient(net: NetworkLayout, norms: Array) -> None:
     layer, policy, value = net.layers[POLICY], any_int(POLICY), any_int(VALUE)
     for index in range(len(net.heads)):
         head = net.heads[index]
-        outputs, weight = (
-            head.size * (1 + head.continuous),
-            layer.weight + head.output * layer.x_width,
-        )
+        outputs = head.size * (1 + head.continuous)
+        weight = layer.weight + head.output * layer.x_width
         squares = sum_of_squares(matrix(net.grads, weight, outputs, layer.x_width))
         for output in range(head.output, head.output + outputs):
             squares += net.grads[layer.bias + output] ** 2
@@ -178,7 +179,7 @@ def update(
     objective: Objective,
     sums: Sums,
 ) -> None:
-    """Some epochs of minibatch steps. After the KL stop, only a separate critic goes on."""
+    """Take a step on each minibatch. After the KL stop, only a separate critic goes on."""
     joint = len(net.trunks) == 1 and objective.policy and not objective.imitation
     policy, value, per_head, imitation, block = objective
     for epoch in range(len(order.permutations)):

@@ -3,10 +3,11 @@
 from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
 from numpy import ndarray as Array
 
 from ppo_anneal.ppo.batch import Batch
-from ppo_anneal.ppo.kernels.decorators import entry_point, kernel
+from ppo_anneal.ppo.kernels.decorators import kernel
 from ppo_anneal.ppo.kernels.layout import NetworkLayout, aligned, round_up
 from ppo_anneal.ppo.kernels.lstm import exchange_state
 from ppo_anneal.ppo.kernels.matrices import transpose
@@ -21,7 +22,7 @@ WIDE_FIELDS = (
 
 class Samples(NamedTuple):
     observations: Array  # [samples, features]
-    lstm_states: Array  # [samples, state_size]
+    lstm_states: Array  # [samples, state]
     table: Array  # [samples, fields]
     gathered: Array  # [rows, fields]: a block's part of the table
     fields: Array  # [fields, rows]: the same, transposed
@@ -36,7 +37,7 @@ class Samples(NamedTuple):
 
 
 def make_room(net: NetworkLayout, batch: Batch) -> Samples:
-    """Buffers for batches of this size."""
+    """Allocate the buffers for batches of this size."""
     widths = [getattr(batch, name).shape[1] for name in WIDE_FIELDS]
     *starts, used = accumulate(widths, initial=VALUE_WEIGHT + 1)
     rows, width, heads = net.keep.shape[1], round_up(used, LANES), len(net.heads)
@@ -46,36 +47,25 @@ def make_room(net: NetworkLayout, batch: Batch) -> Samples:
     return Samples._make([batch.observations, batch.lstm_states, *buffers, *starts])
 
 
-@entry_point
-def tabulate(batch: Batch, value_weights: Array, samples: Samples) -> None:
-    for i in range(len(samples.table)):
-        row = samples.table[i]
-        row[REAL], row[EPISODE_START], row[OLD_VALUE] = (
-            1,
-            batch.episode_starts[i],
-            batch.old_values[i],
-        )
-        row[ADVANTAGE], row[RETURN], row[VALUE_WEIGHT] = (
-            batch.advantages[i],
-            batch.returns[i],
-            value_weights[i],
-        )
-        for j in range(batch.actions.shape[1]):
-            row[samples.actions + j] = batch.actions[i, j]
-        for j in range(batch.action_masks.shape[1]):
-            row[samples.action_masks + j] = batch.action_masks[i, j]
-            row[samples.action_noise + j] = batch.action_noise[i, j]
-        for j in range(batch.head_mask.shape[1]):
-            row[samples.head_mask + j] = batch.head_mask[i, j]
-            row[samples.entropy_weights + j] = batch.entropy_weights[i, j]
-            row[samples.old_log_probs + j] = batch.old_log_probs[i, j]
+def tabulate(batch: Batch, room: Samples) -> Samples:
+    """Write a batch into the table, so that each sample's fields lie together in memory."""
+    narrow = batch.episode_starts, batch.old_values, batch.advantages, batch.returns
+    fields = [field[:, None] for field in (*narrow, batch.value_weights)]
+    fields += [getattr(batch, name) for name in WIDE_FIELDS]
+    stop = room.old_log_probs + batch.old_log_probs.shape[1]
+    room.table[:, REAL] = 1
+    np.concatenate(fields, axis=1, out=room.table[:, EPISODE_START:stop])
+    return room._replace(observations=batch.observations, lstm_states=batch.lstm_states)
 
 
 @kernel
 def gather(
     net: NetworkLayout, samples: Samples, starts: Array, steps: int, stride: int, chunks: int
 ) -> None:
-    """Put in place the block whose chunks begin at the rows `starts`, padded to `chunks`."""
+    """Fill the first activations, [rows, features], and `samples.fields`, [fields, rows].
+
+    The block's chunks begin at the samples `starts`, and are padded to `chunks`.
+    """
     rows, table, gathered = steps * chunks, samples.table, samples.gathered
     x = matrix(net.activations, 0, rows, net.features_width)
     for t in range(steps):

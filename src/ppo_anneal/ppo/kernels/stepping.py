@@ -1,4 +1,4 @@
-"""Step the copies of any `CompiledEnv`, whose own code is a C function that `compiled_envs` makes.
+"""Step `num_envs` of any `CompiledEnv`, whose own code is a C function that `compiled_envs` makes.
 
 These kernels do what `SyncVecEnv` and a time limit do in Python, and compile once for all classes.
 """
@@ -28,9 +28,9 @@ DECODING = np.dtype(
 )
 
 
-class EnvCopies(NamedTuple):
+class EnvArrays(NamedTuple):
     function: int  # its address
-    addresses: Array  # [num_envs, ...]: where it finds that copy's state, and these buffers
+    addresses: Array  # [num_envs, ...]: where it finds that environment's state, and these buffers
     action: Array  # [columns]
     whole_action: Array  # the same memory as integers, or empty if the action has a Box
     outcome: Array
@@ -39,8 +39,8 @@ class EnvCopies(NamedTuple):
     choice_outputs: Array  # [choices]: each one's place among the policy's outputs
     mask_features: Array  # [entries, 3]: a feature that, at 0, forbids an (operation, output)
     time_limit: int
-    keys: Array  # each copy's stream of episodes
-    episodes: Array  # the number of each copy's current episode
+    keys: Array  # each environment's stream of episodes
+    episodes: Array  # the number of each environment's current episode
     generators: Array  # [num_envs, pcg64.WORDS]
     tallies: Array  # [num_envs, ...]: each current episode so far
     ended_tallies: Array  # of the episodes that Python has yet to collect
@@ -54,9 +54,12 @@ class EnvCopies(NamedTuple):
     final_obs: Array
 
 
+EnvCopies = EnvArrays
+
+
 @intrinsic
 def _call(_: Any, function: Any, method: Any, addresses: Any) -> Any:
-    """The C function at that address. It returns 0 if the environment raised an error."""
+    """Call the C function at that address. It returns 0 if the environment raised an error."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[2])(context, builder, arguments[2]).data
@@ -68,7 +71,7 @@ def _call(_: Any, function: Any, method: Any, addresses: Any) -> Any:
 
 @inlined
 def _episode_seed(key: Any, episode: int) -> int:
-    """As `random_streams.episode_seed`."""
+    """Compute `random_streams.episode_seed`."""
     bits = key + uint64(episode + 1) * uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> uint64(27)) * uint64(0x94D049BB133111EB)
@@ -76,89 +79,92 @@ def _episode_seed(key: Any, episode: int) -> int:
 
 
 @inlined
-def _run(copies: EnvCopies, env: int, method: int) -> bool:
-    """Whether it raised no error, and gave a finite observation."""
-    if not _call(copies.function, method, copies.addresses[env]):
+def _run(envs: EnvArrays, env: int, method: int) -> bool:
+    """Call one method, and say whether it gave a finite observation without an error."""
+    if not _call(envs.function, method, envs.addresses[env]):
         return False
     finite = True
-    for j in range(copies.observations.shape[1]):
-        finite &= math.isfinite(copies.observations[env, j])
+    for j in range(envs.observations.shape[1]):
+        finite &= math.isfinite(envs.observations[env, j])
     return finite
 
 
 @inlined
-def _read_mask(copies: EnvCopies, env: int) -> None:
-    masks, entries = copies.action_masks, copies.mask_features
+def _read_mask(envs: EnvArrays, env: int) -> None:
+    masks, entries = envs.action_masks, envs.mask_features
     for entry in range(len(entries)):
         masks[env, entries[entry, 1], entries[entry, 2]] = True
-    for operation in range(len(copies.legal)):
-        for choice in range(copies.legal.shape[1]):
-            masks[env, operation, copies.choice_outputs[choice]] = copies.legal[operation, choice]
+    for operation in range(len(envs.legal)):
+        for choice in range(envs.legal.shape[1]):
+            masks[env, operation, envs.choice_outputs[choice]] = envs.legal[operation, choice]
     for entry in range(len(entries)):
-        if not copies.observations[env, entries[entry, 0]]:
+        if not envs.observations[env, entries[entry, 0]]:
             masks[env, entries[entry, 1], entries[entry, 2]] = False
 
 
 @inlined
-def _decode(copies: EnvCopies, actions: Array, env: int) -> None:
-    for column in range(len(copies.decoding)):
-        rule = copies.decoding[column]
+def _decode(envs: EnvArrays, actions: Array, env: int) -> None:
+    for column in range(len(envs.decoding)):
+        rule = envs.decoding[column]
         value = actions[env, column] * rule.scale + rule.offset
         if rule.is_whole:
             value = np.rint(value)
         value = min(max(value, rule.low), rule.high)
-        if len(copies.whole_action):
-            copies.whole_action[column] = value
+        if len(envs.whole_action):
+            envs.whole_action[column] = value
         else:
-            copies.action[column] = np.float32(value) if rule.is_single else value
+            envs.action[column] = np.float32(value) if rule.is_single else value
 
 
 @entry_point
-def begin_episode(copies: EnvCopies, env: int) -> bool:
-    """Whether all went well."""
-    for j in range(copies.tallies.shape[1]):
-        copies.tallies[env, j] = 0
-    seed_generator(copies.generators[env], _episode_seed(copies.keys[env], copies.episodes[env]))
-    if not _run(copies, env, BEGIN):
+def begin_episode(envs: EnvArrays, env: int) -> bool:
+    """Start that environment's next episode, and say whether all went well."""
+    for j in range(envs.tallies.shape[1]):
+        envs.tallies[env, j] = 0
+    seed_generator(envs.generators[env], _episode_seed(envs.keys[env], envs.episodes[env]))
+    if not _run(envs, env, BEGIN):
         return False
-    _read_mask(copies, env)
+    _read_mask(envs, env)
     return True
 
 
 @kernel
-def _end_episode(copies: EnvCopies, env: int) -> None:
-    row = copies.ended_count[0]
-    copies.ended_count[0], copies.ended_envs[row] = row + 1, env
-    for j in range(copies.tallies.shape[1]):
-        copies.ended_tallies[row, j] = copies.tallies[env, j]
-    for j in range(copies.observations.shape[1]):
-        copies.final_obs[env, j] = copies.observations[env, j]
-    copies.episodes[env] += 1
+def _end_episode(envs: EnvArrays, env: int) -> None:
+    row = envs.ended_count[0]
+    envs.ended_count[0], envs.ended_envs[row] = row + 1, env
+    for j in range(envs.tallies.shape[1]):
+        envs.ended_tallies[row, j] = envs.tallies[env, j]
+    for j in range(envs.observations.shape[1]):
+        envs.final_obs[env, j] = envs.observations[env, j]
+    envs.episodes[env] += 1
 
 
 @entry_point
-def step(copies: EnvCopies, actions: Array, live: Array) -> int:
-    """As `VecEnv.step`. It returns the copy that failed, or NO_FAULT."""
-    outcome, tallies = copies.outcome, copies.tallies
+def step(envs: EnvArrays, actions: Array, live: Array) -> int:
+    """Take `actions`, [num_envs, columns], where `live`, [num_envs], is true.
+
+    It returns the index of an environment that failed, or NO_FAULT.
+    """
+    outcome, tallies = envs.outcome, envs.tallies
     for env in range(len(live)):
-        copies.terminated[env] = copies.truncated[env] = False
+        envs.terminated[env] = envs.truncated[env] = False
         if not live[env]:
             continue
-        _decode(copies, actions, env)
-        if not _run(copies, env, ADVANCE) or not math.isfinite(outcome[REWARD]):
+        _decode(envs, actions, env)
+        if not _run(envs, env, ADVANCE) or not math.isfinite(outcome[REWARD]):
             return env
-        copies.rewards[env] = outcome[REWARD]
+        envs.rewards[env] = outcome[REWARD]
         tallies[env, RETURN] += outcome[REWARD]
         tallies[env, LENGTH] += 1
         for key in range(len(outcome) - INFO):
             tallies[env, METRICS + 2 * key] += outcome[INFO + key]
             tallies[env, METRICS + 2 * key + 1] = outcome[INFO + key]
-        copies.terminated[env] = outcome[TERMINATED] != 0
-        copies.truncated[env] = outcome[TRUNCATED] != 0 or tallies[env, LENGTH] >= copies.time_limit
-        if copies.terminated[env] or copies.truncated[env]:
-            _end_episode(copies, env)
-            if not begin_episode(copies, env):
+        envs.terminated[env] = outcome[TERMINATED] != 0
+        envs.truncated[env] = outcome[TRUNCATED] != 0 or tallies[env, LENGTH] >= envs.time_limit
+        if envs.terminated[env] or envs.truncated[env]:
+            _end_episode(envs, env)
+            if not begin_episode(envs, env):
                 return env
         else:
-            _read_mask(copies, env)
+            _read_mask(envs, env)
     return NO_FAULT

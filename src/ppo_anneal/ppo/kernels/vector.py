@@ -115,7 +115,7 @@ def where(builder: Any, condition: Any, a: Any, b: Any) -> Any:
 
 @lanewise
 def power_of_two(builder: Any, exponent: Any) -> Any:
-    """For whole exponents from −126 to 127."""
+    """Return 2 to a whole exponent from −126 to 127."""
     biased = builder.add(builder.fptosi(exponent, INTS), ir.Constant(INTS, [127] * LANES))
     return builder.bitcast(builder.shl(biased, ir.Constant(INTS, [23] * LANES)), FLOATS)
 
@@ -136,25 +136,6 @@ def _total(builder: Any, a: Any) -> Any:
 
 
 total = lanewise(_total, types.float32)
-
-
-def _nonzero_lanes(builder: Any, a: Any) -> Any:
-    """An integer whose bit i says whether lane i is other than 0."""
-    lanes = builder.fcmp_unordered("!=", a, ir.Constant(FLOATS, None))
-    return builder.zext(builder.bitcast(lanes, ir.IntType(LANES)), ir.IntType(64))
-
-
-nonzero_lanes = lanewise(_nonzero_lanes, types.int64)
-
-
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.true_bit)
-
-    return types.int64(types.int64), emit
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: bool = True) -> Any:

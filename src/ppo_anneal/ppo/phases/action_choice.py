@@ -19,7 +19,7 @@ CLEAR_LEAD, POSSIBLE_LEAD = 3.0, 1.0  # of sampling, in standard errors
 
 
 def acts_greedily(checkpoint: Checkpoint, setting: Any = "auto") -> bool:
-    """What `evaluate.deterministic` means for this checkpoint."""
+    """Say whether a checkpoint acts greedily under this value of `evaluate.deterministic`."""
     if setting != "auto":
         return bool(setting)
     return not checkpoint.get("trainer", {}).get("samples_actions", False)

@@ -1,6 +1,5 @@
 """PPO with schedules, and value pretraining as the same iteration for the critic alone."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from statistics import fmean
 from typing import Any
@@ -9,12 +8,11 @@ from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.schedules import progress
 from ppo_anneal.envs.random_streams import environment_keys
 from ppo_anneal.outputs.layout import Blobs
-from ppo_anneal.ppo.backend import Outcome, UpdateRequest
+from ppo_anneal.ppo.backend import Iteration
 from ppo_anneal.ppo.batch import Hyperparameters
 from ppo_anneal.ppo.phases.action_choice import acts_greedily, sampling_is_better
 from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_episodes
-from ppo_anneal.ppo.phases.recent_episodes import RecentEpisodes
-from ppo_anneal.ppo.phases.telemetry import measure
+from ppo_anneal.ppo.phases.telemetry import RecentEpisodes, measure
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase, rounded
 from ppo_anneal.ppo.rollout import Collector
 from ppo_anneal.ppo.run_spec import RunSpec
@@ -73,18 +71,23 @@ class OnPolicyPhase(TrainingPhase):
                     " started. Results will differ from those of an unbroken run."
                 )
 
-    def needs_backend(self) -> bool:
-        return True
-
     @property
     def steps(self) -> int:
         return self.update * self.config.steps_per_update
 
     def step(self) -> list[Row]:
-        return step_together([self])[0]
+        backup, hp, phase = self.agent.backup(), self.begin_update(), self.spec.phase
+        with self.spec.env_error_context(phase, self.steps):
+            iteration = self.backend.iteration(self.collector, hp, self.update, phase == "pretrain")
+        row = {"step": self.steps + self.config.steps_per_update}
+        row |= self.row(self.measured(iteration))
+        row = self.end_update(row, backup, iteration.metrics["largest_output"] or 0.0)
+        self.after_update(row)
+        self.finish_if_complete()
+        return [row]
 
     def before_first_update(self) -> None:
-        """Called before the run has environments."""
+        """Do what must happen before the run has environments of its own."""
 
     def begin_update(self) -> Hyperparameters:
         raise NotImplementedError
@@ -93,11 +96,12 @@ class OnPolicyPhase(TrainingPhase):
         raise NotImplementedError
 
     def after_update(self, row: Row) -> None:
-        """Called before the run finishes, with the row that the update will leave."""
+        """React to an update, whose row may still be added to."""
 
-    def measured(self, outcome: Outcome) -> dict[str, Any]:
+    def measured(self, iteration: Iteration) -> dict[str, Any]:
         episodes = self.envs.finished
-        metrics = measure(self.agent, outcome, episodes) | self.recent.measure(episodes, self.envs)
+        metrics = measure(self.agent, iteration, episodes)
+        metrics |= self.recent.measure(episodes, self.envs)
         measured = {name: rounded(value) for name, value in metrics.items()}
         self.carried["episodes"] += len(episodes)
         self.carried["masked"] |= self.envs.gave_masks
@@ -128,24 +132,6 @@ class OnPolicyPhase(TrainingPhase):
             self.envs.close()
 
 
-def step_together(trainers: Sequence[OnPolicyPhase]) -> list[list[Row]]:
-    """One update of each. On a GPU their gradient steps are batched."""
-    first = trainers[0]
-    backups = [trainer.agent.backup() for trainer in trainers]
-    requests = [UpdateRequest(t.collector, t.backend, t.begin_update(), t.update) for t in trainers]
-    with first.spec.env_error_context(first.spec.phase, first.steps):
-        outcomes = first.backend.iteration(requests, critic_only=first.spec.phase == "pretrain")
-    rows = []
-    for trainer, backup, outcome in zip(trainers, backups, outcomes, strict=True):
-        row = {"step": trainer.steps + trainer.config.steps_per_update}
-        row |= trainer.row(trainer.measured(outcome))
-        row = trainer.end_update(row, backup, outcome.measured.largest_output)
-        trainer.after_update(row)
-        trainer.finish_if_complete()
-        rows.append([row])
-    return rows
-
-
 class PPOTraining(OnPolicyPhase):
     def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:
         super().__init__(spec, parent, saved)
@@ -170,7 +156,7 @@ class PPOTraining(OnPolicyPhase):
         self.carried["start_return"] = self._validate(episodes, max_steps)
 
     def begin_update(self) -> Hyperparameters:
-        """The schedules are evaluated once, for both the loss and the telemetry."""
+        """Evaluate the schedules once, for both the loss and the telemetry."""
         now = progress(self.update, self.config.scheduled_updates)
         self.scheduled = {
             name: self.carried.get(name, schedule.at(now))  # an adaptive one carries its value
@@ -188,7 +174,7 @@ class PPOTraining(OnPolicyPhase):
             measured["kl_stopped"] = None
         measured["policy_steps"] = int(measured["policy_steps"])
         if self.config.env.train_wrappers:
-            measured["cut_episodes"], self.envs.cut_episodes = self.envs.cut_episodes, 0
+            measured["cut_episodes"] = self.envs.take_cut_episodes()
         if measured["episode_return"] is not None:
             self.carried["last_return"] = measured["episode_return"]
             self.carried["last_length"] = measured["episode_length"]
@@ -220,8 +206,11 @@ class PPOTraining(OnPolicyPhase):
             row["evaluate/return"] = self._validate(settings.episodes, settings.max_episode_steps)
 
     def _choose_how_to_act(self) -> None:
-        """Whatever `evaluate.deterministic` is, so that changing it trains nothing again."""
-        if "last_return" not in self.carried:  # no episode has ended, so none is known to
+        """Choose between greedy and sampled actions, whatever `evaluate.deterministic` is.
+
+        Changing that setting then trains nothing again.
+        """
+        if "last_return" not in self.carried:  # no episode has ended, and a trial's may not either
             return
         self.carried["samples_actions"] = sampling_is_better(
             self.spec,
@@ -231,8 +220,8 @@ class PPOTraining(OnPolicyPhase):
             self.carried["last_return"],
         )
 
-    def _validate(self, count: int, max_steps: int) -> float:
-        """The mean return of episodes that are always the same. It keeps the best checkpoint.
+    def _validate(self, count: int, max_steps: int) -> float | None:
+        """Score the policy on episodes that are always the same, and keep the best checkpoint.
 
         They are never those of the final evaluation, which they would bias.
         """
@@ -241,7 +230,10 @@ class PPOTraining(OnPolicyPhase):
         uses_episode_info = self.carried["whole_games"]
         with closing(open_envs(spec, backend, "validate", count, uses_episode_info)) as envs:
             episodes = Episodes("validate", count, greedy, max_steps)
-            score = fmean(row["return"] for row in play_episodes(spec, backend, envs, episodes))
+            rows = play_episodes(spec, backend, envs, episodes)
+        if not self.config.ppo.evaluate_every and any(row["capped"] for row in rows):
+            return None  # they were cut shorter than evaluation's, so the two cannot be compared
+        score = fmean(row["return"] for row in rows)
         if self.config.ppo.evaluate_every and score >= self.carried.get("best_return", score):
             self.carried["best_return"] = score
             self.best = self.encode()
@@ -259,7 +251,7 @@ class PPOTraining(OnPolicyPhase):
 
 
 class ValuePretraining(OnPolicyPhase):
-    """Fits the critic to the initial policy's returns. On a shared trunk, only its head."""
+    """This phase fits the critic to the first policy's returns. A shared trunk stays fixed."""
 
     def begin_update(self) -> Hyperparameters:
         # Whole returns: a critic that knows nothing yet is not worth bootstrapping from.

@@ -22,10 +22,7 @@ from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo.kernels.cache import cache_folder, is_compiled
 from ppo_anneal.ppo.phases.evaluation import Evaluation
 from ppo_anneal.ppo.phases.offline.pretraining import OfflinePretraining
-from ppo_anneal.ppo.phases.on_policy import (
-    PPOTraining,
-    ValuePretraining,
-)
+from ppo_anneal.ppo.phases.on_policy import PPOTraining, ValuePretraining
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase
 from ppo_anneal.ppo.run_spec import RunSpec
 from ppo_anneal.runner.digests import code_digest
@@ -33,7 +30,7 @@ from ppo_anneal.runner.reads import RECORDER
 
 LIBRARIES = ("torch", "numba", "numpy", "gymnasium")
 RESULT_CODE = ("config/ppo.py", "config/run_config.py", "config/schedules.py", "envs", "ppo")
-# These check, estimate and explain. No run runs them, which import-linter holds.
+# These check, estimate and explain. No worker runs them, as import-linter ensures.
 NOT_RUN = (
     "auto",
     "costs",
@@ -50,14 +47,14 @@ BACKENDS = {"compiled": "ppo_anneal.ppo.kernels.backend", "torch": "ppo_anneal.p
 
 @cache
 def our_versions() -> dict[str, str]:
-    """Of our code that can change a result, and of the libraries under it."""
+    """Return the versions of our code that can change a result, and of the libraries under it."""
     code = code_digest(*RESULT_CODE, without=tuple(f"ppo/{name}.py" for name in NOT_RUN))
     return {"ppo-anneal": code} | {f"version:{name}": version(name) for name in LIBRARIES}
 
 
 @dataclass(frozen=True)
 class PPOTask:
-    """It implements `Task`."""
+    """This is our PPO's `Task`, which is sent to a worker."""
 
     spec: RunSpec
     versions: dict[str, str]  # the job's, which the worker's must equal
@@ -123,7 +120,7 @@ _thread_pools = cache(ThreadpoolController)
 
 @contextmanager
 def single_threaded(backend: str) -> Iterator[None]:
-    """One thread, so that sums have one order. Overflow shows as divergence, not as a warning."""
+    """Use one thread, so that sums have one order. Overflow shows as divergence, unwarned."""
     with ExitStack() as stack:
         stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
         stack.enter_context(np.errstate(all="ignore"))

@@ -5,16 +5,18 @@ from statistics import fmean
 
 import numpy as np
 
-from ppo_anneal.envs.vec_env import Episode
+from ppo_anneal.envs.vec_env import Episode, VecEnv
 from ppo_anneal.ppo.agent import Agent
-from ppo_anneal.ppo.backend import Outcome
+from ppo_anneal.ppo.backend import Iteration
+from ppo_anneal.ppo.batch import Metrics
 
 SCALE_SAMPLES = 127  # how many observations the estimate of their scale looks at
 
 
-def measure(agent: Agent, outcome: Outcome, episodes: Sequence[Episode]) -> dict[str, float | None]:
-    """By the names that follow `train/`. A value that is undefined is None."""
-    batch, metrics = outcome.batch, dict(outcome.measured.metrics)
+def measure(agent: Agent, iteration: Iteration, episodes: Sequence[Episode]) -> Metrics:
+    """Add what the batch and the finished episodes show to the update's own metrics."""
+    batch, metrics = iteration.batch, dict(iteration.metrics)
+    del metrics["largest_output"]  # it only serves to notice divergence
     if len(agent.heads.all) == 1:
         metrics = {name: value for name, value in metrics.items() if "/" not in name}
     if metrics["value_loss"] is not None:
@@ -34,6 +36,35 @@ def measure(agent: Agent, outcome: Outcome, episodes: Sequence[Episode]) -> dict
     for key in agent.config.env.metrics:
         metrics[f"info/{key}"] = _mean([e.metrics[key] for e in episodes if key in e.metrics])
     return metrics
+
+
+class RecentEpisodes:
+    """This gives a learning curve that does not favour short episodes.
+
+    The episodes that end in one rollout are no fair sample: while the long ones are still running,
+    only short ones can end. So an environment that ended none counts with its latest episode, and
+    the curve starts once every environment has finished one.
+    """
+
+    def __init__(self, num_envs: int) -> None:
+        self.latest: list[tuple[float, int] | None] = [None] * num_envs  # a return and a length
+
+    def measure(self, ended: Sequence[Episode], envs: VecEnv) -> Metrics:
+        """Take in the episodes that one rollout ended, and return the means."""
+        counted = [(episode.total_reward, episode.length) for episode in ended]
+        held = dict(enumerate(self.latest))
+        for episode, result in zip(ended, counted, strict=True):
+            self.latest[episode.env] = result
+            held.pop(episode.env, None)
+        mean_return = mean_length = None
+        if None not in self.latest:
+            returns, lengths = zip(*counted, *held.values(), strict=True)
+            mean_return, mean_length = sum(returns) / len(returns), sum(lengths) / len(lengths)
+        return {
+            "recent_return": mean_return,
+            "recent_length": mean_length,
+            "running_length": sum(envs.running_lengths()) / envs.num_envs,
+        }
 
 
 def _mean(values: Sequence[float]) -> float | None:

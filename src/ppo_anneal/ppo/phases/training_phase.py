@@ -1,20 +1,18 @@
 """What all kinds of training share: their position, checkpoints, resuming and divergence."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo import checkpoint
-from ppo_anneal.ppo.agent import LARGEST_VALUE, Agent
-from ppo_anneal.ppo.backend import Backend
+from ppo_anneal.ppo.agent import LARGEST_VALUE
 from ppo_anneal.ppo.checkpoint import Checkpoint
 from ppo_anneal.ppo.run_spec import RunSpec
 
 
 class TrainingPhase:
-    """Call `step` until it is `finished`. As it stands, it only passes its starting weights on.
+    """A phase is stepped until it is `finished`. This base class only passes its weights on.
 
     `parent` is what the phase before left, and `saved` is an earlier `blobs` of this run.
     """
@@ -24,9 +22,8 @@ class TrainingPhase:
         data = (saved or parent).get("checkpoint")
         self.start = checkpoint.decode(data, "its starting checkpoint") if data else None
         self.interface = spec.interface(self.start)
-        self.agent = (
-            self.backend.agent if self.needs_backend() else Agent(self.config, self.interface)
-        )
+        self.backend = spec.make_backend(self.interface)
+        self.agent = self.backend.agent
         # It goes on with its optimisers from a snapshot, or from the run that it extends.
         self.continues = bool(saved) or (
             self.start is not None and self.start["position"]["stage"] == spec.phase == "train"
@@ -45,13 +42,6 @@ class TrainingPhase:
         if self.start and self.continues and self.start["diverged"]:
             self._result = data  # the run that it would extend has ended for good
 
-    @cached_property
-    def backend(self) -> Backend:
-        return self.spec.make_backend(self.interface)
-
-    def needs_backend(self) -> bool:
-        return self.config.network.encoder is not None
-
     @property
     def finished(self) -> bool:
         return self._result is not None
@@ -68,18 +58,18 @@ class TrainingPhase:
         return {"stage": self.spec.phase, "updates_done": self.update}
 
     def lasting_state(self) -> dict[str, Any]:
-        """What even a finished checkpoint holds, beyond the agent."""
+        """Return what even a finished checkpoint holds, beyond the agent."""
         return {}
 
     def running_state(self) -> dict[str, Any]:
-        """What resuming needs beyond that."""
+        """Return what resuming needs beyond that."""
         return {}
 
     def close(self) -> None:
         """Release environments."""
 
     def blobs(self) -> Blobs:
-        """The result once it is finished, and until then a snapshot to resume from."""
+        """Return the result once it is finished, and until then a snapshot to resume from."""
         data = self._result or self.encode(running=self.running_state())
         return {"checkpoint": data} | ({"best": self.best} if self.best else {})
 
@@ -125,5 +115,5 @@ def _is_broken(value: Any) -> bool:
 
 
 def rounded(value: float | None) -> float | None:
-    """A measurement to the seven digits that single precision has. None if it is undefined."""
+    """Round a measurement to the seven digits that single precision has."""
     return None if value is None else float(f"{value:.7g}")

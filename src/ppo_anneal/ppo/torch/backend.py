@@ -1,7 +1,10 @@
-"""The torch backend's face: an agent's arrays as a module on a device."""
+"""The torch backend, which holds an agent's arrays as a module on a device."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,23 +16,34 @@ from ppo_anneal.envs.masks import no_legal_action
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.ppo.agent import Agent
 from ppo_anneal.ppo.architecture import GROUPS, EncoderShape
-from ppo_anneal.ppo.backend import Outcome, UpdateRequest
 from ppo_anneal.ppo.batch import Batch, Hyperparameters, Minibatches
 from ppo_anneal.ppo.rollout import Rollout
 from ppo_anneal.ppo.torch import ppo
 from ppo_anneal.ppo.torch.distributions import evaluate_actions, sample_actions
 from ppo_anneal.ppo.torch.encoders import CNN, build_encoder
 from ppo_anneal.ppo.torch.networks import ActorCritic
-from ppo_anneal.ppo.torch.stacked_learners import StackedLearners, Tensors, WeightedBatch
+from ppo_anneal.ppo.torch.optimizer import Optimizer, TensorBatch, minibatches
+
+
+def make_cuda_repeat() -> None:
+    """By default, cuDNN picks algorithms that do not repeat, and rounds its inputs to TF32."""
+    torch.backends.cudnn.deterministic = True
+    torch.backends.cudnn.benchmark = False
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
 
 
 class TorchBackend:
-    """It is its own `ActorCritic`, on the weights that `actor` last copied in."""
+    """This backend is its own `ActorCritic`, on the weights that `actor` last copied in."""
+
+    iteration = ppo.iteration
 
     def __init__(
         self, agent: Agent, device: str, encoders: dict[str, nn.Module] | None = None
     ) -> None:
         self.agent, self.device = agent, torch.device(device)
+        if self.device.type == "cuda":
+            make_cuda_repeat()
         self.network = ActorCritic(agent, encoders or {}).to(self.device)
         self.has_dropout = any("Dropout" in type(part).__name__ for part in self.network.modules())
 
@@ -37,7 +51,7 @@ class TorchBackend:
     def with_encoder(
         cls, config: PPOConfig, interface: Interface, device: str, kind: Any, seed: int
     ) -> "TorchBackend":
-        """`kind` is the user's class, or None for the built-in one."""
+        """Build an agent with encoders of the class `kind`, which is None for the built-in one."""
         assert config.network.encoder
         encoders = {
             trunk: build_encoder(kind or CNN, config.network.encoder.kwargs, interface, trunk, seed)
@@ -53,12 +67,8 @@ class TorchBackend:
         backend.save_buffers()
         return backend
 
-    @staticmethod
-    def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
-        return ppo.iteration(requests, critic_only)
-
     def _buffers(self) -> Iterator[tuple[str, Tensor]]:
-        """An encoder's state that Adam does not move: its buffers and its frozen parameters."""
+        """Yield the state that Adam does not move: an encoder's buffers and frozen weights."""
         state = self.network.state_dict(keep_vars=True)
         return ((name, tensor) for name, tensor in state.items() if not tensor.requires_grad)
 
@@ -80,7 +90,7 @@ class TorchBackend:
     def forward(
         self, features: np.ndarray, pixels: np.ndarray, lstm_state: np.ndarray
     ) -> tuple[Tensor, np.ndarray, np.ndarray]:
-        """One step: the policy's outputs, the values, and the next LSTM state."""
+        """Return the policy's outputs, the values and the next LSTM state, for one step."""
         never = torch.zeros(1, len(features), dtype=torch.bool, device=self.device)
         inputs = (self.tensor(array) for array in (features[None], pixels[None], lstm_state))
         outputs, values, state = self.network(*inputs, never)
@@ -89,7 +99,7 @@ class TorchBackend:
     def choose(
         self, outputs: Tensor, masks: np.ndarray, noise: np.ndarray
     ) -> tuple[Tensor, Tensor]:
-        """Legal actions, and the mask that held for them."""
+        """Return legal actions, and the mask that held for them."""
         heads = self.agent.heads
         actions, legal, empty = sample_actions(heads, outputs, *map(self.tensor, (masks, noise)))
         stuck = empty.cpu().numpy() & heads.head_mask(actions.cpu().numpy())
@@ -117,42 +127,50 @@ class TorchBackend:
     ) -> tuple[np.ndarray, np.ndarray]:
         return self.forward(*self.agent.network_inputs(observations), lstm_state.copy())[1:]
 
+    @contextmanager
+    def learning(
+        self, batch: Batch, order: Minibatches, hp: Hyperparameters
+    ) -> Iterator[tuple[TensorBatch, Optimizer]]:
+        """Put a batch and an optimizer on the device. Afterwards, the agent has what it learned."""
+        optimizer = Optimizer(self.agent, self.network, hp, self.device)
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(zlib.crc32(order.permutations.tobytes()))  # for dropout
+            yield Batch._make(map(self.tensor, batch)), optimizer
+        self.network.set_modes(policy_trains=False, critic_trains=False)
+        self.network.zero_grad()
+        optimizer.save()
+        self.save_buffers()
+
+    @torch.no_grad()
+    def update_encoder_statistics(
+        self, batch: TensorBatch, order: Minibatches, critic_only: bool
+    ) -> None:
+        """Move buffers such as batch norm's, by one pass over the batch in train mode.
+
+        PPO's ratio compares with the network that acted, so its losses are taken in eval mode,
+        and these statistics change only between updates.
+        """
+        if not self.network.has_statistics:
+            return
+        self.network.set_modes(policy_trains=not critic_only, critic_trains=True)
+        whole_minibatches = order.permutations.shape[1] // order.size
+        for minibatch in islice(minibatches(batch, order, epoch=0), whole_minibatches):
+            self.network.replay(minibatch)
+
     def fit(
-        self,
-        batch: Batch,
-        value_weights: np.ndarray,
-        chunks: Minibatches,
-        hp: Hyperparameters,
-        critic_only: bool,
-        step: bool,
+        self, batch: Batch, order: Minibatches, hp: Hyperparameters, critic_only: bool, step: bool
     ) -> tuple[float, float]:
-        weighted = WeightedBatch._make([*batch, value_weights])
-        with StackedLearners([self.actor()], [weighted], [chunks], [hp]) as runs:
-            ((minibatch, _),) = runs.minibatches()
-            self.network.set_modes(policy_trains=step and not critic_only, critic_trains=step)
-            losses = runs.each(supervised_loss, minibatch)
+        network = self.actor().network
+        with self.learning(batch, order, hp) as (tensors, optimizer):
+            network.set_modes(policy_trains=step and not critic_only, critic_trains=step)
+            (data,) = minibatches(tensors, order, epoch=0)
+            outputs, values = network.replay(data)
+            log_probs, _ = evaluate_actions(network.heads, outputs, data.action_masks, data.actions)
+            policy_loss = -(data.advantages * (log_probs * data.head_mask).sum(-1)).mean()
+            value_loss = (data.value_weights * (values - data.returns).square()).mean()
             if step:
-                gradient = runs.gradient(
-                    losses.value if critic_only else losses.policy + losses.value
-                )
-                groups = ["value"] if critic_only else GROUPS
-                for group in groups:
-                    runs.clipped_adam_step(gradient, [group], runs.everyone)
-        return 0.0 if critic_only else losses.policy.item(), losses.value.item()
-
-
-class SupervisedLosses(NamedTuple):
-    policy: Tensor
-    value: Tensor
-
-
-def supervised_loss(network: ActorCritic, batch: Tensors, hp: Tensors) -> SupervisedLosses:
-    """Weighted imitation, and weighted regression on the returns."""
-    outputs, values, _ = network(
-        batch.observations, batch.pixels, batch.lstm_states, batch.episode_starts
-    )
-    log_probs, _ = evaluate_actions(network.heads, outputs, batch.action_masks, batch.actions)
-    policy = -(batch.advantages * (log_probs * batch.head_mask).sum(-1)).mean()
-    return SupervisedLosses(
-        policy, (batch.value_weights * (values - batch.returns).square()).mean()
-    )
+                loss = value_loss if critic_only else policy_loss + value_loss
+                gradient = optimizer.gradient(loss)
+                for group in ["value"] if critic_only else GROUPS:
+                    optimizer.step(gradient, group)
+        return 0.0 if critic_only else policy_loss.item(), value_loss.item()

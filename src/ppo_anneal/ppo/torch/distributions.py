@@ -15,7 +15,7 @@ HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 def evaluate_actions(
     heads: Heads, outputs: Tensor, action_masks: Tensor, actions: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each head's log-probability of its action, and its entropy: [..., heads].
+    """Return each head's log-probability of its action, and its entropy, as [..., heads].
 
     A Gaussian scores the action as it was drawn. Only the environment sees it clipped to bounds.
     """
@@ -35,7 +35,7 @@ def evaluate_actions(
 
 
 def _part(tensor: Tensor, columns: slice) -> Tensor:
-    """With one head, as is usual, this and `_joined` leave autograd nothing to do."""
+    """Slice only if there are several heads, since autograd takes time over every slice."""
     return tensor if columns == slice(0, tensor.shape[-1]) else tensor[..., columns]
 
 
@@ -46,10 +46,10 @@ def _joined(parts: list[Tensor]) -> Tensor:
 def sample_actions(
     heads: Heads, outputs: Tensor, masks: Tensor, noise: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Legal actions for outputs [n, outputs] and masks [n, operations, outputs].
+    """Choose legal actions for outputs [n, outputs] and masks [n, operations, outputs].
 
-    With no `noise`, they are the most likely ones. Also returned: the mask that held for each,
-    [n, outputs], and [n, heads] for whether a head had no legal choice and so took any.
+    With zero `noise`, they are the most likely ones. It also returns the mask that held for each,
+    [n, outputs], and whether each head had no legal choice and so took any, [n, heads].
     """
     outputs = outputs.nan_to_num(-LARGEST_VALUE).clamp(-LARGEST_VALUE, LARGEST_VALUE)
 

@@ -25,7 +25,7 @@ LARGE_PICTURE = 36  # pixels a side, from which the strided convolutions fit
 
 
 def _is_image(space: spaces.Space) -> bool:
-    """By Stable-Baselines3's rule. Only these are put channels first, and divided by 255."""
+    """Stable-Baselines3 puts only these spaces channels first, and divides them by 255."""
     if not (isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8):
         return False
     return bool((space.low == 0).all() and (space.high == 255).all())
@@ -36,7 +36,7 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
 
 
 def _like(space: spaces.Space, parts: Iterator[Any], dict_of: Any, tuple_of: Any) -> Any:
-    """The next of `parts`, nested like `space`."""
+    """Take the next items of `parts`, and nest them like `space`."""
     if isinstance(space, spaces.Dict):
         return dict_of(
             [(key, _like(part, parts, dict_of, tuple_of)) for key, part in space.items()]
@@ -47,7 +47,7 @@ def _like(space: spaces.Space, parts: Iterator[Any], dict_of: Any, tuple_of: Any
 
 
 class EncoderInputs:
-    """From a batch's features and pixels to what an encoder takes."""
+    """This turns a batch's features and pixels into what an encoder takes."""
 
     def __init__(self, interface: Interface) -> None:
         codec, bounds = interface.observations, iter(interface.description["observation_bounds"])
@@ -119,7 +119,7 @@ class CNN(nn.Module):
 
 
 def _brightest(space: Any) -> float:
-    """The largest value with which a picture reaches an encoder."""
+    """Return the largest value with which a picture reaches an encoder."""
     if space.dtype != np.uint8 or _is_image(space):
         return 1.0
     return max(float(space.high.max()), 1.0)
@@ -189,7 +189,7 @@ def build_encoder(
 
 
 def frozen_modules(encoder: nn.Module) -> list[nn.Module]:
-    """The parts of a new encoder that are in eval mode, or none of whose parameters learn."""
+    """List the parts of a new encoder that are in eval mode, or have no weight that learns."""
     frozen: list[nn.Module] = []
     for module in encoder.modules():
         learns = [parameter.requires_grad for parameter in module.parameters()]
@@ -203,7 +203,7 @@ def frozen_modules(encoder: nn.Module) -> list[nn.Module]:
 def measure_encoder(
     kind: Any, kwargs: dict[str, Any], interface: Interface
 ) -> tuple[int, int, int, float]:
-    """Its features and parameters, and one sample's activations and seconds of forward pass."""
+    """Count its features, its weights and one sample's activations, and time that sample."""
     encoder: Any = build_encoder(kind, kwargs, interface, "policy", 0).eval()
     count, sizes = 16, [interface.features * 2]
     for layer in encoder.modules():
@@ -216,9 +216,5 @@ def measure_encoder(
     with torch.no_grad():
         encoder(observations)
     seconds = (time.perf_counter() - began) / count
-    return (
-        int(encoder.features_dim),
-        sum(p.numel() for p in encoder.parameters()),
-        sum(sizes),
-        seconds,
-    )
+    weights = sum(parameter.numel() for parameter in encoder.parameters())
+    return int(encoder.features_dim), weights, sum(sizes), seconds

@@ -12,7 +12,7 @@ from ppo_anneal.ppo.torch.encoders import EncoderInputs, frozen_modules
 
 
 class Trunk(nn.Module):
-    """An optional encoder, an optional LSTM, then hidden layers."""
+    """A trunk is an optional encoder, an optional LSTM, then hidden layers."""
 
     def __init__(self, agent: Agent, hidden: tuple[int, ...], encoder: nn.Module | None) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Trunk(nn.Module):
 
 
 def lstm(weight: Tensor, x: Tensor, state: Tensor, episode_starts: Tensor) -> tuple[Tensor, Tensor]:
-    """Hochreiter and Schmidhuber's (1997) cell, whose state is cleared as an episode starts."""
+    """Run an LSTM (Hochreiter and Schmidhuber, 1997), and clear it as each episode starts."""
     h, c = state.chunk(2, -1)
     outputs = []
     for x_t, keep in zip(x, ~episode_starts[..., None], strict=True):
@@ -57,7 +57,7 @@ def lstm(weight: Tensor, x: Tensor, state: Tensor, episode_starts: Tensor) -> tu
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:
-    """Its weights come from the agent, so none are drawn."""
+    """Make a layer without drawing its weights, which come from the agent."""
     return nn.utils.skip_init(nn.Linear, inputs, outputs)
 
 
@@ -100,6 +100,11 @@ class ActorCritic(nn.Module):
             part.training = False
         for layer in self._recurrent:
             layer.training = True
+
+    def replay(self, batch: Any) -> tuple[Tensor, Tensor]:
+        """Return the policy's outputs and the values for a minibatch, as it was played."""
+        state = batch.lstm_states[0]
+        return self(batch.observations, batch.pixels, state, batch.episode_starts)[:2]
 
     def forward(
         self, features: Tensor, pixels: Tensor, state: Tensor, episode_starts: Tensor

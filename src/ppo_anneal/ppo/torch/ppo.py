@@ -1,46 +1,58 @@
-"""One iteration of PPO (Schulman et al., 2017, "Proximal Policy Optimization Algorithms").
+"""One iteration of PPO (Schulman et al., 2017, "Proximal Policy Optimization Algorithms")."""
 
-In `update`, tensors may have a leading axis of runs, so that a GPU can train many at once.
-Nothing mixes runs, and nothing is read back from the device.
-"""
-
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ppo_anneal.ppo.backend import Outcome, UpdateRequest
-from ppo_anneal.ppo.batch import KL_MARGIN, MAX_LOG_RATIO, learning_rewards, make_batch, shuffle
-from ppo_anneal.ppo.rollout import collect_rollout
+from ppo_anneal.ppo.backend import Iteration
+from ppo_anneal.ppo.batch import (
+    KL_MARGIN,
+    MAX_LOG_RATIO,
+    Hyperparameters,
+    Metrics,
+    Minibatches,
+    learning_rewards,
+    make_batch,
+    shuffle,
+)
+from ppo_anneal.ppo.rollout import Collector, collect_rollout
 from ppo_anneal.ppo.torch.distributions import evaluate_actions
 from ppo_anneal.ppo.torch.networks import ActorCritic
-from ppo_anneal.ppo.torch.stacked_learners import StackedLearners, Tensors
+from ppo_anneal.ppo.torch.optimizer import Optimizer, TensorBatch, minibatches
 from ppo_anneal.ppo.torch.telemetry import Telemetry, Terms
 
+if TYPE_CHECKING:
+    from ppo_anneal.ppo.torch.backend import TorchBackend
 
-def iteration(requests: Sequence[UpdateRequest], critic_only: bool) -> list[Outcome]:
+
+def iteration(
+    backend: "TorchBackend",
+    collector: Collector,
+    hp: Hyperparameters,
+    number: int,
+    critic_only: bool,
+) -> Iteration:
     """Collect a rollout, estimate its advantages, and learn from it. `hp` follows the schedules."""
-    rollouts, batches, orders = [], [], []
-    for collector, backend, hp, number in requests:
-        agent, rollout = collector.agent, collect_rollout(collector, backend.actor(), number)
-        rewards = learning_rewards(collector, rollout, hp.gamma)
-        values, next_values = map(agent.denormalize_values, (rollout.values, rollout.next_values))
-        next_values[rollout.terminated] = 0  # a time limit bootstraps, and a termination does not
-        advantages = gae(rewards, values, next_values, rollout.done, hp.gamma, hp.gae_lambda)
-        returns = values + advantages
-        agent.popart_update(returns)
-        if critic_only:
-            agent.fit_value_level(advantages)
-        rollouts.append(rollout)
-        batches.append(make_batch(agent, rollout, advantages, returns))
-        orders.append(shuffle(collector, number))
-    backends = [request.backend for request in requests]
-    hyperparameters = [request.hp for request in requests]
-    with StackedLearners(backends, batches, orders, hyperparameters) as runs:
-        measured = update(runs, critic_only).read()
-        runs.update_encoder_statistics(critic_only)
-    return list(map(Outcome, rollouts, batches, measured))
+    agent = backend.agent
+    rollout = collect_rollout(collector, backend.actor(), number)
+
+    rewards = learning_rewards(collector, rollout, hp.gamma)
+    values = agent.denormalize_values(rollout.values)
+    next_values = agent.denormalize_values(rollout.next_values)
+    next_values[rollout.terminated] = 0  # a time limit bootstraps, and a termination does not
+    advantages = gae(rewards, values, next_values, rollout.done, hp.gamma, hp.gae_lambda)
+    returns = values + advantages
+    agent.popart_update(returns)
+    if critic_only:
+        agent.fit_value_level(advantages)
+
+    batch, order = make_batch(agent, rollout, advantages, returns), shuffle(collector, number)
+    hp = hp.in_critic_units(agent)
+    with backend.learning(batch, order, hp) as (tensors, optimizer):
+        metrics = update(backend.network, optimizer, tensors, order, hp, critic_only)
+        backend.update_encoder_statistics(tensors, order, critic_only)
+    return Iteration(rollout, batch, metrics)
 
 
 def gae(
@@ -61,32 +73,45 @@ def gae(
     return advantages
 
 
-def update(runs: StackedLearners, critic_only: bool) -> Telemetry:
-    """Some epochs of minibatch steps. After a run's KL stop, only a separate critic goes on."""
-    telemetry, hp = Telemetry(runs, critic_only), runs.hp
-    active = runs.everyone & (not critic_only)
-    for minibatch, starts_epoch in runs.minibatches():
-        terms = runs.each(ppo_loss, minibatch)
-        telemetry.add_losses(terms, minibatch, active, starts_epoch)
-        loss = terms.critic_loss if critic_only else terms.actor_loss + terms.critic_loss
-        gradient = runs.gradient(loss)
-        telemetry.add_trunk_shares(gradient, active)
-        was_active, active = active, active & ~(terms.approx_kl > KL_MARGIN * hp.target_kl)
-        if runs.network.is_shared and not critic_only:
-            runs.clipped_adam_step(gradient, ["policy", "value", "shared"], active)
-        else:
-            policy_norm = runs.clipped_adam_step(gradient, ["policy"], active)
-            value_norm = runs.clipped_adam_step(gradient, ["value"], runs.everyone)
-            telemetry.add_norms(policy_norm, value_norm, was_active)
-        telemetry.add_step(active)
-    return telemetry
+def update(
+    network: ActorCritic,
+    optimizer: Optimizer,
+    batch: TensorBatch,
+    order: Minibatches,
+    hp: Hyperparameters,
+    critic_only: bool,
+) -> Metrics:
+    """Take a gradient step on each minibatch of each epoch.
+
+    Once the policy has moved too far from the one that acted, only a separate critic goes on.
+    """
+    telemetry = Telemetry(network, optimizer, hp)
+    policy_learns = not critic_only
+    for epoch in range(len(order.permutations)):
+        for index, minibatch in enumerate(minibatches(batch, order, epoch)):
+            terms = ppo_loss(network, minibatch, hp)
+            loss = terms.actor_loss + terms.critic_loss if policy_learns else terms.critic_loss
+            gradient = optimizer.gradient(loss, keep_graph=index == 0 and network.is_shared)
+            telemetry.add(terms, minibatch, gradient, policy_learns, starts_epoch=index == 0)
+
+            if policy_learns and terms.approx_kl > KL_MARGIN * hp.target_kl:
+                policy_learns, telemetry.kl_stopped = False, True
+                if network.is_shared:
+                    return telemetry.metrics()
+
+            if not policy_learns:
+                optimizer.step(gradient, "value")
+            elif network.is_shared:
+                optimizer.step(gradient, "policy", "value", "shared")  # under one gradient clip
+            else:
+                optimizer.step(gradient, "policy")
+                optimizer.step(gradient, "value")
+    return telemetry.metrics()
 
 
-def ppo_loss(network: ActorCritic, batch: Tensors, hp: Tensors) -> Terms:
-    """One run's loss on one minibatch, whose fields are [steps, chunks, ...]."""
-    outputs, values, _ = network(
-        batch.observations, batch.pixels, batch.lstm_states, batch.episode_starts
-    )
+def ppo_loss(network: ActorCritic, batch: TensorBatch, hp: Hyperparameters) -> Terms:
+    """Compute the loss on one minibatch, whose fields are [steps, chunks, ...]."""
+    outputs, values = network.replay(batch)
     log_probs, entropies = evaluate_actions(  # [steps, chunks, heads]
         network.heads, outputs + batch.action_noise, batch.action_masks, batch.actions
     )
@@ -111,11 +136,15 @@ def ppo_loss(network: ActorCritic, batch: Tensors, hp: Tensors) -> Terms:
     error, held_error = (values - batch.returns).square(), (held - batch.returns).square()
     value_loss = torch.where(error >= held_error, error, held_error).mean()
 
+    # (r − 1) − log r is an unbiased estimate of the KL divergence that is never negative.
+    log_ratio = log_ratio.detach()
+    approx_kl = (log_ratio.expm1() - log_ratio).mean().item()
+
     return Terms(
         actor_loss=policy_loss - hp.entropy_coef * entropy_bonus,
         critic_loss=hp.value_coef * value_loss,
         policy_loss=policy_loss,
-        approx_kl=_approx_kl(log_ratio.detach()).mean(),
+        approx_kl=approx_kl,
         outputs=outputs,
         values=values,
         entropies=entropies,
@@ -123,8 +152,3 @@ def ppo_loss(network: ActorCritic, batch: Tensors, hp: Tensors) -> Terms:
         ratio=ratio,
         counted=counted,
     )
-
-
-def _approx_kl(log_ratio: Tensor) -> Tensor:
-    """(r − 1) − log r, an unbiased estimate of the KL divergence that is never negative."""
-    return log_ratio.expm1() - log_ratio

@@ -37,14 +37,13 @@ class TwinQ:
         return batch._replace(observations=observations)
 
     def target_values(self, batch: Batch) -> np.ndarray:
-        """The lower of the two slowly moving estimates."""
+        """Return the lower of the two slowly moving estimates."""
         each = (q.actor().predict(batch.observations, batch.lstm_states)[0] for q in self.targets)
         return np.minimum(*each)
 
-    def fit(self, batch: Batch, chunks: Minibatches, hp: Hyperparameters, step: bool) -> float:
+    def fit(self, batch: Batch, order: Minibatches, hp: Hyperparameters, step: bool) -> float:
         """Regress on `batch.returns`, and return the mean squared error."""
-        weights = np.ones_like(batch.returns)
-        losses = [q.fit(batch, weights, chunks, hp, True, step)[1] for q in self.online]
+        losses = [q.fit(batch, order, hp, critic_only=True, step=step)[1] for q in self.online]
         if step:
             for online, target in zip(self.online, self.targets, strict=True):
                 target.agent.weights += TARGET_RATE * (online.agent.weights - target.agent.weights)

@@ -55,9 +55,6 @@ class OfflinePretraining(TrainingPhase):
         if self.q and saved and self.start:
             self.q.restore(self.start["running"]["q"])
 
-    def needs_backend(self) -> bool:
-        return True
-
     def step(self) -> list[Row]:
         data, done, backup = self.data, self.update * STEPS_PER_UPDATE, self.agent.backup()
         steps = min(STEPS_PER_UPDATE, self.settings.gradient_steps - done)
@@ -97,11 +94,11 @@ class OfflinePretraining(TrainingPhase):
         self.targets = self.agent.value_rms.normalize(targets)[0].astype(np.float32)
 
     def _fit(self, chunks: np.ndarray, step: bool) -> dict[str, float]:
-        """The losses on these chunks. With `step`, also one gradient step."""
+        """Return the losses on these chunks. With `step`, also take one gradient step."""
         rows, steps, losses = self.data.rows(chunks), self.data.chunk_steps, {}
         order = Minibatches(np.arange(0, len(rows), steps)[None], len(chunks), steps, 1)
         real = self.data.is_step[rows].astype(np.float32)
-        batch, value_weights = self._batch(chunks, rows, real / real.mean()), real / real.mean()
+        batch = self._batch(chunks, rows, real / real.mean())
         if self.q:
             q_batch, actor = self.q.with_actions(batch), self.backend.actor()
             values, next_values = (
@@ -109,18 +106,21 @@ class OfflinePretraining(TrainingPhase):
                 for these in (rows, rows + 1)
             )
             worth = self.q.target_values(q_batch)
-            value_weights = self.q.expectile_weights(worth - values)
-            batch = batch._replace(advantages=self.q.policy_weights(worth - values), returns=worth)
+            batch = batch._replace(
+                advantages=self.q.policy_weights(worth - values),
+                returns=worth,
+                value_weights=self.q.expectile_weights(worth - values),
+            )
             q_batch = q_batch._replace(returns=self._one_step_targets(rows, next_values))
             losses["q_loss"] = self.q.fit(q_batch, order, self.hp, step)
         critic_only = self.settings.method == "value"
         policy_loss, losses["value_loss"] = self.backend.fit(
-            batch, value_weights, order, self.hp, critic_only, step
+            batch, order, self.hp, critic_only, step
         )
         return losses if critic_only else losses | {"policy_loss": policy_loss}
 
     def _batch(self, chunks: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> Batch:
-        """To `fit`, `advantages` are the weights of the recorded actions."""
+        """Gather a minibatch. Its `advantages` are the weights of the recorded actions."""
         head_mask, masks = self.head_mask.take(rows, 0), self.data.action_masks.take(rows, 0)
         return Batch(
             observations=self.features.take(rows, 0),
@@ -136,10 +136,11 @@ class OfflinePretraining(TrainingPhase):
             old_values=np.zeros_like(weights),
             advantages=weights,
             returns=self.targets[rows],
+            value_weights=weights,
         )
 
     def _one_step_targets(self, rows: np.ndarray, next_values: np.ndarray) -> np.ndarray:
-        """Reward + γ V(next). Only termination ends the sum."""
+        """Return reward + γ V(next), or the reward alone where the episode terminated."""
         data = self.data
         goes_on = ~((data.remaining[rows] == 1) & data.terminated[data.episode[rows]])
         following = self.gamma * goes_on * self.agent.denormalize_values(next_values)

@@ -12,7 +12,7 @@ HELD_OUT_SHARE = 0.1
 
 
 class Recordings:
-    """Episodes end to end, one row per observation, the final one of each episode included.
+    """Episodes lie end to end, with a row for each observation, the final one included.
 
     Each episode is padded to whole chunks, so no chunk spans two. Arrays are [rows, ...].
     """
@@ -52,11 +52,11 @@ class Recordings:
         self.held_out_chunks = np.flatnonzero((self.is_step & held_out)[::chunk_steps])
 
     def rows(self, chunks: np.ndarray) -> np.ndarray:
-        """The rows that these chunks hold, chunk after chunk."""
+        """Return the rows that these chunks hold, chunk after chunk."""
         return (chunks[:, None] * self.chunk_steps + np.arange(self.chunk_steps)).ravel()
 
     def discounted(self, rewards: np.ndarray, gamma: float, backwards: bool) -> np.ndarray:
-        """Within each episode, the discounted sum of the rewards to come, or of those so far."""
+        """Sum each episode's discounted rewards so far, or with `backwards` those to come."""
         sums, order = np.zeros(len(rewards)), slice(None, None, -1 if backwards else 1)
         for start, final in zip(self.starts, self.finals, strict=True):
             running = accumulate(
