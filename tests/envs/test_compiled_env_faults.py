@@ -2,7 +2,11 @@
 
 import inspect
 import random
+import re
 import statistics
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum
 
 import numba
 import numpy as np
@@ -12,6 +16,7 @@ from gymnasium import spaces
 from training import config_of, train
 
 from ppo_anneal.config.ppo import Env
+from ppo_anneal.envs.compiled_env import python_parts
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment, Traits
 from ppo_anneal.errors import InputError, RunError
@@ -44,7 +49,7 @@ class SetsLate(Walk):
 
 
 class HoldsList(Walk):
-    """self.costs is a list, and compiled code can use only"""
+    """self.costs is a list: use a NumPy array"""
 
     def __init__(self):
         super().__init__()
@@ -85,7 +90,7 @@ class DrawsFromPython(Walk):
 
 
 class DrawsFromSelf(Walk):
-    """draw from the argument rng, not from self.np_random"""
+    """self.np_random is not there: draw from the argument rng"""
 
     def begin(self, rng):
         self.place = self.np_random.random()  # here
@@ -123,7 +128,7 @@ class IndexesFlat(Walk):
 
 
 class Imports(Walk):
-    """IMPORT_NAME"""
+    """move it to the top of the file"""
 
     def begin(self, rng):
         import math  # here
@@ -131,9 +136,38 @@ class Imports(Walk):
         self.place = math.pi
 
 
+class MakesAView(Rebinds):
+    """make it a property if it is a view"""
+
+    def __init__(self):
+        super().__init__()
+        self.state = np.zeros(6)
+
+    def begin(self, rng):
+        self.trail = self.state[:3]  # here
+
+
+class AssignsAnotherArray(MakesAView):
+    """an array keeps its place"""
+
+    def begin(self, rng):
+        state = self.state
+        state += 1
+        self.trail = state  # here
+
+
+class LoopsOverANumber(Walk):
+    """cannot loop over int64: loop over a range"""
+
+    def begin(self, rng):
+        for _ in self.length:  # here
+            self.place += 1
+
+
 UNCOMPILABLE = [
     *(Truncates, SetsLate, HoldsList, Rebinds, ChangesText, DrawsFromNumpy, DrawsFromPython),
     *(DrawsFromSelf, CallsSuper, FailsInAHelper, MixesTypes, IndexesFlat, Imports),
+    *(MakesAView, AssignsAnotherArray, LoopsOverANumber),
 ]
 
 
@@ -144,7 +178,181 @@ def test_code_that_cannot_be_compiled_is_named_by_its_line(kind):
     message = str(caught.value)
     assert f"line {line_of(kind)} of {__file__} (`" in message
     assert kind.__doc__ in message
-    assert "\n" not in message
+    assert message.count("\n") == 1
+
+
+class Status(Enum):
+    IDLE, BUSY = "idle", "busy"
+
+
+@dataclass
+class Job:
+    size: float
+
+
+FEES = {"small": 1.0, "large": 3.0}
+
+
+class Unported(Walk):
+    """Each comment is a part of what `check` must say of its line."""
+
+    def __init__(self):
+        super().__init__()
+        self.queue, self.stock, self.status = deque(), {"bolts": 3}, Status.IDLE
+        self.current = Job(0.0)
+
+    def begin(self, rng):
+        self.queue.clear()  # keep a queue in a NumPy array
+        self.status = Status.IDLE  # make its class an IntEnum
+        self.steps = 0.5  # start it there as 0.0
+
+    def advance(self, action, rng):
+        size = random.choice([1.0, 2.0])  # rng.choice(array)
+        job = Job(size)  # structured dtype
+        for waiting in self.queue:  # keep a queue in a NumPy array
+            size += waiting.size
+        self.stock["bolts"] -= 1  # an IntEnum of the keys
+        load = sum(each for each in self.trail)  # write a for loop
+        return self.fee(job) + load, False
+
+    def fee(self, job):
+        return job.size * FEES["small"]  # FEES is a dict
+
+    def observe(self, out):
+        out[0] = self.current.size  # structured dtype
+        out[1] = self.place + "m"  # Numba has no add
+
+    def action_masks(self):  # define mask_actions(self, out)
+        return [True, len(self.queue) > 0]  # keep a queue in a NumPy array
+
+
+def test_all_that_cannot_be_compiled_is_listed_at_once():
+    lines, first = inspect.getsourcelines(Unported)
+    expected = {
+        first + i: line.split("# ")[1].strip() for i, line in enumerate(lines) if "# " in line
+    }
+    assert not python_parts(Unported())
+    with pytest.raises(InputError) as caught:
+        check(Unported)
+    listed = re.findall(r"- line (\d+) of .*`\): (.*)", str(caught.value))
+    assert [int(line) for line, _ in listed] == list(expected)
+    for line, reason in listed:
+        assert expected[int(line)] in reason
+
+
+START = np.zeros(3)
+
+
+class Shares(Walk):
+    def __init__(self, way="view"):
+        super().__init__()
+        self.trail = START if way == "global" else self.trail
+        self.position = {"view": self.trail[:1], "same": self.trail}.get(way, np.zeros(1))
+
+    def advance(self, action, rng):
+        self.position[0] += 1
+        self.trail[2] = START[0]
+        return self.trail[0], False
+
+
+@pytest.mark.parametrize(
+    ("way", "message"),
+    [
+        ("view", "self.position shares its memory with self.trail"),
+        ("same", "self.position shares its memory with self.trail"),
+        ("global", "self.trail shares its memory with START"),
+    ],
+)
+def test_attributes_that_share_memory_are_named(way, message):
+    with pytest.raises(InputError, match=message):
+        check(Shares, kwargs={"way": way})
+
+
+class ReadsAView(Walk):
+    def __init__(self):
+        super().__init__()
+        self.prices = np.arange(14.0).reshape(7, 2)
+        self.asks = self.prices[:, 1]
+
+    def observe(self, out):
+        out[0], out[1] = self.asks[self.steps % 7], self.prices[self.steps % 7, 0]
+
+
+def test_views_that_are_only_read_may_share_memory():
+    envs = CompiledVecEnv(ReadsAView(), Env(), None, Interface.of(ReadsAView()), 1)
+    envs.reset([0])
+    envs.step(np.zeros((1, 1), np.float32))
+    assert envs.observations[0].tolist() == [3, 2]
+
+
+class WritesRecords(Walk):
+    def __init__(self):
+        super().__init__()
+        self.jobs, self.links = np.zeros(1000, [("age", float)]), np.zeros((30, 30))
+        self.routes = np.zeros(1000, [("stops", float, 2)])
+
+    def begin(self, rng):
+        self.jobs[0]["age"] += 1
+        self.routes[0]["stops"][0] += 1
+        np.fill_diagonal(self.links, 1)
+
+
+def test_copies_keep_apart_large_arrays_that_numba_would_not_guard():
+    envs = CompiledVecEnv(WritesRecords(), Env(), None, Interface.of(WritesRecords()), 2)
+    envs.reset([0, 1])
+    assert not envs.states.tables
+    assert envs.states.records["jobs"]["age"][:, 0].tolist() == [1, 1]
+
+
+class GoesWrongLate(Walk):
+    """Compiled code gives another result than Python would at step 1,200, the episode's last."""
+
+    def __init__(self, fault=0):
+        super().__init__()
+        self.fault, self.level = fault, np.full(1, 200, np.uint8)
+
+    def advance(self, action, rng):
+        self.steps += 1
+        if self.steps < 1200:
+            return 0.0, False
+        if self.fault == 0:
+            reward = 100.0 * 2 ** (1197 - self.steps)
+        elif self.fault == 1:
+            reward = pow(2, 1197 - self.steps)
+        elif self.fault == 2:
+            reward = self.steps**7
+        elif self.fault == 3:
+            reward = self.steps << 60
+        elif self.fault == 4:
+            reward = self.steps * 10**18
+        elif self.fault == 5:
+            reward = self.steps + (2**63 - 1)
+        elif self.fault == 6:
+            reward = -self.steps - (2**63 - 1)
+        else:
+            reward = self.level[0] + self.level[0]
+        return reward, True
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (0, r"`reward = 100.0 \* 2 .*` in advance raises an integer to a negative power.*2.0"),
+        (7, "after 1200 random steps, the reward is 400 in compiled code and 144 in Python"),
+    ],
+)
+def test_check_plays_to_the_end_of_an_episode(fault, message):
+    with pytest.raises(InputError, match=message):
+        check(GoesWrongLate, kwargs={"fault": fault})
+
+
+@pytest.mark.parametrize("fault", range(7))
+def test_integers_that_go_wrong_where_no_check_came_stop_the_training(fault):
+    config = config_of({"env.kwargs.fault": fault, "ppo.total_steps": 4096})
+    message = "negative power" if fault < 2 else "overflows a 64-bit integer"
+    with pytest.raises(RunError, match=f"step 2400 of train .*`reward = .*{message}"):
+        train(config, source=GoesWrongLate)
 
 
 class ReturnsNoPair(Walk):
@@ -174,7 +382,7 @@ class DrawsWhenMade(Walk):
     ("kind", "message"),
     [
         (ReturnsNoPair, "always returns a number and a bool"),
-        (Overflows, "after 7 random steps, self.length is .* and 7e.21 in Python.*overflow"),
+        (Overflows, r"`self.length \*= 1000` in advance overflows a 64-bit integer"),
         (ForgetsOneHot, r"the observation\[0\] is 2 in compiled code and 1 in Python.*one-hot"),
         (DrawsWhenMade, "self.wind is .* must draw no random numbers"),
     ],

@@ -13,33 +13,64 @@ from ppo_anneal.envs.spaces import leaves, part_at
 
 
 class CompiledEnv(gymnasium.Env):
-    """Set the two spaces, and define `begin`, `advance` and `observe` in plain Python.
+    """A Gymnasium environment, written in plain Python, that our PPO steps in compiled code.
 
-    The numbers and arrays that `__init__` sets are the state. Training compiles those methods, with
-    all that they call. Everywhere else, this is an ordinary Gymnasium environment.
+    Set the two spaces, and define `begin`, `advance` and `observe`. The numbers and NumPy arrays
+    that `__init__` sets are the state. Training compiles those methods, with all that they call.
+    Everywhere else, this is an ordinary Gymnasium environment.
+
+    Example:
+        class Corridor(ppo_anneal.CompiledEnv):
+            observation_space, action_space = spaces.Box(0, 10, (1,)), spaces.Discrete(2)
+
+            def __init__(self):
+                self.place = 0
+
+            def begin(self, rng):
+                self.place = rng.integers(5)
+
+            def advance(self, action, rng):
+                self.place += action[0]
+                return -1.0, self.place == 10
+
+            def observe(self, out):
+                out[0] = self.place
     """
 
     info_keys: tuple[str, ...] = ()  # numeric attributes that each step's `info` reports
 
     def begin(self, rng: np.random.Generator) -> None:
-        """Start an episode."""
+        """Put the state at the start of an episode.
+
+        Args:
+            rng: The source of all random numbers, which is seeded for this episode.
+        """
         raise NotImplementedError("a CompiledEnv needs the method begin(self, rng)")
 
     def advance(self, action: np.ndarray, rng: np.random.Generator) -> tuple[Any, ...]:
         """Take a step, and return (reward, terminated) or (reward, terminated, truncated).
 
-        `action` is flat, with one entry for a Discrete. It holds integers unless it has a Box.
+        Args:
+            action: A flat array in the action space's own units, with one entry for a Discrete.
+                It holds integers, or floats if the space has a Box.
+            rng: The generator that `begin` was given.
         """
         raise NotImplementedError("a CompiledEnv needs the method advance(self, action, rng)")
 
     def observe(self, out: np.ndarray) -> None:
-        """Write the flattened observation into `out`, which starts as zeros."""
+        """Write the observation.
+
+        Args:
+            out: An array of zeros to fill, laid out as by `gymnasium.spaces.flatten`.
+        """
         raise NotImplementedError("a CompiledEnv needs the method observe(self, out)")
 
     def mask_actions(self, out: np.ndarray) -> None:
-        """Optional: set the illegal choices to False. `out` has all choices, head after head.
+        """Set the illegal choices to False. Without this method, all choices are legal.
 
-        With an `operation_head`, it has one such row for each operation.
+        Args:
+            out: An array of True, with all choices, head after head. With an `operation_head`, it
+                has one such row for each operation.
         """
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -59,7 +90,7 @@ class CompiledEnv(gymnasium.Env):
         return observation, float(outcome[0]), terminated, truncated, info
 
     def action_masks(self) -> np.ndarray | None:
-        """As sb3-contrib asks for them. None if the class defines no `mask_actions`."""
+        """Return the legal choices as sb3-contrib asks for them, or None if there is no mask."""
         if not has_masks(self):
             return None
         legal = np.ones(self._mask_shape, bool)
@@ -97,17 +128,17 @@ def action_type(space: spaces.Space) -> type:
 
 
 def mask_shape(interface: Interface) -> tuple[int, ...]:
-    """Of what `mask_actions` fills."""
+    """Return the shape of the array that `mask_actions` fills."""
     operations, choices = len(interface.heads.table), len(interface.mask_reader.logits)
     return (operations, choices) if operations else (choices,)
 
 
 def python_parts(env: gymnasium.Env) -> list[str]:
-    """What keeps a `CompiledEnv` in Python: wrappers around it, and methods that it overrides."""
+    """List the wrappers and overridden methods that keep a `CompiledEnv` in Python."""
     kind = type(env.unwrapped)
     parts = [
         f"its own {name}()"
-        for name in ("reset", "step", "action_masks")
+        for name in ("reset", "step")
         if getattr(kind, name) is not getattr(CompiledEnv, name)
     ]
     while isinstance(env, gymnasium.Wrapper):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,17 @@ from ppo_anneal.envs.sync_vec_env import SyncVecEnv
 from ppo_anneal.errors import InputError
 from ppo_anneal.ppo.compiled_envs.vec_env import CompiledVecEnv, open_copies
 
-STEPS, SECONDS = 1000, 2.0
+STEPS, SECONDS = 1000, 2.0  # The play stops at either, once an episode has ended.
+MOST_STEPS, MOST_SECONDS = 100_000, 60.0  # It stops at either, even if none has.
 TOLERANCE = 1e-5  # of the largest size that a quantity has had; float32 rounds otherwise in Numba
 ADVICE = (
-    "Compiled code has 64-bit integers, which overflow, and knows only the attributes that"
+    "Compiled code does integer arithmetic in 64 bits, and knows only the attributes that"
     " __init__ sets, which must draw no random numbers"
 )
 
 
 def check_compiled(environment: Environment) -> None:
+    """Refuse the class unless it compiles, and steps as in Python to the end of an episode."""
     config, interface = environment.config, Interface(environment.traits.description)
     generator, largest = stream(0, "check"), dict[str, float]()
     with (
@@ -35,15 +38,16 @@ def check_compiled(environment: Environment) -> None:
     ):
         assert isinstance(python, SyncVecEnv)
         instance: Any = python.sub_envs[0].env.unwrapped
-        deadline = time.monotonic() + SECONDS
+        started = time.monotonic()
         for envs in (python, compiled):
             envs.set_attributes(config.attributes_at(0))
             envs.reset(environment_keys(0, "check", 1))
-        for step in range(STEPS):
+        for step in count():
             for name, ours, theirs in _quantities(compiled, python, instance):
                 largest[name] = max(largest.get(name, 0), _size(theirs))
                 _require_close(name, ours, theirs, TOLERANCE * largest[name], step)
-            if time.monotonic() > deadline:
+            steps, seconds = (STEPS, SECONDS) if python.finished else (MOST_STEPS, MOST_SECONDS)
+            if step >= steps or time.monotonic() - started > seconds:
                 break
             compiled.states.copy_to(instance, 0)  # rounding would grow in a chaotic system
             action = random_action(interface.actions, python.action_masks[0], generator)
@@ -56,7 +60,7 @@ def check_compiled(environment: Environment) -> None:
 def _quantities(
     compiled: CompiledVecEnv, python: SyncVecEnv, instance: Any
 ) -> Iterator[tuple[str, Any, Any]]:
-    """Each one's name, and its values in compiled code and in Python. Causes come first."""
+    """Yield each quantity's name, and its values compiled and in Python. Causes come first."""
     for name in compiled.states.layout.fields:
         ours, theirs = compiled.states.records[name][0], getattr(instance, name)
         if ours.dtype.names:
@@ -67,6 +71,8 @@ def _quantities(
     yield "the reward", compiled.rewards[0], python.rewards[0]
     yield "terminated", compiled.terminated[0], python.terminated[0]
     yield "truncated", compiled.truncated[0], python.truncated[0]
+    if python.terminated[0] or python.truncated[0]:
+        yield "the observation", compiled.final_obs[0], python.final_obs[0]
     yield "the observation", compiled.observations[0], python.observations[0]
     yield "the action mask", compiled.action_masks[0], python.action_masks[0]
 
@@ -77,6 +83,8 @@ def _size(values: Any) -> float:
 
 
 def _require_close(name: str, ours: Any, theirs: Any, tolerance: float, step: int) -> None:
+    if np.all(ours == theirs):  # this is the usual case, and far quicker
+        return
     theirs = np.asarray(theirs, np.result_type(ours, 1.0))  # Python's integers may be any size
     if ours.dtype.kind in "biu":
         tolerance = 0

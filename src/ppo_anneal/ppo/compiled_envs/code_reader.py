@@ -23,14 +23,21 @@ OPTIONS: dict[str, Any] = {"pipeline_class": CheckedCompiler}
 
 
 class ClassCode:
+    """The functions that a class's steps may call, each copied so that Numba can compile it."""
+
     def __init__(self, kind: type[CompiledEnv]) -> None:
         self.methods: dict[str, FunctionType] = {}
         self.properties: dict[str, FunctionType] = {}
         self.static_methods: dict[str, Any] = {}
         self.names: set[str] = set(ENTRY_METHODS)  # any that may be an attribute of `self`
-        self._copies: dict[FunctionType, FunctionType] = {}
+        self.globals: dict[str, Any] = {}  # the values that the code reads by name
+        self.copies: dict[FunctionType, FunctionType] = {}
         self._compiled: dict[FunctionType, Any] = {}
         self._frozen: list[Any] = []
+        self.own_masks = None  # Python would call the class's `action_masks`, but we would not.
+        masks = kind.action_masks
+        if isinstance(masks, FunctionType) and masks is not CompiledEnv.action_masks:
+            self.own_masks = self._copy(masks)
         looked_up: set[str] = set()
         while waiting := sorted(self.names - looked_up):
             looked_up.update(waiting)
@@ -40,8 +47,8 @@ class ClassCode:
         self.digest = pickled_digest(self._frozen)
 
     def rename(self, suffix: str) -> None:
-        """Compiled functions of one name could be mistaken for each other in a process."""
-        for original, copy in self._copies.items():
+        """Make the names unique, since Numba can confuse two compiled functions of one name."""
+        for original, copy in self.copies.items():
             copy.__qualname__ = f"{original.__qualname__}_{suffix}"
 
     def _add_member(self, name: str, member: Any) -> None:
@@ -56,24 +63,28 @@ class ClassCode:
         self._frozen.append((name, type(member).__name__))
 
     def _copy(self, function: FunctionType) -> FunctionType:
-        if function in self._copies:
-            self._frozen.append(list(self._copies).index(function))
-            return self._copies[function]
+        if function in self.copies:
+            self._frozen.append(list(self.copies).index(function))
+            return self.copies[function]
         code, names = function.__code__, set(_attribute_names(function.__code__))
         cells = tuple(CellType() for _ in code.co_freevars)
         copy = FunctionType(code, {"__name__": __name__}, None, function.__defaults__, cells)
         copy.__kwdefaults__ = function.__kwdefaults__
-        self._copies[function] = copy
+        self.copies[function] = copy
         self.names |= names
         self._frozen.append((code, function.__defaults__, function.__kwdefaults__))
         for name in sorted(set(global_names(code)) & function.__globals__.keys()):
+            self.globals[name] = function.__globals__[name]
             copy.__globals__[name] = self._compilable(function.__globals__[name], names)
-        for cell, original in zip(cells, function.__closure__ or (), strict=True):
+        for name, cell, original in zip(
+            code.co_freevars, cells, function.__closure__ or (), strict=True
+        ):
+            self.globals[name] = original.cell_contents
             cell.cell_contents = self._compilable(original.cell_contents, names)
         return copy
 
     def _compilable(self, value: Any, names: set[str]) -> Any:
-        """`names` are the attributes that the code may ask of it."""
+        """Return what stands for `value` in compiled code, which may read `names` from it."""
         value = getattr(value, "py_func", value)  # the user's own njit checks no index
         if isinstance(value, FunctionType) and _is_users(value.__module__):
             copy = self._copy(value)
@@ -84,6 +95,7 @@ class ClassCode:
             namespace = ModuleType(value.__name__)
             for name in sorted(name for name in names if hasattr(value, name)):
                 self._frozen.append(name)
+                self.globals[f"{value.__name__}.{name}"] = getattr(value, name)
                 setattr(namespace, name, self._compilable(getattr(value, name), names - {name}))
             return namespace
         if isinstance(value, type) and issubclass(value, Enum):
@@ -97,7 +109,7 @@ def _is_users(module: str | None) -> bool:
 
 
 def _is_namespace(value: Any) -> bool:
-    """A user's module or class, as in `helpers.demand(day)` or `Parent.begin(self, rng)`."""
+    """Whether it is a user's module or class, as in `helpers.demand(day)`."""
     if isinstance(value, ModuleType):
         return _is_users(value.__name__)
     is_plain_class = isinstance(value, type) and not issubclass(value, Enum | Exception | tuple)

@@ -1,8 +1,10 @@
 """Compile a `CompiledEnv` into one C function, once for each machine and version of its code."""
 
 import json
+import uuid
 import warnings
 from collections.abc import Collection, Mapping
+from inspect import signature
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -14,11 +16,17 @@ from numba.core.errors import NumbaError, NumbaWarning
 from ppo_anneal.envs.compiled_env import CompiledEnv, action_type, mask_shape
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.errors import InputError
-from ppo_anneal.ppo.compiled_envs.code_reader import ClassCode
-from ppo_anneal.ppo.compiled_envs.refusals import CannotCompile
-from ppo_anneal.ppo.compiled_envs.rng_type import generator_at
+from ppo_anneal.ppo.compiled_envs.code_reader import OPTIONS, ClassCode
+from ppo_anneal.ppo.compiled_envs.refusals import UNKNOWN, CannotCompile, Problem, table_records
+from ppo_anneal.ppo.compiled_envs.rng_type import RNG, generator_at
 from ppo_anneal.ppo.compiled_envs.self_type import pointing_to, reporting, self_type
-from ppo_anneal.ppo.compiled_envs.state import StateLayout, attributes, large_arrays, lay_out
+from ppo_anneal.ppo.compiled_envs.state import (
+    StateLayout,
+    attributes,
+    lay_out,
+    overlaps,
+    possible_tables,
+)
 from ppo_anneal.ppo.kernels.decorators import c_function
 from ppo_anneal.ppo.kernels.stepping import BEGIN, INFO, REWARD, TERMINATED, TRUNCATED
 from ppo_anneal.runner.digests import code_digest, digest, remembered
@@ -71,7 +79,7 @@ def call(method: int, addresses: Any) -> int:
 def compile_class(
     env: CompiledEnv, interface: Interface, ramped: Mapping[str, type]
 ) -> CompiledClass:
-    """`ramped` has the type of each attribute that a curriculum moves."""
+    """Compile it, or name all that is in the way. `ramped` has the curriculum's attributes."""
     code = ClassCode(type(env))
     values = attributes(env, {*code.names, *env.info_keys, *ramped})
     real = [name for name, kind in ramped.items() if kind is float]
@@ -103,18 +111,58 @@ def compile_class(
             return False
         return True
 
-    def unwritten(large: list[str]) -> str:
+    def unwritten(arrays: list[str]) -> str:
         """A table is read-only in compiled code, so one that is written to does not compile."""
-        if compiles(large):
-            return json.dumps(large)
+        if compiles(arrays):
+            return json.dumps(arrays)
         sharing(())  # any other fault is named here
-        return json.dumps([name for name in large if compiles([name])])
+        return json.dumps([name for name in arrays if compiles([name])])
 
-    if not (large := large_arrays(values)):
-        return sharing(())
-    return sharing(
-        json.loads(remembered(identity(lay_out(values, large, real)), lambda: unwritten(large)))
-    )
+    overlapping = overlaps(values, code.globals)
+    try:
+        if code.own_masks:
+            raise CannotCompile([])
+        if tables := possible_tables(values, overlapping):
+            key = identity(lay_out(values, tables, real))
+            tables = json.loads(remembered(key, lambda: unwritten(tables)))
+        compiled = sharing(tables)
+    except CannotCompile as error:
+        others = _all_problems(ClassCode(type(env)), lay_out(values, (), real), sizes)
+        raise InputError(str(CannotCompile([*error.problems, *others]))) from None
+    for name, other in overlapping.items():
+        if name not in tables:
+            raise InputError(
+                f"self.{name} shares its memory with {other}, and a method writes to it. Compiled"
+                " code keeps each apart: make a view a property, or start from a .copy()"
+            )
+    return compiled
+
+
+def _all_problems(code: ClassCode, layout: StateLayout, sizes: dict[str, Any]) -> list[Problem]:
+    """Look at each function alone, since Numba never reaches one whose caller has failed."""
+    name, problems = uuid.uuid4().hex[:24], []
+    code.rename(name)
+    self = self_type(code, layout, name)
+    table_records.clear()
+    arguments = {
+        "begin": (RNG,),
+        "advance": (numba.from_dtype(np.dtype(sizes["action_type"]))[::1], RNG),
+        "observe": (types.float32[::1],),
+        "mask_actions": (types.Array(types.bool_, len(sizes["mask_shape"]), "C"),),
+    }
+    entries = {code.methods[method]: (self, *kinds) for method, kinds in arguments.items()}
+    for function in code.copies.values():
+        guessed = [{"self": self}.get(each, UNKNOWN) for each in signature(function).parameters]
+        try:
+            with warnings.catch_warnings(action="ignore", category=NumbaWarning):
+                numba.njit(**OPTIONS)(function).compile(entries.get(function, tuple(guessed)))
+        except CannotCompile as error:
+            problems += error.problems
+    if code.own_masks:
+        source = code.own_masks.__code__
+        reason = "define mask_actions(self, out) instead, and set out[i] = False if i is illegal"
+        problems.append(Problem(source.co_filename, source.co_firstlineno, reason))
+    return problems
 
 
 def _require_numbers(env: CompiledEnv, layout: StateLayout) -> None:
@@ -135,16 +183,18 @@ def _compile(
     )
     function = FunctionType(call.__code__, globals() | {"this_class": parts})
     function.__qualname__ = f"call_{name}"
+    table_records.clear()
+    table_records.update(numba.from_dtype(kind) for kind, _ in layout.tables.values() if kind.names)
     previous, numba.config.BOUNDSCHECK = numba.config.BOUNDSCHECK, 1  # inside Numba's NumPy too
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", NumbaWarning)
+        with warnings.catch_warnings(action="ignore", category=NumbaWarning):
             return c_function(function, SIGNATURE)
     except NumbaError as error:
-        raise CannotCompile(
-            "it cannot be compiled: it needs begin(self, rng), observe(self, out), and"
-            " advance(self, action, rng), which always returns a number and a bool, or always those"
-            " and a second bool"
-        ) from error
+        source = code.methods["advance"].__code__
+        reason = (
+            "the class needs begin(self, rng), observe(self, out), and advance(self, action, rng),"
+            " which always returns a number and a bool, or always those and a second bool"
+        )
+        raise CannotCompile([Problem(source.co_filename, source.co_firstlineno, reason)]) from error
     finally:
         numba.config.BOUNDSCHECK = previous

@@ -18,7 +18,7 @@ BITS = types.NumPyRandomBitGeneratorType("bit_generator")
 
 
 class RngType(types.NumPyRandomGeneratorType):
-    """A subclass, so that its methods come before Numba's."""
+    """This subclass exists so that our methods come before Numba's."""
 
 
 RNG = RngType("rng")
@@ -27,7 +27,7 @@ register_model(RngType)(NumPyRandomGeneratorTypeModel)
 
 @cache
 def drawing_functions() -> list[Any]:
-    """The C functions through which a Generator draws, in the order of `generator_at`."""
+    """Return the C functions through which a Generator draws, in the order of `generator_at`."""
     words = types.CPointer(types.uint64)
     return [
         c_function(pcg64.next_uint64, types.uint64(words)),
@@ -38,7 +38,7 @@ def drawing_functions() -> list[Any]:
 
 @intrinsic
 def generator_at(_: Any, words: Any, next_uint64: Any, next_uint32: Any, next_double: Any) -> Any:
-    """All four are addresses."""
+    """Build a Generator from the addresses of its state and of its three drawing functions."""
 
     def emit(context: Any, builder: Any, signature: Any, addresses: Any) -> Any:
         bits = cgutils.create_struct_proxy(BITS)(context, builder)
@@ -54,7 +54,7 @@ def generator_at(_: Any, words: Any, next_uint64: Any, next_uint32: Any, next_do
 
 @intrinsic
 def _plain(_: Any, rng: Any) -> Any:
-    """The same generator, with Numba's own methods. It owns no memory, so nothing is counted."""
+    """Return the same generator with Numba's own methods. It owns no memory to count."""
     return PLAIN(rng), lambda context, builder, signature, arguments: arguments[0]
 
 
@@ -75,7 +75,7 @@ def _integers(rng, low, high=None, size=None, dtype=np.int64, endpoint=False):  
 
 @overload_method(RngType, "choice")
 def _choice(rng, a, size=None, replace=True, p=None):  # type: ignore[no-untyped-def]
-    """One of `a`, or a number below it."""
+    """Draw one member of `a`, or a number below `a` if that is an integer."""
 
     def number(rng, a, size=None, replace=True, p=None):  # type: ignore[no-untyped-def]
         if p is None:

@@ -5,7 +5,6 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core.errors import TypingError
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, models, overload_attribute, overload_method, register_model
@@ -56,18 +55,9 @@ class SelfAttributes(AttributeTemplate):
     key = SelfType
 
     def generic_resolve(self, owner: SelfType, name: str) -> Any:
-        if name in owner.methods:
-            return None  # the subclass's own templates know it
         if name in owner.constants or name in owner.layout.names:
             return _type_of(owner, name)
-        if name in ("np_random", "_np_random"):
-            raise TypingError("draw from the argument rng, not from self.np_random")
-        if name in owner.layout.unusable:
-            raise TypingError(
-                f"self.{name} is a {owner.layout.unusable[name]}, and compiled code can use only"
-                " numbers, NumPy arrays of numbers, text and tuples"
-            )
-        raise TypingError(f"self.{name} is not set in __init__, which must set all of the state")
+        return None  # the subclass's own templates know its methods
 
 
 def _pointer(builder: Any, self: SelfType, record: Any, name: str, kind: Any) -> Any:
@@ -109,7 +99,7 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) 
 
 
 def pointing_to(kind: Any) -> Any:
-    """A compiled function from an address to a pointer of this type."""
+    """Make a compiled function that turns an address into a pointer of this type."""
 
     @intrinsic
     def at(_: Any, address: Any) -> Any:
@@ -122,7 +112,7 @@ def pointing_to(kind: Any) -> Any:
 
 
 def reporting(keys: tuple[str, ...]) -> Any:
-    """A compiled function that writes these attributes of `self` into an array of floats."""
+    """Make a compiled function that writes these attributes of `self` into an array of floats."""
 
     @intrinsic
     def report(_: Any, self: Any, out: Any) -> Any:

@@ -1,7 +1,10 @@
 """A copy's attributes as one NumPy record, which compiled code reads and writes in place."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+import random
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, is_dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -9,16 +12,26 @@ import numpy as np
 from ppo_anneal.envs.compiled_env import CompiledEnv
 
 LARGE_BYTES = 4096  # a larger array is shared by all copies, unless the code writes to it
+RECORD = "keep its fields in a NumPy array with a structured dtype, made in __init__"
+USE_RNG = "draw from the argument rng, as in rng.random(), rng.integers(n) or rng.choice(array)"
+REPLACEMENTS: dict[Any, str] = {
+    deque: "keep a queue in a NumPy array of its greatest length, with a count",
+    list: "use a NumPy array, with a count if its length changes",
+    set: "use a NumPy array with a bool for each possible member",
+    Mapping: "use a NumPy array, and an IntEnum of the keys as its index",
+    Enum: "make its class an IntEnum",
+    random.Random | np.random.RandomState | np.random.Generator: USE_RNG,
+}
 
 
 @dataclass(frozen=True)
 class StateLayout:
-    """What the attributes that the code names are. Their values are no part of it."""
+    """How compiled code holds each attribute that it names. Only constants' values are in it."""
 
     record: np.dtype  # numbers and arrays; for a table, its address and then its shape
     tables: dict[str, tuple[np.dtype, int]]  # each one's type and number of axes
     constants: dict[str, Any]  # text, None and tuples, which are compiled in
-    unusable: dict[str, str]  # the name of each one's type
+    unusable: dict[str, str]  # what each one is, and what to use instead
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -26,12 +39,12 @@ class StateLayout:
 
     @property
     def fields(self) -> list[str]:
-        """Those that can change."""
+        """The names of the attributes that can change."""
         return [name for name in self.names if name not in self.tables]
 
 
 def attributes(env: CompiledEnv, names: Iterable[str]) -> dict[str, Any]:
-    """Those of `names` that the instance holds, or that its class holds as data."""
+    """Return the values of the `names` that the instance holds, or its class holds as data."""
     found = {}
     for name in sorted(names):
         member = getattr(type(env), name, None)
@@ -40,8 +53,30 @@ def attributes(env: CompiledEnv, names: Iterable[str]) -> dict[str, Any]:
     return found
 
 
-def large_arrays(values: dict[str, Any]) -> list[str]:
-    return [name for name, each in values.items() if _is_array(each) and each.nbytes > LARGE_BYTES]
+def overlaps(values: dict[str, Any], constants: dict[str, Any]) -> dict[str, str]:
+    """Map each attribute that shares memory with another, or with a global, to that other."""
+    arrays = {f"self.{name}": value for name, value in values.items()} | constants
+    return {
+        name: other
+        for name, value in values.items()
+        for other, array in arrays.items()
+        if _is_array(value)
+        and _is_array(array)
+        and other != f"self.{name}"
+        and np.shares_memory(value, array)
+    }
+
+
+def possible_tables(values: dict[str, Any], overlapping: Collection[str]) -> list[str]:
+    """Name the arrays that all copies share if no method writes to them."""
+    names = []
+    for name, value in values.items():
+        if not _is_array(value) or (value.nbytes <= LARGE_BYTES and name not in overlapping):
+            continue
+        # A write to an array or a record within a record would go unseen.
+        if all(value.dtype[field].kind != "V" for field in value.dtype.names or ()):
+            names.append(name)
+    return names
 
 
 def lay_out(values: dict[str, Any], shared: Collection[str], real: Collection[str]) -> StateLayout:
@@ -62,11 +97,19 @@ def lay_out(values: dict[str, Any], shared: Collection[str], real: Collection[st
             fields.append((name, np.int64))
         elif _is_constant(value):
             constants[name] = value
-        elif isinstance(value, np.ndarray):
-            unusable[name] = f"{value.ndim}-dimensional array of {value.dtype}"
         else:
-            unusable[name] = type(value).__name__
+            unusable[name] = replacement(value)
     return StateLayout(np.dtype(fields, align=True), tables, constants, unusable)
+
+
+def replacement(value: Any) -> str:
+    """Say what a value is that compiled code cannot use, and what to use instead."""
+    if isinstance(value, np.ndarray):
+        kind = f"{value.ndim}-dimensional array of {value.dtype}"
+        return f"a {kind}: use a number, or an array of numbers with at least one axis"
+    advice = RECORD if is_dataclass(value) else "copy what you need into numbers or NumPy arrays"
+    advice = next((text for kind, text in REPLACEMENTS.items() if isinstance(value, kind)), advice)
+    return f"a {type(value).__name__}: {advice}"
 
 
 class States:
@@ -81,12 +124,12 @@ class States:
             self.records[name] = getattr(env, name)
 
     def as_bytes(self) -> np.ndarray:
-        """[num_envs, bytes], in place."""
+        """Return a view of the records, with the shape [num_envs, bytes]."""
         shape = (len(self.records), self.records.itemsize)
         return np.ndarray(shape, np.uint8, self.records.data if self.records.itemsize else b"")
 
     def load(self, saved: np.ndarray) -> None:
-        """From another's `as_bytes`, whose tables lay elsewhere."""
+        """Take on the records that `as_bytes` gave earlier, but keep our tables' addresses."""
         places = {name: self.records[name].copy() for name in self.tables}
         if saved.size:
             self.as_bytes()[:] = saved
@@ -94,10 +137,16 @@ class States:
             self.records[name] = place
 
     def copy_to(self, env: CompiledEnv, index: int) -> None:
-        """Put the Python instance in that copy's state."""
+        """Put the Python instance in that copy's state.
+
+        Arrays stay the same objects and equal numbers keep their type, so Python acts as it would.
+        """
         for name in self.layout.fields:
-            value = self.records[name][index]
-            setattr(env, name, value.copy() if value.ndim else value.item())
+            value, held = self.records[name][index], getattr(env, name)
+            if value.ndim and held.flags.writeable:
+                held[...] = value
+            elif not value.ndim and (value.dtype.kind == "f" or value != held):
+                setattr(env, name, value.item())
 
 
 def _is_array(value: Any) -> bool:

@@ -20,6 +20,7 @@ from ppo_anneal.envs.tasks import compiled_twin
 from ppo_anneal.envs.vec_env import EnvFault, Episode, VecEnv
 from ppo_anneal.errors import InputError
 from ppo_anneal.ppo.compiled_envs.compiler import compile_class
+from ppo_anneal.ppo.compiled_envs.integers import take_integer_fault
 from ppo_anneal.ppo.compiled_envs.rng_type import drawing_functions
 from ppo_anneal.ppo.compiled_envs.state import States
 from ppo_anneal.ppo.kernels import pcg64, stepping
@@ -30,7 +31,7 @@ SAVED = ("episodes", "generators", "tallies", "observations", "action_masks")
 
 
 class CompiledVecEnv(VecEnv):
-    """`env` gives every copy its first state, and later serves to explain an error."""
+    """Copies that step in compiled code. `env` gives each its first state, and explains errors."""
 
     def __init__(
         self,
@@ -106,7 +107,7 @@ class CompiledVecEnv(VecEnv):
 
     @contextmanager
     def stepping(self, steps: int, activity: int = ACTIVITY.STEP) -> Iterator[None]:
-        """Goes around a kernel that takes so many steps, and then collects what episodes ended."""
+        """Wrap a kernel that takes so many steps, and then collect the episodes that ended."""
         if len(self.copies.ended_envs) < (room := steps * self.num_envs):
             self.copies = self.copies._replace(
                 ended_tallies=np.zeros((room, self.copies.tallies.shape[1])),
@@ -162,7 +163,7 @@ class CompiledVecEnv(VecEnv):
         close_env(self.env)
 
     def fault(self, env: int, actions: np.ndarray, live: np.ndarray) -> EnvFault:
-        """Why that copy failed, at the last of the steps that the latest kernel took."""
+        """Say why that copy failed, at the last of the steps that the latest kernel took."""
         self.restore(self._before)
         self.copies.ended_count[0] = 0
         for earlier in actions[:-1]:
@@ -173,6 +174,8 @@ class CompiledVecEnv(VecEnv):
         """Compiled code knows no lines, so Python takes that step, or that reset, again."""
         instance, copies, codec = self.env, self.copies, self.interface.observations
         episode, ends = int(copies.episodes[env]), True
+        if integer_fault := take_integer_fault():
+            return EnvFault(env, f"in compiled code, {integer_fault}")
         self.states.copy_to(instance, env)
         try:
             if actions is not None:
@@ -209,7 +212,7 @@ def _decoding(interface: Interface) -> np.ndarray:
 
 
 def _mask_features(interface: Interface) -> np.ndarray:
-    """Where the observation holds a mask: what each of its features forbids by being 0."""
+    """List what each feature of a mask in the observation forbids by being 0."""
     if not interface.observes_mask:
         return np.zeros((0, 3), np.int64)
     codec, entries = interface.observations, []
@@ -226,7 +229,7 @@ def _mask_features(interface: Interface) -> np.ndarray:
 def open_copies(
     environment: Environment, interface: Interface, num_envs: int, seed: int
 ) -> CompiledVecEnv:
-    """Of the user's own `CompiledEnv`, or of a classic task's twin."""
+    """Open copies of the user's own `CompiledEnv`, or of a classic task's compiled twin."""
     config, source = environment.config, environment.source
     if twin := compiled_twin(config, source):
         assert isinstance(source, EnvSpec)
