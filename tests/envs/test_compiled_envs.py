@@ -1,5 +1,6 @@
 """A `CompiledEnv` does in compiled code what it does in Python."""
 
+import re
 import secrets
 import subprocess
 import sys
@@ -16,7 +17,9 @@ from training import SLOTS, advance, checkpoint_of, config_of, environment_of, e
 from training import train as train_run
 
 import ppo_anneal
+from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.interface import Interface
+from ppo_anneal.envs.make_env import Environment, Traits
 from ppo_anneal.envs.random_streams import episode_seed
 from ppo_anneal.ppo.compiled_envs.check import check_compiled
 from ppo_anneal.ppo.compiled_envs.vec_env import CompiledVecEnv, open_copies
@@ -91,6 +94,28 @@ def test_the_compiled_warehouse_is_the_python_one():
         for name in ("Warehouse", "CompiledWarehouse")
     )
     assert python == compiled
+
+
+def test_the_recipes_in_the_docs_compile_and_do_what_they_say():
+    page = (Path(__file__).parents[2] / "docs/compiled-environments.md").read_text()
+    names = {"__name__": "recipes"}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code.partition("gymnasium.register")[0], names)
+    kind, interface = names["Workshop"], Interface.of(names["Workshop"]())
+    check_compiled(Environment(Env(), kind, Traits(interface.description)))
+
+    envs, wait, serve = CompiledVecEnv(kind(), Env(), None, interface, 1), 0, 1
+    envs.reset([0])
+    assert envs.action_masks[0].tolist() == [[True, False]]
+    for _ in range(10):
+        envs.step(np.float32([[wait]]))
+    state = envs.states.records[0]
+    jobs = state["jobs"].copy()
+    assert jobs["arrived"].tolist() == list(range(8))
+    assert set(jobs["size"]) == {1, 2, 5}
+    envs.step(np.float32([[serve]]))
+    assert state["jobs"][:7].tolist() == jobs[1:].tolist()
+    assert state["stock"].tolist() == [100 - jobs[0]["size"], 19]
 
 
 @given(st.integers(0, 2**64 - 1))
