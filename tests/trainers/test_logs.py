@@ -167,14 +167,16 @@ def test_fine_tunes_are_compared_over_the_iterations_that_both_cover():
         read_arms({"a": ["a"], "d": ["d"]})
 
 
-def test_a_file_that_four_monitors_wrote_at_once_is_named():
+@pytest.mark.parametrize("start", ["1000.5", "1000.5123"])
+def test_a_file_that_four_monitors_wrote_at_once_is_named(start):
     monitors("a_0", STEPS, RISING)
     Path("a_1").mkdir()
     random = np.random.default_rng(0)
     with ExitStack() as stack:
         files = [stack.enter_context(Path("a_1/monitor.csv").open("w")) for _ in range(4)]
         for file in files:
-            print(MONITOR_HEADER, end="", file=file, flush=True)
+            header = MONITOR_HEADER.replace("1000.5", start if file is files[-1] else "1000.5")
+            print(header, end="", file=file, flush=True)
         for time in np.cumsum(random.random(200)):
             length = random.integers(8, 73)
             print(f"{length}.0,{length},{round(time, 6)}", file=random.choice(files), flush=True)

@@ -88,9 +88,8 @@ class DelimitedFile:
                 f" {width}. {TOO_MANY_CELLS}"
             )
         table = table.iloc[len(self.top) :, :width].set_axis(self.header, axis=1).dropna(how="all")
-        named = [place for place, name in enumerate(self.header) if name]
-        is_header = (table.iloc[:, named] == [self.header[place] for place in named]).all(axis=1)
-        return table[~is_header]  # files that were joined repeat it
+        is_header = [table.iloc[:, place] == name for place, name in enumerate(self.header) if name]
+        return table[~np.all(is_header, axis=0)]  # files that were joined repeat it
 
     def numbers(self, rows: pd.DataFrame, column: str) -> np.ndarray:
         """Return a log's column, with NaN where nothing was logged and infinity where NaN was."""

@@ -154,4 +154,4 @@ def _return_goes_on(earlier: Series, later: Series) -> bool:
     opening, closing = after[:count].mean(), after[-count:].mean()
     noise = np.diff(before).std() / np.sqrt(count)
     has_learned = reached - untrained > max(3 * noise, 0.2 * (closing - untrained))
-    return bool(has_learned and abs(opening - reached) < (reached - untrained) / 2)
+    return bool(has_learned and opening > (untrained + reached) / 2)

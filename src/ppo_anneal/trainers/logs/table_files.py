@@ -48,13 +48,13 @@ def read_monitor_files(paths: Sequence[Path], wanted: Sequence[str], found: Foun
 
 def _episodes(path: Path, wanted: Sequence[str], found: Found) -> pd.DataFrame:
     file = DelimitedFile.find(path, lambda cells: {"r", "l", "t"} <= set(cells))
-    if not file:
-        raise InputError(f"{path} lacks a Monitor's header, r,l,t")
-    found.names += [name for name in file.header if name != "t"]
     garbled = (
         f"{path} is garbled, as when several Monitors write to one file. Give each copy of the"
         " environment its own, or use VecMonitor"
     )
+    if not file:
+        raise InputError(f"{garbled} (it lacks the header r,l,t)")
+    found.names += [name for name in file.header if name != "t"]
     names = [name for name in file.header if name in ("r", "l", "t", *wanted)]
     try:
         rows = file.rows(is_log=True)
