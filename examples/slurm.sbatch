@@ -7,6 +7,13 @@
 
 address="tcp://$(hostname):8786"
 dask scheduler --host "$address" --no-dashboard --dashboard-address 127.0.0.1:0 &
+scheduler=$!
+trap 'kill $scheduler' EXIT
 srun dask worker "$address" --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0 &
-python -c "import distributed; distributed.Client('$address', timeout=300).wait_for_workers($SLURM_NTASKS)"
-exec ppo-anneal compare --out results -S "compute.scheduler='$address'"
+python -c "from distributed import Client
+Client('$address', timeout=300).wait_for_workers($SLURM_NTASKS)"
+
+ppo-anneal compare --out results -S "compute.scheduler='$address'" &
+study=$!
+trap 'kill $study; wait $study' TERM
+wait $study

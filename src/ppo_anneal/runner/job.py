@@ -162,6 +162,7 @@ class Stage:
         self.is_study, self.phases = phases is None, phases or PHASES
         self.trainer, self.show_search = job.trainer, job.progress.searching
         self.trained: dict[str, ArmResult] = {}  # by label
+        self.runs_at_once = 1  # as far as it knows: that shows once workers have started
         self._deadline = time.monotonic() + 3600 * (max_hours or math.inf)
         self._stopped, self.keeps_runs = False, False  # see `try_out`
         # The runs that have finished, and the seconds that they took, by their arm's label.
@@ -215,6 +216,7 @@ class Stage:
         self._runs_asked, self._runs_ended = len(runs), 0
         self._queue = queue = RunQueue(self._in_order(runs), self)
         if (first_claim := queue.next_claim()) or not queue.is_empty():
+            self.runs_at_once = self.job.workers().count
             try:
                 dispatch(self.job.workers(), queue, first_claim, self)
             except KeyboardInterrupt:
@@ -307,7 +309,7 @@ class Stage:
         mean, running = self._seconds[""] / self._timed_runs[""], self._queue.running()
         under_way = [max(0, mean - (time.monotonic() - run.began)) for run in running]
         waiting = 0 if self.stopped else self._runs_asked - self._runs_ended - len(running)
-        shared = (waiting * mean + sum(under_way)) / self.job.workers().count
+        shared = (waiting * mean + sum(under_way)) / self.runs_at_once
         return max(0, min(max(shared, mean * (waiting > 0)), self.seconds_left), *under_way)
 
     # Going on from the outputs of an earlier stage or job.
