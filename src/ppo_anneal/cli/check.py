@@ -1,23 +1,26 @@
 """`ppo-anneal check`: what the settings will do and cost, shown before any compute."""
 
 import contextlib
+import uuid
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ppo_anneal.analysis.formatting import counted
 from ppo_anneal.cli.auto_values import auto_values
 from ppo_anneal.config.overrides import apply_overrides
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.project import Arm, Project, Study
+from ppo_anneal.outputs.layout import CONTROLS
 from ppo_anneal.pipeline.dvc_rules import dvc_options, require_current_pipeline
 from ppo_anneal.pipeline.exits import warn
+from ppo_anneal.pipeline.inputs import stages_up_to_date
 from ppo_anneal.pipeline.open_project import OpenProject
 from ppo_anneal.pipeline.run import RunOptions, checked
-from ppo_anneal.runner.digests import digest
-from ppo_anneal.runner.input_history import why_new
-from ppo_anneal.runner.keys import chain_of
+from ppo_anneal.runner.digests import settings_digest
 from ppo_anneal.runner.machine import worker_count
-from ppo_anneal.runner.reuse import reusable_entry
+from ppo_anneal.runner.reuse import Reuse, duration, why_new
 from ppo_anneal.runner.store import Store
 from ppo_anneal.runner.workspace import Workspace, store_folder
 from ppo_anneal.study.controls import LEVELS, controls_of
@@ -71,44 +74,85 @@ def _study(study: Study) -> Iterator[str]:
     yield from (f"  {sentence}" for _, sentence in seed_needs(study))
 
 
+class Plan(NamedTuple):
+    """The runs of some arms. Each list pairs an arm with a number of runs like its own."""
+
+    arms: list[Arm]  # that are known beforehand
+    unknown: list[tuple[Arm, int]]  # a search's candidates, and controls that depend on results
+    added: list[tuple[Arm, int]]  # the most that are added until the pick is settled
+
+
 def cost(opened: OpenProject) -> Iterator[str]:
     """Equal runs count once. What a search or added seeds will need is not known beforehand."""
     project, trainer = opened.project, opened.trainer
-    arms, unknown = _planned_arms(project)
+    plans = [_plan(project.as_judged(study)) for study in project.studies.values()]
+    arms = [arm for plan in plans for arm in plan.arms]
+    if not project.host:
+        arms.append(project.configured)
     total = f"In all: {len(arms)} arms, {sum(len(arm.seeds) for arm in arms)} runs"
     if steps := sum(len(arm.seeds) * (arm.config.row_steps() or [0])[-1] for arm in arms):
         total += f", {steps:,} {trainer.diagnostics.step_name}"
     yield ""
     yield f"{total}."
 
-    distinct = {digest(arm.config.read_by("train")): arm for arm in arms}.values()
-    new, changes = [], list[str]()
-    for arm in distinct:
-        if count := _untrained(arm, opened, changes):
-            new.append((arm, count))
-            changes += opened.history.changes(trainer.inputs(arm.config))
-    new_count, unknown_count = (sum(count for _, count in each) for each in (new, unknown))
-    line = f"{new_count} runs are new"
+    skipped = stages_up_to_date(opened)
+    folder = store_folder(Workspace.here().home) or Path(uuid.uuid4().hex)  # which holds nothing
+    reuse = Reuse(trainer, Store(folder, warn), opened.history, warn)
+    unstored = new_runs = reuse.new_runs(arms)
+    if skipped:
+        new_runs = reuse.new_runs(arm for arm in arms if _stage_of(arm) not in skipped)
+    new = [(run.arm, 1) for run in new_runs]
+    unknown = _still_to_come([each for plan in plans for each in plan.unknown], skipped)
+    line = f"{len(new)} runs are new"
     if unknown:
-        line += f", and up to {unknown_count} more depend on the results"
-    line += f". The store holds {sum(len(arm.seeds) for arm in distinct) - new_count}."
+        line += f", and up to {sum(count for _, count in unknown)} more depend on the results"
+    distinct = {(_training_of(arm), seed) for arm in arms for seed in arm.seeds}
+    line += f". The store holds {len(distinct) - len(unstored)}"
+    if len(unstored) > len(new):
+        line += f", and `dvc repro` keeps {len(unstored) - len(new)} more that its outputs hold"
+    line += "."
     if time := _time_for(new + unknown, opened):
         line += f" That takes about {time}."
     yield line
-    if added := _most_added_seeds(project, arms):
+
+    added = _still_to_come([each for plan in plans for each in plan.added], skipped)
+    added.sort(key=lambda each: each[1])  # so that of equal arms, the one with the most stays
+    if added := list({_training_of(arm): (arm, count) for arm, count in added}.values()):
+        key = (
+            "max_runs" if any(s.options.max_runs for s in project.studies.values()) else "max_seeds"
+        )
         line = (
-            f"That is the least. Until each pick is settled, `max_seeds` adds up to"
+            f"That is the least. Until each pick is settled, `{key}` adds up to"
             f" {sum(count for _, count in added)} more runs"
         )
         if time := _time_for(new + unknown + added, opened):
             line += f", and then all takes at most about {time}"
         yield f"{line}."
-    if changes:
-        yield f"Some {why_new(changes)}."
+    if lost := [run for run in new_runs if run.changes]:
+        yield f"Some {why_new(lost)}"
+
+
+def _training_of(arm: Arm) -> str:
+    return settings_digest(arm.config.read_by("train"))
+
+
+def _stage_of(arm: Arm) -> str:
+    if arm.study:
+        return f"ablate@{arm.study}"
+    return CONTROLS if arm.control_of else "train"
+
+
+def _still_to_come(runs: list[tuple[Arm, int]], skipped: set[str]) -> list[tuple[Arm, int]]:
+    """What the configured run leads to is trained in the stage of its controls."""
+    return [
+        (arm, count)
+        for arm, count in runs
+        if count and (_stage_of(arm) if arm.study else CONTROLS) not in skipped
+    ]
 
 
 def _time_for(runs: Sequence[tuple[Arm, int]], opened: OpenProject) -> str | None:
-    """Such as "3 minutes on 2 workers". None if the trainer cannot say."""
+    """Return a text such as "3 minutes on 2 workers", or None if the trainer cannot say."""
     project = opened.project
     costs = [(opened.trainer.cost(arm.config), count) for arm, count in runs]
     if not costs or any(each.seconds is None for each, _ in costs):
@@ -117,71 +161,44 @@ def _time_for(runs: Sequence[tuple[Arm, int]], opened: OpenProject) -> str | Non
     seconds = sum((each.seconds or 0) * count for each, count in costs)
     seconds /= min(workers, sum(count for _, count in costs))
     seconds += START_SECONDS * (4 + len(project.studies)) + costs[0][0].setup_seconds
-    return f"{_duration(seconds)} on {counted(workers, 'worker')}"
+    return f"{duration(max(10, round(seconds, -1)))} on {counted(workers, 'worker')}"
 
 
-def _most_added_seeds(project: Project, planned: Sequence[Arm]) -> list[tuple[Arm, int]]:
-    """For each distinct arm of a study that races, the runs that it gets if none drops out."""
-    added: dict[str, tuple[Arm, int]] = {}
-    for arm in planned:
-        study = project.studies.get(arm.study or "", project.host)
-        if not study or not study.options.max_seeds:
-            continue
-        count = study.options.max_seeds - len(arm.seeds)
-        if study.options.search and arm.study:  # the best of both sides, and their controls
-            count *= 3 + len(LEVELS)
-        elif study.options.controls and _is_adaptive(arm):
-            count *= 1 + len(LEVELS)
-        key = digest(arm.config.read_by("train"))
-        if key not in added or added[key][1] < count:
-            added[key] = arm, count
-    return list(added.values())
+def _plan(study: Study) -> Plan:
+    options, plan = study.options, Plan(list(study.arms), [], [])
+    if options.search:
+        plan.unknown.extend(
+            (own, study.search_sides * options.search.budget) for own in study.tuned_on
+        )
+    for arm in study.arms:
+        later_arms = 0  # that it leads to, once there are results
+        if options.search and arm.study:  # the best of both sides, and their controls
+            plan.unknown.append((arm, study.search_sides * len(arm.seeds)))
+            later_arms = 2 + len(LEVELS)
+        elif options.controls and any(s.target_kl for s in arm.config.schedules().values()):
+            plan.unknown.append((arm, len(LEVELS) * len(arm.seeds)))
+            later_arms = len(LEVELS)
+        elif options.controls:
+            controls = controls_of(arm, lambda _: NotImplemented)
+            plan.arms.extend(controls)
+            plan.added.extend((control, _more_seeds(arm, study)) for control in controls)
+        plan.added.append((arm, _more_seeds(arm, study) * (1 + later_arms)))
+    return _within(plan, options.max_runs) if options.max_runs else plan
 
 
-def _is_adaptive(arm: Arm) -> bool:
-    return any(schedule.target_kl for schedule in arm.config.schedules().values())
+def _more_seeds(arm: Arm, study: Study) -> int:
+    return max(0, (study.options.max_seeds or 0) - len(arm.seeds))
 
 
-def _planned_arms(project: Project) -> tuple[list[Arm], list[tuple[Arm, int]]]:
-    """The arms that are known beforehand, and how many more runs each may lead to."""
-    arms, unknown = list(project.arms), []
-    for study in project.studies.values():
-        options = study.options
-        if options.search:
-            unknown += [(own, study.search_sides * options.search.budget) for own in study.tuned_on]
-        for arm in project.as_judged(study).arms:
-            if options.search and arm.study:
-                unknown.append((arm, study.search_sides * len(arm.seeds)))
-            elif options.controls and _is_adaptive(arm):
-                unknown.append((arm, len(LEVELS) * len(arm.seeds)))
-            elif options.controls:
-                arms += controls_of(arm, lambda _: NotImplemented)
-    return arms, unknown
-
-
-def _untrained(arm: Arm, opened: OpenProject, changes: list[str]) -> int:
-    """The seeds whose training the store does not hold. It adds what has changed to `changes`."""
-    folder = store_folder(Workspace.here().home)
-    if not folder:
-        return len(arm.seeds)
-    store, count = Store(folder, warn), 0
-    steps = chain_of(opened.trainer, arm.config, ("pretrain", "train"))
-    for seed in arm.seeds:
-        blobs = opened.trainer.first_blobs(arm.config, seed)
-        for step in steps:
-            entry, stale = reusable_entry(store, opened.history, step.key(seed, blobs))
-            changes += stale
-            if not entry or not entry.finished:
-                count += 1
-                break
-            blobs = entry.blobs
-    return count
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{round(seconds, -1):.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:,.1f} hours"
+def _within(plan: Plan, max_runs: int) -> Plan:
+    """Cut a study's plan to its budget. What comes first is served first."""
+    arms = [replace(arm, seeds=arm.seeds[: max_runs // len(plan.arms)]) for arm in plan.arms]
+    left, cut = max_runs - sum(len(arm.seeds) for arm in arms), Plan(arms, [], [])
+    for wanted, granted in ((plan.unknown, cut.unknown), (plan.added, cut.added)):
+        for arm, count in wanted:
+            granted.append((arm, min(count, left)))
+            left -= min(count, left)
+    return cut
 
 
 def _schedules(arm: Arm, indent: str, constant_too: bool) -> Iterator[str]:

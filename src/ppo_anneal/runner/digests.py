@@ -4,8 +4,11 @@ import ast
 import hashlib
 import json
 import os
+import re
 import time
+import tomllib
 import uuid
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -23,12 +26,17 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
+def settings_digest(*parts: Any) -> str:
+    """Return a digest in which the order of keys does not count."""
+    return digest(json.dumps(parts, sort_keys=True))
+
+
 def cache_home() -> Path:
     return Path(os.environ.get("PPO_ANNEAL_CACHE") or platformdirs.user_cache_dir("ppo-anneal"))
 
 
 def files_in(folder: Path) -> list[Path]:
-    """All but hidden files and bytecode. Links to folders are followed."""
+    """List all but hidden files and bytecode. Links to folders are followed."""
     found, seen = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
@@ -57,7 +65,7 @@ def file_digest(path: Path) -> str:
 
 
 def path_digest(path: Path) -> str:
-    """Of a file, or of all the files in a folder."""
+    """Return the digest of a file, or of all the files in a folder."""
     if path.is_file():
         return file_digest(path)
     return digest(
@@ -67,7 +75,7 @@ def path_digest(path: Path) -> str:
 
 @cache
 def code_digest(*parts: str, without: Iterable[str] = ()) -> str:
-    """Of these files and folders of our package. Comments, docstrings and layout do not count."""
+    """Return the digest of these parts of our package, without comments, docstrings or layout."""
     files = []
     for part in parts:
         files += files_in(PACKAGE / part) if (PACKAGE / part).is_dir() else [PACKAGE / part]
@@ -85,7 +93,36 @@ def code_digest(*parts: str, without: Iterable[str] = ()) -> str:
     return remembered(digest(sources), parse)
 
 
-def _bare_code(source: str) -> str:
+def bare_text(suffix: str, content: bytes) -> str:
+    """Return code or settings without their comments and layout, or as they are if they are not
+    valid. The order of keys stays, since a program may go through them in turn."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        if suffix == ".py":  # a script may parse its own docstring, as docopt does
+            return ast.unparse(ast.parse(content)) if b"__doc__" in content else _bare_code(content)
+        text = content.decode()
+        if suffix == ".json":
+            return json.dumps(json.loads(text))
+        if suffix == ".toml":
+            return repr(tomllib.loads(text))
+        if suffix in (".yaml", ".yml"):
+            return _bare_yaml(text)
+        if suffix == ".sh" and "<<" not in text:  # in a here-document, every line is data
+            return re.sub(r"(?m)(?<!\\\n)^\s*(#(?!!|SBATCH).*)?(\n|\Z)", "", text)
+    return content.decode("latin-1")
+
+
+def _bare_yaml(text: str) -> str:
+    from ruamel.yaml import YAML
+
+    fields = ("value", "tag", "anchor", "implicit", "version")
+    events = [
+        [type(event).__name__, *(str(getattr(event, field, "")) for field in fields)]
+        for event in YAML(typ="safe", pure=True).parse(text)
+    ]
+    return json.dumps([events, re.findall(r"# *@package.*", text)])  # Hydra reads that comment
+
+
+def _bare_code(source: str | bytes) -> str:
     tree = ast.parse(source)
     for node in ast.walk(tree):
         may_have_one = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
@@ -95,7 +132,7 @@ def _bare_code(source: str) -> str:
 
 
 def remembered(key: str, compute: Callable[[], str]) -> str:
-    """A digest that is slow to compute, kept in the user's cache folder if that can be written."""
+    """Keep a digest that is slow to compute in the user's cache folder, if that can be written."""
     path = cache_home() / "digests" / key
     with suppress(OSError, ValueError):
         return json.loads(path.read_bytes())

@@ -6,39 +6,40 @@ listing:levels        the names in a folder
 tree:levels           a file, or a folder with all that is in it
 variable:PRICE        an environment variable
 package:mujoco        an installed package
+unseen:run.sh         a file that an unwatched process may have read
+project:              there was such a process, so a file that is added counts too
 """
 
 import hashlib
 import os
 import re
-import site
 import sys
-import sysconfig
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 
-from ppo_anneal.runner.digests import PACKAGE, cache_home, digest, file_digest, path_digest
+from ppo_anneal.runner.digests import bare_text, cache_home, digest, file_digest, files_in
+from ppo_anneal.runner.project_files import users_names
+from ppo_anneal.runner.watcher import sitecustomize as watcher
 
-MISSING = "missing"
-# What we and DVC add to a project's root as it is used.
-ADDED_BY_RUNS = re.compile(r"runs|models|data|mlartifacts|mlflow\.db.*|dvc\.lock|dvc_plots")
+PROJECT = "project:"
+MISSING, EDITED = "missing", "edited meanwhile"  # in place of a digest
+FILE_KINDS = ("file:", "imported:", "unseen:")
+KINDS = (*FILE_KINDS, "listing:", "tree:", "variable:", "package:")
 # Folders that stand in for one of the project's, as the copy of src/user_envs on a cluster does.
 STAND_INS: dict[Path, Path] = {}
 
 
 @cache
-def _not_the_users() -> tuple[str, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
-    folders += [*site.getsitepackages(), site.getusersitepackages(), str(PACKAGE)]
-    folders += [str(cache_home().absolute() / name) for name in ("kernels", "digests")]
-    return tuple(f"{folder}{os.sep}" for folder in (*folders, "/proc", "/sys", "/dev"))
+def _our_caches() -> tuple[str, ...]:
+    return tuple(f"{cache_home().absolute() / name}{os.sep}" for name in ("kernels", "digests"))
 
 
 def is_installed(path: str) -> bool:
-    """Whether it is part of Python, of an installed package, of ppo-anneal or of the system."""
-    return "site-packages" in path or f"{path}{os.sep}".startswith(_not_the_users())
+    """Say whether a path is part of Python, of a package, of ppo-anneal or of the system."""
+    return watcher.is_installed(path) or f"{path}{os.sep}".startswith(_our_caches())
 
 
 def name_of_path(kind: str, path: Path) -> str:
@@ -68,20 +69,21 @@ def path_of(name: str) -> Path:
 
 
 def current_digest(name: str) -> str:
-    """Of what goes by that name on this machine, now."""
+    """Return the digest of what goes by that name on this machine, now."""
     kind, _, text = name.partition(":")
     if kind == "variable":
-        return _variable_digest(os.environ.get(text))
+        return variable_digest(os.environ.get(text))
     if kind == "package":
         return _package_digest(text)
     path = path_of(name)
     with suppress(OSError):
         if kind == "listing":
-            return _listing_digest(path)
-        if kind == "tree" and path.exists():
-            return path_digest(path)[:24]
+            return listing_digest(path, [each.name for each in path.iterdir()])
+        if kind == "tree" and path.is_dir():
+            files = {each.relative_to(path).as_posix(): each for each in files_in(path)}
+            return digest({name: content_digest(file) for name, file in files.items()})
         if path.is_file():
-            return file_digest(path)[:24]
+            return content_digest(path)
     return MISSING
 
 
@@ -95,34 +97,64 @@ def in_words(name: str) -> str:
     return words.get(kind, text or kind)
 
 
-def _listing_digest(folder: Path) -> str:
-    names = [path.name for path in folder.iterdir()]
-    names = [name for name in names if not name.startswith(".") and name != "__pycache__"]
-    if folder == Path():
-        names = [name for name in names if not ADDED_BY_RUNS.fullmatch(name)]
-    return digest(sorted(names))
+def content_digest(file: Path) -> str:
+    """Return a file's digest. In code and settings, comments and layout do not count."""
+    if file.suffix in watcher.TEXT_ENDINGS and file.stat().st_size < watcher.SMALL_BYTES:
+        return text_digest(file.suffix, file.read_bytes())
+    return file_digest(file)[:24]
+
+
+@lru_cache(maxsize=1000)
+def text_digest(suffix: str, content: bytes) -> str:
+    return digest(bare_text(suffix, content))
+
+
+def listing_digest(folder: Path, names: Iterable[str]) -> str:
+    """A folder that holds nothing of the user's is as good as none."""
+    names = users_names(folder, names)
+    return digest(names) if names else MISSING
 
 
 @cache
-def _variable_digest(value: str | None) -> str:
-    """Slow on purpose: it may be a password, and outputs can hold its digest."""
+def variable_digest(value: str | None) -> str:
+    """This is slow on purpose: the value may be a password, and outputs can hold its digest."""
     if value is None:
         return MISSING
     return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), b"ppo-anneal", 200_000).hex()[:24]
 
 
+def package_names(package: Path) -> list[str]:
+    """One in another Python goes by its installer's record, which an upgrade replaces."""
+    if str(package.parent) in sys.path:
+        return [f"package:{package.name}"]
+    records = _records(package.parent).get(package.name, [])
+    return [name_of_path("tree", record) for record in records]
+
+
 def _package_digest(top: str) -> str:
-    """Its version and the installer's hashes of its source, so that a reinstalled edit shows."""
-    own_files = re.compile(rf"^{re.escape(top)}(?:/.*)?\.py,.*", re.MULTILINE)
+    """It covers the installer's hashes of the package's files, so that a reinstalled edit shows."""
     providers = list(metadata.distributions(name=top))
     if not providers:  # its distribution has another name
-        starts = (f"\n{top}/", f"\n{top}.")
-        for each in metadata.distributions():
-            files = "\n" + (each.read_text("RECORD") or "")
-            if any(start in files for start in starts):
-                providers.append(each)
-    found = {
-        digest(each.version, own_files.findall(each.read_text("RECORD") or ""))
-        for each in providers
-    }
+        records = [record for entry in sys.path for record in _records(Path(entry)).get(top, [])]
+        providers = [metadata.Distribution.at(record.parent) for record in records]
+    found = set()
+    for provider in providers:
+        lines = (provider.read_text("RECORD") or "").splitlines()
+        # Launchers, bytecode and the installer's own notes differ from one install to the next.
+        lines = [line for line in lines if not re.search(r"^\.\./|\.pyc,|\.dist-info/", line)]
+        found.add(digest(provider.version, sorted(lines)))
     return digest(sorted(found)) if found else MISSING
+
+
+def _records(site_packages: Path) -> dict[str, list[Path]]:
+    """Return the installer's lists of files, by each top-level module that they name."""
+    return _read_records(tuple(sorted(site_packages.glob("*.dist-info/RECORD"))))
+
+
+@cache
+def _read_records(files: tuple[Path, ...]) -> dict[str, list[Path]]:
+    records: dict[str, list[Path]] = {}
+    for file in files:
+        for top in set(re.findall(r"^\w+", file.read_text("utf-8"), re.MULTILINE)):
+            records.setdefault(top, []).append(file)
+    return records

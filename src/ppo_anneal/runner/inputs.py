@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from ppo_anneal.errors import InputError
 from ppo_anneal.runner import caller_globals
 from ppo_anneal.runner.digests import digest
-from ppo_anneal.runner.input_names import current_digest
+from ppo_anneal.runner.input_names import PROJECT, current_digest, path_of
 from ppo_anneal.runner.pickled_code import pickled_digest
+from ppo_anneal.runner.project_files import written
 from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.pool import Workers
@@ -33,7 +34,7 @@ class Inputs:
     evaluation_digests: Mapping[str, str] = field(default_factory=dict)  # for that phase alone
 
     def of_phase(self, phase: str) -> list[tuple[str, str]]:
-        """All the digests that its key holds."""
+        """Return all the digests that the key of that phase holds."""
         more = self.evaluation_digests if phase == "evaluate" else {}
         return sorted({**self.digests, **more}.items())
 
@@ -44,7 +45,7 @@ class Inputs:
         return self.with_digests({name: sent_digest(name, value)})
 
     def together_with(self, other: "Inputs") -> "Inputs":
-        """For a run that runs the code of both."""
+        """Return the inputs of a run that runs the code of both."""
         ours, theirs = self.context, other.context
         context = replace(
             ours,
@@ -100,7 +101,7 @@ class Prober:
         return result, Inputs(context.title, {**context.reads, **digests}, context)
 
     def listed(self, context: Context) -> dict[str, str]:
-        """Digests of what the user has listed, because nothing can see it being read."""
+        """Return digests of what the user has listed, because nothing can see it being read."""
         digests = {}
         for text in context.files:
             if text.startswith("$"):
@@ -118,7 +119,15 @@ class Prober:
 def _recorded(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any, Any]:
     result = function(*arguments)
     at_import, UserModuleLoader.globals_at_import = UserModuleLoader.globals_at_import, None
-    return result, RECORDER.reads(), at_import or {}
+    # What runs may change must stay out of their keys. The worker reports it again with each run.
+    with RECORDER.paused():
+        by_runs = written().files
+    reads = {
+        name: value
+        for name, value in RECORDER.reads().items()
+        if not name.startswith(("unseen:", PROJECT)) and path_of(name).absolute() not in by_runs
+    }
+    return result, reads, at_import or {}
 
 
 def _dotted(place: str) -> str:

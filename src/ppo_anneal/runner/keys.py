@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase, RunConfig
 from ppo_anneal.outputs.layout import Blobs
-from ppo_anneal.runner.digests import digest
-from ppo_anneal.runner.input_history import InputHistory
+from ppo_anneal.runner.digests import digest, settings_digest
+from ppo_anneal.runner.input_history import InputHistory, State
 from ppo_anneal.runner.protocol import Trainer
 
 
@@ -18,25 +18,24 @@ class Step:
 
     phase: Phase
     config: RunConfig
-    digest: str  # of all that shapes its results, apart from the seed and what it starts from
+    settings: str  # a digest of its settings, its dataset and the kind of CPU
+    inputs: str  # a digest of the code and the other data that are known to shape its results
 
     def key(self, seed: int, parent: Blobs) -> str:
         inherited = {
             name: hashlib.sha256(data).hexdigest() for name, data in sorted(parent.items())
         }
-        return digest(self.digest, seed, inherited)
+        return digest(self.settings, self.inputs, seed, inherited)
 
 
 def step_of(trainer: Trainer, config: RunConfig, phase: Phase) -> Step:
     data = trainer.data_digest(config) if phase == config.phases[0] else None
-    inputs = trainer.inputs(config).of_phase(phase)
-    return Step(
-        phase, config, digest(phase, config.read_by(phase), inputs, data, platform.machine())
-    )
+    settings = settings_digest(phase, config.read_by(phase), data, platform.machine())
+    return Step(phase, config, settings, digest(trainer.inputs(config).of_phase(phase)))
 
 
 def chain_of(trainer: Trainer, config: RunConfig, phases: tuple[Phase, ...]) -> list[Step]:
-    """The steps that lead through these phases. A longer run goes on from the one it extends."""
+    """Return the steps that lead through these phases. A longer run starts as a shorter."""
     steps = []
     for phase in config.phases:
         if phase not in phases:
@@ -47,15 +46,15 @@ def chain_of(trainer: Trainer, config: RunConfig, phases: tuple[Phase, ...]) -> 
     return steps
 
 
-def inputs_digest(
-    trainer: Trainer, history: InputHistory, config: RunConfig, phase: Phase = "train"
+def inputs_digest(trainer: Trainer, state: State, config: RunConfig, phase: Phase = "train") -> str:
+    """Return a digest of all the code and data behind these settings, whenever they are read."""
+    return digest(state.of_phase(phase), trainer.data_digest(config), sorted(state.late.items()))
+
+
+def fingerprint(
+    trainer: Trainer, history: InputHistory, arm: Arm, state: State | None = None
 ) -> str:
-    """Of all the code and data behind these settings, whenever a run comes to read it."""
-    inputs = trainer.inputs(config)
-    late = sorted(history.late_changes(inputs).items())
-    return digest(inputs.of_phase(phase), trainer.data_digest(config), late)
-
-
-def fingerprint(trainer: Trainer, history: InputHistory, arm: Arm) -> str:
+    """Return a digest of all that trains an arm: today, or in that earlier state of its inputs."""
     config = arm.config
-    return digest(config.read_by("train"), arm.seeds, inputs_digest(trainer, history, config))
+    inputs = inputs_digest(trainer, state or history.present(trainer.inputs(config)), config)
+    return settings_digest(config.read_by("train"), arm.seeds, inputs)

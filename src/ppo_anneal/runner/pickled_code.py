@@ -13,6 +13,11 @@ from typing import Any
 import cloudpickle
 
 CACHED_FUNCTION = type(functools.cache(int))
+# What Python adds to a class. From 3.14 on, that includes a function which gives its annotations.
+BOOKKEEPING = (
+    *("__dict__", "__weakref__", "_abc_impl", "__firstlineno__", "__slotnames__"),
+    *("__annotate_func__", "__annotations_cache__"),
+)
 
 
 def pickled_digest(value: Any) -> str:
@@ -56,8 +61,7 @@ class _Describer(Sender):
             return super().reducer_override(value)
         # The third item is pickled after the object is known, so it may refer back to it.
         if isinstance(value, type):
-            skipped = ("__dict__", "__weakref__", "_abc_impl", "__firstlineno__", "__slotnames__")
-            members = {key: item for key, item in vars(value).items() if key not in skipped}
+            members = {key: item for key, item in vars(value).items() if key not in BOOKKEEPING}
             return str, (value.__name__,), (value.__bases__, members)
         used = {
             name: value.__globals__[name]
@@ -79,7 +83,7 @@ def _is_importable(value: Any) -> bool:
 
 
 def global_names(code: types.CodeType) -> Iterator[str]:
-    """The globals that it and the functions inside it read."""
+    """Yield the globals that it and the functions inside it read."""
     yield from (
         step.argval
         for step in dis.get_instructions(code)

@@ -1,32 +1,39 @@
-"""Record what a worker process really reads: files, folders, variables and installed packages.
+"""Work out what a run depends on, from the notes that `watcher/sitecustomize.py` takes.
 
-The record is the whole process's, since a module keeps what it read for later runs. So a
-process serves only runs that read the same things as they start.
+A file that the run has made is no input, but one that it read first and rewrote later is. If it
+starts a process that takes no notes, the whole project counts.
 """
 
+import json
 import os
+import re
+import shutil
 import sys
-import threading
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
+from ppo_anneal.outputs.layout import OUTPUTS
+from ppo_anneal.runner import project_files
 from ppo_anneal.runner.digests import files_in
-from ppo_anneal.runner.input_names import current_digest, is_installed, name_of_path
+from ppo_anneal.runner.input_names import (
+    EDITED,
+    MISSING,
+    PROJECT,
+    current_digest,
+    is_installed,
+    listing_digest,
+    name_of_path,
+    package_names,
+    text_digest,
+    variable_digest,
+)
+from ppo_anneal.runner.watcher.sitecustomize import VARIABLE, Watcher, changed_at, files_of_project
 from ppo_anneal.runner.workers.activity import ACTIVITY
 
-PATH_EVENTS = {
-    "open": "file",
-    "sqlite3.connect": "file",
-    "ctypes.dlopen": "file",
-    "os.listdir": "listing",
-    "os.scandir": "listing",
-}
-# These open files only to look for packages, or to quote a line of source.
-MACHINERY = ("importlib.metadata", "importlib_metadata", "zipimport", "linecache")
 # Packages that carry our settings and calls, and shape no result.
 PLUMBING = frozenset(
     [
@@ -43,185 +50,295 @@ PLUMBING = frozenset(
         "typing_inspection",
     ]
 )
-# A word in the settings may equal one of these by chance, and they change with every run.
-OURS = ("data", "models", "runs", "src", "stages", "mlartifacts", "mlflow.db", "params.yaml")
-OUR_DATA = ("pretrain", "train", "evaluate", "ablation", "controls", "report", "inputs")
+# Variables that we, DVC or a shell set, so that a run finds other values than its job has.
+SET_FOR_RUNS = re.compile(
+    r"PPO_ANNEAL_.*|DVC_.*|CUDA_VISIBLE_DEVICES|.*_(NUM|MAXIMUM)_THREADS|MALLOC_.*"
+    r"|PYTHON(PATH|HASHSEED|UNBUFFERED)|PYGAME_HIDE_SUPPORT_PROMPT|(OLD)?PWD|SHLVL|_"
+)
+SYSTEM_PROGRAMS = ("/usr/bin/", "/bin/")
+CLOCK_SECONDS = 0.01  # a file's times come from a coarser clock than `time.time`
 
 
-class Recorder:
-    """Until `start`, which only a worker calls, it records nothing."""
+class Record:
+    """The inputs of a process and of all that it starts."""
 
-    def __init__(self) -> None:
-        self.is_started = False
+    def __init__(self, notes: Path, listed: Sequence[str] = ()) -> None:
+        """`listed` is `trainer.files`."""
+        self._root, self._notes, self._position = Path.cwd(), notes, 0
+        self.watcher = Watcher(str(notes), str(project_files.journal()), str(self._root))
+        self.began = time.time() - CLOCK_SECONDS
+        self.known_packages = set(PLUMBING)  # which need not be recorded
+        self._environment = dict(os.environ)  # what the run sets itself is no input
         self._digests: dict[str, str] = {}  # as they were when first read
-        self._child_reads: dict[str, str] = {}
-        self._paths: dict[str, Path] = {}
-        self._written: set[Path] = set()
-        self._ignored: list[Path] = []
+        self._read: dict[Path, str] = {}  # the names of the files among those
+        self._listings: dict[Path, list[str]] = {}
+        self._made: set[Path] = set()  # or replaced whole
+        self._changed: set[Path] = set()
+        self._ignored: set[Path] = set()
         self._ignored_variables: set[str] = set()
-        self._known_modules: set[str] = set()
-        self._thread = threading.local()
-
-    def start(self) -> None:
-        self.is_started = True
-        is_installed("")  # its first call reads variables, which must not lead back to it
-        self._known_modules = {*sys.modules, *PLUMBING} - {"numpy"}
-        sys.addaudithook(self._on_event)
-        variables: Any = type(os.environ)
-        lookup = variables.__getitem__
-
-        def watched_lookup(environ: Any, name: Any) -> Any:
-            self._on_variable(name, sys._getframe(1))
-            return lookup(environ, name)
-
-        variables.__getitem__ = watched_lookup
+        # Some variables count only if the user's code or settings name them.
+        self._words: set[str] = set()
+        self._quoted_words: set[str] = set()
+        self._library_variables: set[str] = set()
+        self._reads_all_variables = False
+        self._processes: list[list[str]] = []  # the commands of those that take no notes
+        self._project_before: set[Path] | None = None  # its files as the first of those started
+        for name in listed:
+            if name.startswith("!"):
+                self.ignore(name[1:])
 
     def ignore(self, name: str) -> None:
         """Leave out a file, a folder, or `$NAME`."""
         if name.startswith("$"):
             self._ignored_variables.add(name[1:])
-        elif _absolute(name) not in self._ignored:
-            self._ignored.append(_absolute(name))
+        else:
+            self._ignored.add(_absolute(name))
 
-    def note(self, kind: str, path: Path) -> None:
-        """Count it as read, unless it was."""
-        if any(map(path.is_relative_to, self._ignored)):
+    def begin_run(self) -> None:
+        self._take_notes()  # an earlier run may have failed, and left them unread
+        self.began = time.time() - CLOCK_SECONDS
+
+    def add_named(self, texts: Sequence[str], folders_too: bool) -> None:
+        """C code opens files unseen. So a path among these settings counts as read, unless Python
+        was seen to use it, or it was written meanwhile."""
+        self._take_notes()
+        self._words.update(re.findall(r"\w+", " ".join(texts)))
+        for text in texts:
+            with suppress(OSError, ValueError):
+                path = _absolute(text)
+                files = [path] if path.is_file() else []
+                if folders_too and path.is_dir() and not self._may_be_chance(path):
+                    files = files_in(path)
+                if not files or self._is_ignored(path) or path == self._root / "params.yaml":
+                    continue
+                used = (*self._read, *self._listings, *self._made, *self._changed)
+                is_seen = any(each.is_relative_to(path) for each in used)
+                if not is_seen and all(changed_at(file) < self.began for file in files):
+                    name = self._name("tree", path)
+                    self._digests.setdefault(name, current_digest(name))
+
+    def _may_be_chance(self, folder: Path) -> bool:
+        """A word in the settings may equal a folder of ours, which changes with every run."""
+        ours = [*OUTPUTS, "data", "models", "runs", "src", "stages", "mlartifacts"]
+        return self._root.is_relative_to(folder) or folder in [self._root / name for name in ours]
+
+    def reads(self) -> dict[str, str]:
+        """Return the digest of each input so far, by its name in `input_names`."""
+        self._take_notes()
+        reads, variables = dict(self._digests), self._library_variables & self._words
+        if self._reads_all_variables:
+            variables |= {
+                word for word in self._quoted_words if word.isupper() or word in self._environment
+            }
+        for folder, names in self._listings.items():
+            is_scratch = folder in self._made and not folder.is_relative_to(self._root)
+            if not is_scratch and folder != Path(tempfile.gettempdir()):
+                reads[self._name("listing", folder)] = listing_digest(folder, names)
+        if self._project_before is not None:
+            files, named_variables = self._unseen(self._project_before)
+            reads |= {PROJECT: MISSING, **dict(map(self._unseen_read, files))}
+            variables |= named_variables
+        return dict(sorted((reads | self._variable_reads(variables)).items()))
+
+    def _take_notes(self) -> None:
+        with suppress(FileNotFoundError), self._notes.open("rb") as file:
+            file.seek(self._position)
+            while (line := file.readline()).endswith(b"\n"):
+                self._position += len(line)
+                self._take(*json.loads(line))
+
+    def _take(self, kind: str, text: str, detail: Any) -> None:
+        if kind == "variable":
+            self._digests |= self._variable_reads([text])
+        elif kind == "library variable":
+            self._library_variables.add(text)
+        elif kind == "all variables":
+            self._reads_all_variables = True
+        elif kind == "process":
+            self._processes.append(json.loads(text))
+        elif kind == "project":
+            if self._project_before is None:
+                self._project_before = set(map(Path, detail))
+        elif kind == "package":
+            if Path(text).name not in self.known_packages:
+                names = set(package_names(Path(text))) - self._digests.keys()
+                self._digests |= {name: current_digest(name) for name in names}
+        elif not self._is_ignored(Path(text)):
+            self._take_path(kind, Path(text), detail)
+
+    def _take_path(self, kind: str, path: Path, detail: Any) -> None:
+        if kind == "listing":
+            self._listings.setdefault(path, detail)
+        elif kind == "changed":
+            self._changed.add(path)
+        elif kind != "file":
+            self._made.add(path)
+            if kind == "made" and path in self._read:  # it was looked for, and found missing
+                del self._digests[self._read.pop(path)]
+        elif path not in self._made and path not in self._read:
+            self._take_file(path, detail)
+
+    def _take_file(self, path: Path, found: Mapping[str, Any] | None) -> None:
+        """`found` describes the file as it was read, which it may no longer be."""
+        is_fresh = found and found["changed"] >= self.began and path.suffix != ".py"
+        if is_fresh and path not in project_files.written().by_python:  # as by another run
+            self._made.add(path)  # by C code, as in torch.save, or by an unwatched process
+            self._tell_other_runs("replaced unseen", path)
             return
-        with self.paused():
-            name = name_of_path(kind, path)
-            if name not in self._digests:
-                self._digests[name], self._paths[name] = current_digest(name), path
+        name = self._read[path] = self._name("file", path)
+        if not found:
+            self._digests[name] = MISSING
+        elif "text" in found:
+            self._digests[name] = text_digest(path.suffix, found["text"].encode("latin-1"))
+            self._words.update(re.findall(r"\w+", found["text"]))
+            self._quoted_words.update(re.findall(r"""["']([A-Za-z_]\w*)["']""", found["text"]))
+        elif "hash" in found:
+            self._digests[name] = found["hash"][:24]
+        else:
+            is_same = path.is_file() and changed_at(path) == found["changed"]
+            self._digests[name] = current_digest(name) if is_same else EDITED
+
+    def _unseen(self, before: set[Path]) -> tuple[list[Path], set[str]]:
+        """Return the files and variables that the unwatched processes may have read."""
+        present = project_files.possible_inputs(map(Path, files_of_project(str(self._root))))
+        old_folders = {folder for path in before for folder in path.parents} | {self._root}
+        for path in set(present) - before:
+            if new := [each for each in path.parents if each not in old_folders][-1:]:
+                self._tell_other_runs("made folder", new[0])
+            elif path.suffix not in (".py", ".sh"):
+                self._tell_other_runs("made unseen", path)
+        scripts = [str(path) for path in present if path.suffix == ".sh"]
+        words = [word for command in self._processes for word in command]
+        named, variables = project_files.named_by_shell([*words, *scripts])
+        named |= {_absolute(shutil.which(command[0]) or ".") for command in self._processes}
+        files = [path for path in named - set(present) if self._is_old_file(path)]
+        files = [path for path in files if not str(path).startswith(SYSTEM_PROGRAMS)]
+        files = project_files.possible_inputs([*present, *files])
+        return [
+            path for path in files if self._ignored.isdisjoint((path, *path.parents))
+        ], variables
+
+    def _unseen_read(self, path: Path) -> tuple[str, str]:
+        name = self._name("unseen", path)
+        if self._is_old_file(path):
+            return name, current_digest(name)
+        return name, self._digests.get(self._read.get(path, ""), EDITED)
+
+    def _is_old_file(self, path: Path) -> bool:
+        return path.is_file() and changed_at(path) < self.began
+
+    def _variable_reads(self, names: Iterable[str]) -> dict[str, str]:
+        return {
+            f"variable:{name}": variable_digest(self._environment.get(name))
+            for name in names
+            if name not in self._ignored_variables and not SET_FOR_RUNS.fullmatch(name)
+        }
+
+    def _tell_other_runs(self, kind: str, path: Path) -> None:
+        with suppress(OSError):  # a project that cannot be written to has nothing to tell
+            self.watcher.note_written(kind, str(path))
+
+    def _is_ignored(self, path: Path) -> bool:
+        return is_installed(str(path)) or not self._ignored.isdisjoint((path, *path.parents))
+
+    def _name(self, kind: str, path: Path) -> str:
+        return name_of_path(kind, path)
+
+
+class CommandRecord(Record):
+    """The inputs of one run of a command, which must be started with `variables`."""
+
+    def __init__(self, notes: Path, arguments: Sequence[str], listed: Sequence[str]) -> None:
+        super().__init__(notes, listed)
+        self._arguments, self.variables = arguments, self.watcher.variables()
+        self.watcher.note_process(arguments, self.variables)
+
+    def reads_outside(self, own: Iterable[Path]) -> dict[str, str]:
+        """Call it once the command has ended. `own` holds the run's folder and its logs."""
+        for path in own:
+            self.ignore(str(path))
+        values = [word.partition("=")[2] for word in self._arguments]
+        self.add_named([*self._arguments[1:], *values], folders_too=False)
+        return self.reads()
+
+    def _name(self, kind: str, path: Path) -> str:
+        """Our own import path says nothing of where the command finds a file."""
+        name = name_of_path(kind, path)
+        return f"{kind}:{path}" if name.startswith("imported:") else name
+
+
+class Recorder:
+    """The record of this process. Until `start`, which only a worker calls, there is none.
+
+    It covers the whole process, since a module keeps what it read for later runs. So a process
+    serves only runs that read the same things as they start.
+    """
+
+    def __init__(self) -> None:
+        self.record: Record | None = None
+        self._child_reads: dict[str, str] = {}
+
+    def start(self, notes: Path) -> None:
+        self.record = record = Record(notes)
+        record.known_packages |= sys.modules.keys() - {"numpy"}
+        if numpy := sys.modules.get("numpy"):
+            record.watcher.note("package", numpy.__path__[0])
+        os.environ.update(record.watcher.variables())
+        record.watcher.skips_variables = lambda: ACTIVITY.is_stepping  # the probe shows those
+        record.watcher.start()
+
+    def ignore(self, name: str) -> None:
+        if self.record:
+            self.record.ignore(name)
 
     def set_child_reads(self, digests: Mapping[str, str]) -> None:
-        """What a command has read for the latest run. The next one starts a new process."""
+        """Take what a command has read for the latest run. The next one starts a new process."""
         self._child_reads = dict(digests)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        was_paused, self._thread.paused = getattr(self._thread, "paused", False), True
-        try:
+        with self.record.watcher.paused() if self.record else nullcontext():
             yield
-        finally:
-            self._thread.paused = was_paused
 
     @contextmanager
     def importing_our_own(self) -> Iterator[None]:
-        """For a backend, whose packages are in the key already."""
+        """Pause for work of ours, whose packages are in the key, and for what it starts."""
+        if not self.record:
+            yield
+            return
         before = set(sys.modules)
         with self.paused():
-            yield
-        self._known_modules |= set(sys.modules) - before
+            watching = os.environ.pop(VARIABLE, "")  # an empty one starts no watcher
+            try:
+                yield
+            finally:
+                os.environ[VARIABLE] = watching
+        self.record.known_packages |= sys.modules.keys() - before
 
     @contextmanager
     def naming(self, settings: Any, folders_too: bool) -> Iterator[None]:
-        """C code opens files unseen. So a path in `settings` counts as read, unless Python is seen
-        to use it, or it is written meanwhile."""
-        began = time.time() - 0.01  # a file's times come from a coarser clock
+        """Wrap a call of the user's code that is given these settings. See `Record.add_named`."""
+        if self.record:
+            with self.paused():
+                self.record.begin_run()
         yield
-        if not self.is_started:
-            return
-        ours = [Path.cwd() / name for name in OURS]
-        for text in _texts_in(settings):
-            with suppress(OSError, ValueError), self.paused():
-                path = _absolute(text)
-                if path in ours or Path.cwd().is_relative_to(path) or is_installed(str(path)):
-                    continue
-                if path.parent == Path.cwd() / "data" and path.name in OUR_DATA:
-                    continue
-                if any(
-                    used.is_relative_to(path) for used in (*self._paths.values(), *self._written)
-                ):
-                    continue
-                files = [path] if path.is_file() else []
-                if folders_too and path.is_dir():
-                    files = files_in(path)
-                if files and all(file.stat().st_mtime < began for file in files):
-                    self.note("tree", path)
+        if self.record:
+            with self.paused():
+                self.record.add_named(list(_texts_in(settings)), folders_too)
 
     def reads(self) -> dict[str, str]:
-        """The digest of all that was read so far, by name. What the process writes is no input."""
-        if not self.is_started:
+        if not self.record:
             return {}
         with self.paused():
-            self._note_packages()
-        written = {*self._written, *(path.parent for path in self._written)} - {Path.cwd()}
-        return {
-            name: value
-            for name, value in sorted((self._digests | self._child_reads).items())
-            if self._paths.get(name) not in written
-        }
-
-    def _note_packages(self) -> None:
-        for name in sys.modules.keys() - self._known_modules:
-            self._known_modules.add(name)
-            file = getattr(getattr(sys.modules[name], "__spec__", None), "origin", None) or ""
-            if "." not in name and ("site-packages" in file or "dist-packages" in file):
-                self._digests[f"package:{name}"] = current_digest(f"package:{name}")
-
-    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "import" and arguments[1] and not is_installed(arguments[1]):
-            self.note("file", _absolute(arguments[1]))  # a compiled extension
-        elif event in ("os.mkdir", "os.rename") and not getattr(self._thread, "paused", False):
-            self._note_written(arguments[1] if event == "os.rename" else arguments[0])
-        elif event in PATH_EVENTS and not getattr(self._thread, "paused", False):
-            with suppress(OSError, ValueError):  # the call itself will say what is wrong
-                self._on_path(event, arguments, sys._getframe(1))
-
-    def _on_path(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
-        given = "." if arguments[0] is None else arguments[0]
-        if isinstance(given, int):  # a file that is open already
-            return
-        if event == "sqlite3.connect":
-            given = os.fsdecode(given).removeprefix("file:").partition("?")[0]
-        path = _absolute(given)
-        if is_installed(str(path)) or "__pycache__" in path.parts:
-            return
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL | os.O_APPEND):
-            self._written.add(path)
-        elif event in ("ctypes.dlopen", "sqlite3.connect") and not path.is_file():
-            return  # a library of the system's, or a database in memory
-        elif not _is_housekeeping(caller):
-            self.note(PATH_EVENTS[event], path)
-
-    def _note_written(self, given: Any) -> None:
-        if not isinstance(given, int):
-            self._written.add(_absolute(given))
-
-    def _on_variable(self, name: Any, caller: FrameType | None) -> None:
-        """Only those that the user's own code asks for. Within a step, the probe shows them."""
-        if ACTIVITY.is_stepping or not isinstance(name, str) or name in self._ignored_variables:
-            return
-        while caller and caller.f_code.co_name in ("get", "getenv", "__contains__", "setdefault"):
-            if caller.f_globals.get("__name__") not in ("os", "collections.abc"):
-                break
-            caller = caller.f_back
-        if caller and _is_users(caller) and f"variable:{name}" not in self._digests:
-            self._digests[f"variable:{name}"] = current_digest(f"variable:{name}")
+            return self.record.reads() | self._child_reads
 
 
 RECORDER = Recorder()
 
 
-def _absolute(path: Any) -> Path:
+def _absolute(path: str) -> Path:
     """Links stay as they are, so that one which is pointed elsewhere counts as a change."""
-    return Path(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
-
-
-def _is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return not file.startswith("<frozen") and not is_installed(file)
-
-
-def _is_housekeeping(frame: FrameType | None) -> bool:
-    """Whether Python's own machinery is reading, or an installed package as it is imported."""
-    if frame and frame.f_code.co_name == "_fill_cache":  # an import lists a folder
-        return True
-    while frame and not _is_users(frame):
-        module = str(frame.f_globals.get("__name__"))
-        if frame.f_code.co_name == "<module>" or module.startswith(MACHINERY):
-            return True
-        frame = frame.f_back
-    return False
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def _texts_in(value: Any) -> Iterator[str]:

@@ -13,19 +13,15 @@ from ppo_anneal.runner.digests import code_digest
 from ppo_anneal.runner.inputs import Inputs, Prober
 from ppo_anneal.runner.protocol import Task, Trainer
 from ppo_anneal.runner.workers.context import Context
-from ppo_anneal.trainers.function_task import (
-    KEY,
-    Function,
-    FunctionTask,
-    ScoresTask,
-    probe_function,
-)
+from ppo_anneal.trainers.function_task import KEY, Function, FunctionTask, probe_function
 from ppo_anneal.trainers.sb3_settings import MARK, callback_code
 
 RESULT_CODE = ("trainers/run.py", "trainers/function_task.py", "config/schedules.py", "sb3.py")
 
 
 class OwnTrainerDiagnostics(Diagnostics):
+    report_code = ("trainers/sb3_settings.py",)
+
     def code_to_paste(self, arm: ArmResult) -> str | None:
         if any(name.startswith(MARK) for name in arm.column_names("train")):
             return callback_code(arm.config)
@@ -53,8 +49,6 @@ class FunctionTrainer(Trainer):
         return self._inputs_of(config.trainer)
 
     def task(self, config: ExternalConfig, phase: Phase, seed: int) -> Task:
-        if phase == "evaluate":
-            return ScoresTask()
         return FunctionTask(self._function(config.trainer), config, seed)
 
     def problems(self, arm: Arm, study: Study | None) -> Iterable[str]:

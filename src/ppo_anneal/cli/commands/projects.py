@@ -98,6 +98,14 @@ def sync(
 
 
 @app.command()
+def keep(context: Context, overrides: Overrides = None) -> None:
+    """Declare that what has changed does not affect the stored runs, so that they are reused."""
+    from ppo_anneal.cli import keep
+
+    print(keep.keep(settings_of(context) if PARAMS.exists() or overrides else None))
+
+
+@app.command()
 def gc(
     context: Context,
     max_gb: Annotated[

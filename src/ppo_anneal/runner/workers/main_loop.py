@@ -30,7 +30,9 @@ def serve(activity_file: str) -> None:
     with suppress(OSError):
         Path(activity_file).unlink()
     sys.meta_path.insert(0, UserModuleFinder())
-    RECORDER.start()
+    notes = Path(f"{activity_file}.reads")  # the job removes it, since we may be killed
+    notes.touch(0o600, exist_ok=False)
+    RECORDER.start(notes)
     is_first = True
     while calls.peek(1):
         try:

@@ -2,7 +2,6 @@
 
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -17,9 +16,9 @@ class UserModuleLoader(SourceFileLoader):
     # Each module's globals as its import left them. They are noted only if this is a dict.
     globals_at_import: dict[str, Digests] | None = None
 
-    def get_code(self, fullname: str) -> CodeType:
-        if RECORDER.is_started:
-            RECORDER.note("file", Path(self.path).absolute())
+    def get_code(self, fullname: str) -> CodeType | None:
+        if RECORDER.record:  # its watcher has given every loader this behaviour
+            return super().get_code(fullname)
         return self.source_to_code(self.get_data(self.path), self.path)
 
     def exec_module(self, module: ModuleType) -> None:

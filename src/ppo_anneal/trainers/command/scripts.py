@@ -11,14 +11,14 @@ from itertools import pairwise
 from pathlib import Path
 
 from ppo_anneal.errors import InputError
-from ppo_anneal.runner.digests import digest, file_digest
-from ppo_anneal.runner.input_names import name_of_path
+from ppo_anneal.runner.digests import digest
+from ppo_anneal.runner.input_names import content_digest, name_of_path
 
 SMALL_FILE_BYTES = 1 << 20
 
 
 def scripts_in(arguments: Sequence[str]) -> list[Path]:
-    """Those that end in .py or .sh. The first must exist, but a later one may be an output."""
+    """Return the .py and .sh files. The first must exist, but a later one may be an output."""
     if arguments[1:] and _is_script(arguments[1]) and not os.path.isfile(arguments[1]):
         raise InputError(f"trainer.command names {arguments[1]}, which is not in {Path.cwd()}")
     scripts = [word for word in arguments[1:] if _is_script(word) and os.path.isfile(word)]
@@ -38,12 +38,12 @@ def program_digest(program: str) -> str:
     path = Path(found).absolute()
     if path.parent == Path(sysconfig.get_path("scripts")):
         return digest(sys.version_info[:2])  # beside our own Python, as on a colleague's machine
-    return digest(name_of_path("file", path), file_digest(path))
+    return digest(name_of_path("file", path), content_digest(path))
 
 
 def may_call_current_run(arguments: Sequence[str]) -> bool:
-    """False only for Python code that never mentions ppo_anneal, in its arguments, in a file that
-    they name, or in what it imports from the project. For all else, the first run shows it."""
+    """This is False only for Python code that never mentions ppo_anneal, in its arguments, in a
+    file that they name, or in what it imports from the project. Otherwise a run will show it."""
     scripts = scripts_in(arguments)
     if any("ppo_anneal" in word for word in arguments):
         return True
@@ -83,7 +83,7 @@ def _imported_modules(source: bytes) -> set[str]:
 
 
 def _source_files(module: str, folders: Sequence[Path]) -> Iterator[Path]:
-    """Of the whole package that it is part of."""
+    """Yield the files of the whole package that the module is part of."""
     package = module.partition(".")[0]
     if package.isidentifier():
         for folder in folders:

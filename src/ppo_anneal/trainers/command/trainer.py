@@ -22,7 +22,6 @@ from ppo_anneal.trainers.command.placeholders import (
 from ppo_anneal.trainers.command.scripts import may_call_current_run, program_digest, scripts_in
 from ppo_anneal.trainers.command.task import CommandTask
 from ppo_anneal.trainers.function import RESULT_CODE, FunctionTrainer
-from ppo_anneal.trainers.function_task import ScoresTask
 
 COMMAND_CODE = (
     *RESULT_CODE,
@@ -44,8 +43,8 @@ class CommandTrainer(FunctionTrainer):
         self, title: str, arguments: tuple[str, ...], files: tuple[str, ...]
     ) -> Inputs:
         reads = self._prober.listed(Context(title, files))
-        for script in scripts_in(arguments):
-            name = name_of_path("file", script)
+        scripts = [name_of_path("file", script) for script in scripts_in(arguments)]
+        for name in scripts:
             if f"!{name.partition(':')[2]}" not in files:
                 reads[name] = current_digest(name)
         digests = {
@@ -53,14 +52,13 @@ class CommandTrainer(FunctionTrainer):
             "variable:PYTHONPATH": current_digest("variable:PYTHONPATH"),
             "ppo-anneal": code_digest(*COMMAND_CODE),
         }
-        return Inputs(title, reads | digests, Context(title, files, reads=reads))
+        subject = " ".join([title, arguments[0], *scripts])
+        return Inputs(subject, reads | digests, Context(title, files, reads=reads))
 
     def inputs(self, config: ExternalConfig) -> Inputs:
         return self._inputs_of_command(config.title, _sample_call(config), config.trainer.files)
 
     def task(self, config: ExternalConfig, phase: Phase, seed: int) -> Task:
-        if phase == "evaluate":
-            return ScoresTask()
         refuse(self._unreachable(config))  # of an arm that a study has made itself
         return CommandTask(config, seed)
 
@@ -72,7 +70,7 @@ class CommandTrainer(FunctionTrainer):
         return self._unreachable(arm.config)
 
     def _unreachable(self, config: ExternalConfig) -> list[str]:
-        """The settings that are known never to reach the script."""
+        """Return the settings that are known never to reach the script."""
         problems = list(unexpressed(config))
         if problems and self._may_call_current_run(_sample_call(config)):
             return []
