@@ -282,7 +282,7 @@ def test_check_says_why_runs_are_new_and_a_folder_keeps_its_results(shop, cli, p
     write_params(here, ONE | {"env.id": "shop:Shop-v0"})
     cli("train --out a --no-tracking")
     assert "0 runs are new" in cli("check")
-    for name, changed in (("late.txt", "late.txt"), ("prices.csv", "prices.csv, late.txt")):
+    for name, changed in (("late.txt", "late.txt"), ("prices.csv", "late.txt, prices.csv")):
         write({name: "2"})
         assert f"runs are new because {changed} changed" in cli("check")
         assert re.search("other (code or data|settings)", cli("train --out a", code=2))
