@@ -105,7 +105,7 @@ def _read_files(files: Sequence[Path], wanted: Sequence[str], step: str | None) 
         "events": read_event_file,
         "table": partial(read_table, step=step),
     }
-    sources = []
+    sources: list[Found] = []
     for kind, read in readers.items():
         if step and kind not in TABLES:
             continue
