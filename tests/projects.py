@@ -1,6 +1,7 @@
 """Real projects in temporary folders, and real commands in them."""
 
 import contextlib
+import io
 import json
 import os
 import re
@@ -70,10 +71,19 @@ def stages_run(output):
     return re.findall(r"Running stage '([^']+)'", output)
 
 
-def stale(folder, first="inputs", **variables):
+def ask_dvc(folder, *arguments):
+    """What a command of DVC's that runs no stage prints. In this process, it starts at once."""
+    from dvc.cli import main
+
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main(list(arguments)) == 0, printed.getvalue()
+    return printed.getvalue()
+
+
+def stale(folder, **variables):
     """The stages that DVC would rerun, once the first has noted what they depend on."""
-    sh(folder, "dvc", "repro", first, **variables)
-    return set(json.loads(sh(folder, "dvc", "status", "--json", **variables))) - {first}
+    sh(folder, "python", "stages/inputs.py", **variables)
+    return set(json.loads(ask_dvc(folder, "status", "--json"))) - {"inputs"}
 
 
 def checkout(folder, settings=None, studies=None):
