@@ -3,6 +3,8 @@
 import contextlib
 import json
 import re
+import select
+import shutil
 import socket
 import threading
 import urllib.error
@@ -11,9 +13,22 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from projects import background, curve, kill, outputs, runs, wait_for, write_params
+from playwright.sync_api import expect, sync_playwright
+from projects import (
+    ENVIRONMENT,
+    STUDY,
+    background,
+    curve,
+    kill,
+    outputs,
+    runs,
+    wait_for,
+    write_params,
+)
 
 from ppo_anneal.tracking.tracked_run import TrackedRun
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 def points(uri):
@@ -62,8 +77,32 @@ def flaky_proxy(port):
     assert len(refused) == 2
 
 
+def read_its_pages(home):
+    """In a browser, from the description of a run to a section of its report."""
+    (run,) = (run for run in runs(home, "pages")[1] if run.data.tags["arm"] == "clip")
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.context.set_default_timeout(120_000)
+        page.goto(f"{home}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}")
+        command = page.locator("code", has_text="ppo-anneal train")
+        assert command.text_content() == run.data.tags["restore"]
+        assert command.bounding_box()["width"] < 1280
+        link = page.get_by_role("link", name="Open the report")
+        link.click(trial=True)  # nothing covers it
+        page.goto(f"{home}/{link.get_attribute('href')}")  # a new tab would load MLflow again
+        report = page.frame_locator("iframe")
+        last = report.locator('nav a[href^="#"]').last
+        section = report.locator(f'[id="{last.get_attribute("href")[1:]}"]')
+        expect(section).not_to_be_in_viewport()
+        last.click()
+        expect(section).to_be_in_viewport(timeout=60_000)
+        browser.close()
+
+
 @pytest.mark.usefixtures("database")
-def test_a_server_with_failed_requests_and_then_a_crash(cli, here, monkeypatch):
+def test_a_server_with_its_pages_failed_requests_and_then_a_crash(cli, here, monkeypatch):
     write_params(here)
     for name in ("stages/ablate.py", "notes/deep/.keep"):
         Path(name).parent.mkdir(parents=True)
@@ -72,7 +111,17 @@ def test_a_server_with_failed_requests_and_then_a_crash(cli, here, monkeypatch):
         airplay = stack.enter_context(socket.socket())
         with contextlib.suppress(OSError):  # then something else has taken it
             airplay.bind(("127.0.0.1", 5000))
-        server = stack.enter_context(background(here / "notes/deep", "ppo-anneal", "ui"))
+        docker = stack.enter_context(socket.create_server(("127.0.0.1", 0)))  # a stand-in daemon
+        Path("notes/docker").touch(0o755)
+        server = stack.enter_context(
+            background(
+                here / "notes/deep",
+                "ppo-anneal",
+                "ui",
+                DOCKER_HOST=f"tcp://127.0.0.1:{docker.getsockname()[1]}",
+                PATH=f"{here / 'notes'}:{ENVIRONMENT['PATH']}",
+            )
+        )
         wait_for(lambda: "Open" in server.log.read_text() or server.poll() is not None)
         link = r"http://127.0.0.1:(\d+)/#/experiments/1/runs\?workflowType=machine_learning"
         port = int(re.search(link, server.log.read_text())[1])
@@ -80,6 +129,13 @@ def test_a_server_with_failed_requests_and_then_a_crash(cli, here, monkeypatch):
         assert not list(here.glob("notes/**/mlflow.db"))
         view = runs(here)[0].get_experiment("1").tags["mlflow.sharedViewState.ppo-anneal"]
         assert json.loads(view)["compareRunCharts"][0]["metricKey"] == "train/episode_return"
+
+        assert not select.select([docker], [], [], 0)[0]
+
+        write_params(here, studies=STUDY)
+        cli("compare --out pages -S tracking.experiment=pages")
+        read_its_pages(f"http://127.0.0.1:{port}")
+        write_params(here)
 
         with flaky_proxy(port) as uri, monkeypatch.context() as patch:
             patch.setenv("MLFLOW_TRACKING_URI", uri)

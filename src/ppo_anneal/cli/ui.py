@@ -20,6 +20,7 @@ HOST, USUAL_PORT = "127.0.0.1", 5000
 SERVER_SETTINGS = {
     "MLFLOW_MODEL_CATALOG_URI": "",  # it would download the prices of language models
     "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "PATH": "",  # if it found `docker` there, it would ask that daemon for containers to remove
     # With one worker and no job runner, it takes a sixth of the memory and a quarter of the wait.
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_WORKERS": "1",

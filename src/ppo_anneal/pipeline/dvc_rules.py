@@ -38,7 +38,7 @@ def _listed_keys() -> list[str]:
 
 
 def dvc_problems(data: Mapping[str, Any], project: Project) -> list[str]:
-    """What DVC would reject with a less helpful message, or would silently get wrong."""
+    """List what DVC would reject with a less helpful message, or would silently get wrong."""
     found = []
     for key in _listed_keys():
         if not has_key(data, key):

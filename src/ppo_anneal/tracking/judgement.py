@@ -6,7 +6,7 @@ import re
 import statistics
 from typing import NamedTuple
 
-from ppo_anneal.analysis.formatting import number
+from ppo_anneal.analysis.formatting import chance, number
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm
 from ppo_anneal.tracking.tracked_run import TrackedRun
@@ -45,8 +45,10 @@ def judgement_of(arm: Arm, study: str | None, summary: Row, scores: list[Row]) -
     pick = next((row for row in summary.get("recommendations", []) if row["study"] == study), {})
     pick = pick.get("tasks", {}).get(arm.task, pick) if "regret_bound" in pick else {}
     is_pick = pick.get("arm") == arm.name
+    baselines = {row["baseline"] for row in summary["comparisons"] if row["study"] == study}
+    role = "baseline" if baselines <= {arm.name} else "not_compared"
     tags = {
-        "verdict": comparison.get("verdict", "control" if arm.control_of else "baseline"),
+        "verdict": comparison.get("verdict", "control" if arm.control_of else role),
         "against_constant": control.get("verdict"),
         "metric": (pick or comparison).get("metric"),
         "baseline": comparison.get("baseline"),
@@ -69,9 +71,11 @@ def judgement_of(arm: Arm, study: str | None, summary: Row, scores: list[Row]) -
         )
     if comparison:
         sentences.append(_against_baseline(comparison))
+    if standing.get("chance_best") is not None:
+        sentences.append(f"Its chance of being the best is {chance(standing['chance_best'])}.")
     for run in its(summary.get("runs", [])):
         if run["state"] != "finished":
-            sentences.append(_text(f"Seed {run['seed']} is {run['state']}: {run['note']}"))
+            sentences.append(_text(f"Seed {run['seed']} ({run['state']}): {run['note']}"))
     return Judgement(
         {key: text for key, text in tags.items() if text}, metrics, " ".join(sentences)
     )

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from ppo_anneal.config.project import Arm
@@ -60,36 +61,12 @@ def tags(arm: Arm) -> dict[str, str]:
     } | ({"task": arm.task} if arm.task else {})
 
 
-def origin(home: Path, from_outputs: bool = False) -> dict[str, str]:
-    """The tags that name the DVC experiment and the commit, also of outputs that DVC applied."""
-    experiment, commit = os.environ.get("DVC_EXP_NAME"), os.environ.get("DVC_EXP_BASELINE_REV")
-    if from_outputs and not experiment:
-        experiment, commit = _experiment_on_disk(home)
-    commit = commit or _git(home, "rev-parse", "--quiet", "--verify", "HEAD")
-    return {"dvc.experiment": experiment or WORKSPACE} | (
-        {"mlflow.source.git.commit": commit} if commit else {}
-    )
-
-
-def _experiment_on_disk(home: Path) -> tuple[str | None, str | None]:
-    """The newest experiment whose dvc.lock is the workspace's, and the commit it started from."""
-    listed = _git(home, "for-each-ref", "--sort=-committerdate", "--format=%(refname)", "refs/exps")
-    refs = re.findall(r"^refs/exps/\w\w/\w{38,}/.+$", listed, re.MULTILINE)
-    questions = "".join(f"{ref}:./dvc.lock\n" for ref in refs)
-    locks = _git(home, "cat-file", "--batch-check=%(objectname)", text=questions).splitlines()
-    ours = _git(home, "hash-object", "dvc.lock")
-    for ref, lock in zip(refs, locks, strict=False):
-        if lock == ours:
-            _, _, start, rest, name = ref.split("/", 4)
-            return name, start + rest
-    return None, None
-
-
-def _git(folder: Path, *arguments: str, text: str = "") -> str:
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, input=text, capture_output=True, text=True
-        )
-    except OSError:  # git is not installed
-        return ""
-    return done.stdout.strip()
+def origin(home: Path) -> dict[str, str]:
+    """The tags that name the DVC experiment, and the commit that it started from."""
+    found = {"dvc.experiment": os.environ.get("DVC_EXP_NAME") or WORKSPACE}
+    with suppress(OSError):  # git is not installed
+        ask = ["git", "rev-parse", "--quiet", "--verify", "HEAD"]
+        head = subprocess.run(ask, cwd=home, capture_output=True, text=True).stdout.strip()
+        if commit := os.environ.get("DVC_EXP_BASELINE_REV") or head:
+            found["mlflow.source.git.commit"] = commit
+    return found

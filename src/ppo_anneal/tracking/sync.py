@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from ppo_anneal.config.overrides import train_command
-from ppo_anneal.config.project import Arm, Project
+from ppo_anneal.config.project import Arm, Project, Study
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.outputs.files import read_csv, read_json
 from ppo_anneal.outputs.layout import CANDIDATES, REPORT, ArmFolders, study_folder
@@ -44,7 +44,8 @@ def arms_on_disk(project: Project, root: Path) -> dict[Place, list[Outputs]]:
         if folders.manifest("train").exists():
             arm, phases = stored_arm(folders, declared)
             place = (arm.study or (host.name if host else None), arm.task, arm.name)
-            found.setdefault(place, []).append((arm, folders, phases))
+            if arm.seeds:  # an interrupted study may have finished none
+                found.setdefault(place, []).append((arm, folders, phases))
     return found
 
 
@@ -62,9 +63,9 @@ def sync(connection: Connection, project: Project, root: Path, say: Callable[[st
                 runs.publish(folders, phases)
                 continue
             judgement = judgement_of(arm, place[0], summary, scores)
-            study = project.studies.get(arm.study or "")
-            if study and study.options.search:  # two searches may find the same arm
-                judgement.tags[SEARCH] = path_digest(study_folder(root, study) / CANDIDATES)
+            search = _search_in_words(project.studies.get(arm.study or ""), arm, root)
+            if search:  # two searches may find the same arm
+                judgement.tags[SEARCH] = search
             if link is None:
                 judgement.tags[REPORT_VERSION] = path_digest(report)
             run = runs.publish(folders, phases, judgement.fits)
@@ -76,11 +77,9 @@ def sync(connection: Connection, project: Project, root: Path, say: Callable[[st
             if "verdict" not in run.tags:
                 for outputs in added:
                     runs.publish_added_seeds(*outputs)
-                if study and study.options.search and "search" not in run.tags:
-                    names = ", ".join(study.options.search.ranges) or "the usual settings"
-                    search = f"{judgement.tags[SEARCH][:4]} of {names} on {arm.config.title}"
-                    name = f"{run.tags['mlflow.runName']} · {search}"[:250]
-                    connection.client.update_run(run.id, name=name)
+                if search and "search" not in run.tags:  # all searches name their arms alike
+                    name = f"{run.tags['mlflow.runName']} · {search}"
+                    connection.client.update_run(run.id, name=name[:250])
                     run.write({"search": search})
                 restore = _restore_commands(arm, folders, root, connection.origin["dvc.experiment"])
                 _annotate(run, judgement, restore)
@@ -107,11 +106,20 @@ def _attach(
     return f"#/experiments/{connection.experiment()}/runs/{run.id}/artifacts/report/index.html"
 
 
+def _search_in_words(study: Study | None, arm: Arm, root: Path) -> str:
+    """Name the study's search, if it has one, as in "3fa2 of policy_lr, epochs on CartPole-v1"."""
+    if not study or not study.options.search:
+        return ""
+    candidates = path_digest(study_folder(root, study) / CANDIDATES)
+    names = ", ".join(study.options.search.ranges) or "the usual settings"
+    return f"{candidates[:4]} of {names} on {arm.config.title}"
+
+
 def _annotate(run: TrackedRun, judgement: Judgement, restore: list[str]) -> None:
     """Write the verdict, with its description below whatever the user has written there."""
-    paragraphs = [run.tags.get(NOTE), judgement.description]
-    if "report" in run.tags:
-        paragraphs.append(f"[Open the report]({run.tags['report']})")
+    # The link comes first, since MLflow folds away all but the first lines.
+    link = f"[Open the report]({run.tags['report']}). " if "report" in run.tags else ""
+    paragraphs = [run.tags.get(NOTE), link + judgement.description]
     openings = ("To get its checkpoints:", "Or, if that experiment has been removed:")
     paragraphs += [f"{words} {code(line)}" for words, line in zip(openings, restore, strict=False)]
     colour = COLOURS[int(run.tags[labels.KEY], 16) % len(COLOURS)]

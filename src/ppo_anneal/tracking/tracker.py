@@ -78,8 +78,9 @@ class Tracker(Listener):
             if self._live:
                 self._live.close("FINISHED" if arm.seeds == self._live.arm.seeds else "KILLED")
                 self._live = None
-            with closing(ArmRuns(connection, arm)) as runs:
-                runs.publish(folders, PHASES[: PHASES.index(phases[-1]) + 1])
+            if arm.seeds:
+                with closing(ArmRuns(connection, arm)) as runs:
+                    runs.publish(folders, PHASES[: PHASES.index(phases[-1]) + 1])
 
         self.submit(publish)
 
