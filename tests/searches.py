@@ -3,6 +3,8 @@
 They go through the real study loop, with a training function.
 """
 
+import math
+
 from simulation import InProcessRunner, study_of
 
 from ppo_anneal.study.loop import run_study
@@ -11,6 +13,8 @@ from ppo_anneal.study.study_arms import StudyArms
 
 class SearchRunner(InProcessRunner):
     """It keeps the arms that it was asked to try out."""
+
+    seconds_left = math.inf
 
     def __init__(self, function):
         super().__init__(function)

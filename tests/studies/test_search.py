@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import qmc
 from searches import carry_out_search, picked
 
 from ppo_anneal.config.external import ExternalConfig
@@ -57,8 +58,8 @@ def test_each_side_spends_its_budget_on_seeds_that_never_judge():
 
 
 def test_a_larger_budget_starts_with_the_runs_of_a_smaller():
-    small, large = (searched(a_decay_is_best, 0, budget)[1] for budget in (38, 64))
-    assert small[:48] == large[:48]
+    small, large = (searched(a_decay_is_best, 0, budget)[1] for budget in (40, 64))
+    assert small[:80] == large[:80]
 
 
 def test_a_schedule_gets_no_credit_for_luck_and_gets_it_when_due():
@@ -182,10 +183,15 @@ def every_value(config, name):
     return [config.schedules()[name].at(progress) for progress in POINTS]
 
 
+def schedules_in(space, count):
+    points = qmc.Sobol(space.dimensions, seed=0).random(count)
+    return [space.settings(point, scheduled=True) for point in points]
+
+
 def test_no_warm_up_takes_gamma_out_of_its_range():
     config = PPOConfig()
-    space = Space(Search(ranges={"gamma": None, "policy_lr": None}).tunables(config), True)
-    configs = [config.with_settings(space.settings(draw)) for draw in space.spread(64)]
+    space = Space(Search(ranges={"gamma": None, "policy_lr": None}).tunables(config))
+    configs = [config.with_settings(settings) for settings in schedules_in(space, 64)]
     gammas = np.array([every_value(each, "gamma") for each in configs])
     assert 0.8 <= gammas.min() < 0.85
     assert 0.998 < gammas.max() <= 0.999
@@ -199,10 +205,10 @@ def test_no_warm_up_takes_gamma_out_of_its_range():
 def test_no_value_ever_leaves_its_range(ends):
     low, high = sorted(ends)
     config = ExternalConfig(hyperparams={"x": 0.5})
-    space = Space(Search(ranges={"x": [low, high]}).tunables(config), True)
+    space = Space(Search(ranges={"x": [low, high]}).tunables(config))
     starts = set()
-    for draw in space.spread(16):
-        candidate = config.with_settings(space.settings(draw))
+    for settings in schedules_in(space, 16):
+        candidate = config.with_settings(settings)
         assert not candidate.contradictions()
         assert all(low <= value <= high for value in every_value(candidate, "x"))
         starts.add(candidate.hyperparams["x"])

@@ -94,7 +94,7 @@ def test_it_answers_with_settings_judged_on_seeds_that_chose_nothing(work, capsy
     chosen = result.candidates.query("chosen == 1 and side == 'constant'")["ppo.policy_lr"].item()
     assert result.recommendations.settings[0]["ppo.policy_lr"] == chosen
     assert "at the upper edge of the range" in result.html
-    assert "so far, about" in capsys.readouterr().out
+    assert "best_constant is estimated at" in capsys.readouterr().out
 
 
 def test_with_no_setting_it_tunes_the_usual_ones(cli, here):

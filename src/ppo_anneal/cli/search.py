@@ -1,5 +1,6 @@
 """`ppo-anneal search`: tune some settings, or the usual ones."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from ppo_anneal.config.overrides import parse_value
 from ppo_anneal.config.parsing import parse, with_only_study
 from ppo_anneal.config.run_config import RunConfig
-from ppo_anneal.config.search import ADAPTIVE
+from ppo_anneal.config.search import adapted_by
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outputs.layout import REPORT
 from ppo_anneal.pipeline.output_folder import OutputFolder
@@ -19,15 +20,18 @@ STUDY = "search"
 def search(
     settings: dict[str, Any],
     words: Sequence[str],
-    budget: int,
+    budget: int | None,
     options: Mapping[str, Any],
     seeds_are_given: bool,
     out: Path | None,
+    schedules: bool = True,
 ) -> None:
-    """`options` are the study's."""
-    study = {**options, "search": {"ranges": search_ranges(words, settings), "budget": budget}}
+    """Tune the settings that `words` name, in a study that has these `options`."""
+    ranges = search_ranges(words, settings)
+    study = {**options, "search": {"ranges": ranges, "budget": budget, "schedules": schedules}}
     folder = OutputFolder(out)
-    if "max_seeds" not in study and not seeds_are_given:  # it races as far as the project's do
+    if not (seeds_are_given or study.keys() & {"max_seeds", "max_runs", "max_hours"}):
+        # It races as far as the project's own studies do.
         studies = parse(settings)[0].studies.values()
         if most := max((each.options.max_seeds or 0 for each in studies), default=0):
             study["max_seeds"] = most
@@ -37,6 +41,7 @@ def search(
         RunOptions(claim_outputs=folder.claim, judges_configured=False),
     )
     print(f"Report: {folder.path / REPORT / 'index.html'}")
+    print(f"To use the pick: ppo-anneal adopt {shlex.quote(str(folder.path))}")
 
 
 def search_ranges(words: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,9 +54,8 @@ def search_ranges(words: Sequence[str], settings: Mapping[str, Any]) -> dict[str
         if name in ranges:
             raise InputError(f"{word}: {name} is named twice")
         ranges[name] = _range(name, values, config) if equals else None
-    if ADAPTIVE in ranges:
-        return {"policy_lr": None} | ranges
-    return ranges
+    adapted = filter(None, (adapted_by(name, config) for name in ranges))
+    return dict.fromkeys(adapted) | ranges
 
 
 def _name(written: str, config: RunConfig) -> str:

@@ -1,7 +1,6 @@
 """A study's `search`: which settings it tunes, and the values that each may take."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
@@ -9,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ValidationError
 
 from ppo_anneal.config.run_config import RunConfig
-from ppo_anneal.config.value_types import Section, count
+from ppo_anneal.config.usual_search import TARGET_KL_RANGE, range_by_name
+from ppo_anneal.config.value_types import Section, count_or_null
 from ppo_anneal.errors import InputError, did_you_mean
 
-ADAPTIVE = "policy_lr_target_kl"  # a search over this tunes the adaptive rate, not a decay
-USUAL_KL_RANGE = [1e-3, 0.1]
+ADAPTIVE = "policy_lr_target_kl"
 RELATIVE_RANGE = (0.01, 100.0)  # times the user's value, for a number that has no usual range
 WHOLE_RELATIVE_RANGE = (0.25, 4.0)
 FORMS = "[low, high], {range: [low, high], schedule: false} or {choices: [...]}"
@@ -26,12 +25,13 @@ class Tunable:
     """One setting of a search: a range of real or whole numbers, or some choices."""
 
     name: str  # as in `ranges`
-    key: str  # dotted, such as ppo.epochs
+    key: str  # dotted, such as hyperparams.lr
     low: float = 0.0
     high: float = 0.0
     whole: bool = False
     choices: tuple[Any, ...] = ()
-    scheduled: bool = False  # whether the side of the schedules moves it during a run
+    scheduled: bool = False  # whether the search also tries moving it during a run
+    adapts: str = ""  # if it is the target of an adaptive schedule, the setting that follows it
 
     @property
     def scale(self) -> Scale:
@@ -45,7 +45,7 @@ class Tunable:
         return "linear"
 
     def position(self, value: Any) -> float | None:
-        """0 at the low end or first choice, and 1 at the other end. None if it has no place."""
+        """Return where a value lies, from 0 at the low end to 1, or None if it has no place."""
         if self.choices:
             for index, choice in enumerate(self.choices):
                 if value == choice or str(value) == str(choice):  # a CSV file holds a list as text
@@ -70,7 +70,7 @@ class Tunable:
 
 
 def as_written(value: Any) -> str:
-    """As in params.yaml."""
+    """Write a value as params.yaml does."""
     if value is None:
         return "null"
     if isinstance(value, bool):
@@ -78,52 +78,63 @@ def as_written(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _by_name(ranges: Any, prefix: str = "") -> Any:
-    """Names may be dotted or nested. Those under `ppo`, `hyperparams` and `schedule` are bare."""
+def _dotted(ranges: Any, prefix: str = "") -> Any:
+    """Turn nested names into dotted ones."""
     if not isinstance(ranges, Mapping):
         return ranges
     found: dict[str, Any] = {}
     for name, given in ranges.items():
         if isinstance(given, Mapping) and given and not {"choices", "range"} & set(given):
-            found |= _by_name(given, f"{prefix}{name}.")
+            found |= _dotted(given, f"{prefix}{name}.")
         else:
-            found[re.sub(r"^(ppo|hyperparams|schedule)\.", "", f"{prefix}{name}")] = given
+            found[f"{prefix}{name}"] = given
     return found
 
 
 class Search(Section):
     # What a name and its range mean depends on the trainer, so `read_ranges` checks them.
-    ranges: Annotated[dict[str, Any], BeforeValidator(_by_name)] = {}
-    budget: Annotated[int, count(4, 100_000)] = 128
+    ranges: Annotated[dict[str, Any], BeforeValidator(_dotted)] = {}
+    budget: Annotated[int | None, count_or_null(4, 100_000)] = None
+    schedules: bool = True
 
     def tunables(self, config: RunConfig) -> list[Tunable]:
-        """For a task whose own settings are `config`."""
+        """Return the settings to tune on a task whose own settings are `config`."""
         return read_ranges(self, config)[0]
 
 
 def read_ranges(search: Search, config: RunConfig) -> tuple[list[Tunable], list[str]]:
-    """The settings to tune, and the problems. Each problem goes on from the words `ranges`."""
-    ranges = search.ranges or _by_name(config.usual_search())
+    """Return the settings to tune, and the problems. Each problem continues the word `ranges`."""
+    searchable = config.searchable()
+    names = {key: name for name, key in searchable.items() if key not in searchable}
+    ranges = search.ranges or config.usual_search()
     tunables, problems = [], []
     if not ranges:
         problems.append(" is empty: name a setting, as in learning_rate: [1.0e-5, 1.0e-2]")
-    for name, given in ranges.items():
+    for name, given in {names.get(name, name): given for name, given in ranges.items()}.items():
         try:
-            tunables.append(_tunable(name, given, config))
+            tunable = _tunable(name, given, config)
+            tunables.append(tunable if search.schedules else replace(tunable, scheduled=False))
         except InputError as error:
             shown = "" if given is None else f" = {given}"
             problems.append(f".{name}{shown}: {error}")
-    names = {each.name: each for each in tunables}
-    if ADAPTIVE in names and not ("policy_lr" in names and names["policy_lr"].scheduled):
-        problems.append(f".{ADAPTIVE} needs a range for policy_lr too")
+    scheduled = [each.name for each in tunables if each.scheduled]
+    for each in tunables:
+        if each.adapts and each.adapts not in scheduled:
+            problems.append(f".{each.name} needs a range for {each.adapts} too, with schedules")
     return tunables, problems
+
+
+def adapted_by(name: str, config: RunConfig) -> str:
+    """Return the setting whose adaptive schedule has `name` as its target, if there is one."""
+    adaptive = [each for each, setting in config.schedulable().items() if setting.adapts_to_kl]
+    return next((each for each in adaptive if name == f"{each}_target_kl"), "")
 
 
 def _tunable(name: str, given: Any, config: RunConfig) -> Tunable:
     searchable = config.searchable()
     if name not in searchable:
         raise InputError(f"a search cannot tune that; {did_you_mean(name, searchable)}")
-    tunable = Tunable(name, searchable[name])
+    tunable = Tunable(name, searchable[name], adapts=adapted_by(name, config))
     if given is None:
         given = _usual_range(tunable, config)
     if not isinstance(given, Mapping):
@@ -151,7 +162,7 @@ def _with_choices(tunable: Tunable, choices: Any, config: RunConfig) -> Tunable:
 
 
 def _with_range(tunable: Tunable, ends: Any, config: RunConfig) -> Tunable:
-    """It holds whole numbers if the setting is one: by its kind, or else by the user's value."""
+    """A range holds whole numbers if its ends are whole and the user's value is no float."""
     if not isinstance(ends, list | tuple) or len(ends) != 2:
         raise InputError(f"must be {FORMS}")
     low, high = (_validated(tunable, _number(end), config) for end in ends)
@@ -165,7 +176,7 @@ def _with_range(tunable: Tunable, ends: Any, config: RunConfig) -> Tunable:
 
 
 def _number(end: Any) -> float:
-    """An int wherever it can be one."""
+    """Read one end of a range, as an int wherever it can be one."""
     try:
         number = math.nan if isinstance(end, bool) else float(end)
     except (TypeError, ValueError, OverflowError):
@@ -188,22 +199,27 @@ def _validated(tunable: Tunable, value: Any, config: RunConfig) -> Any:
 
 
 def _usual_range(tunable: Tunable, config: RunConfig) -> Any:
-    """For a setting that is named with no range."""
-    if tunable.name == ADAPTIVE:
-        return USUAL_KL_RANGE
+    """Choose a range for a setting that is named without one, or ask for it."""
+    if tunable.adapts:
+        return TARGET_KL_RANGE
     setting = config.schedulable().get(tunable.name)
     if setting and setting.usual_range:
         return setting.usual_range
-    usual = _by_name(config.usual_search()).get(tunable.name)
+    usual = config.usual_search().get(tunable.name)
     if usual and usual != {"choices": [0]}:  # which only turns it off
         return usual
     own = config.value_of(tunable.key)
     if isinstance(own, bool):
         return {"choices": [False, True]}
+    if setting and type(own) in (int, float) and (named := range_by_name(tunable.name, own)):
+        return named
     if isinstance(own, int) and own > 0:
         return [math.ceil(own * times) for times in WHOLE_RELATIVE_RANGE]
     if isinstance(own, float) and own > 0:
-        return [own * times for times in RELATIVE_RANGE]
+        low, high = (own * times for times in RELATIVE_RANGE)
+        # Nothing says whether an unknown setting is a share, which must not pass 1.
+        if not (setting and setting.lowest == -math.inf and own <= 1 < high):
+            return [low, high]
     if own == "auto":  # the settings are read again once the trainer has chosen
         return {"choices": [own]}
     raise InputError(

@@ -1,51 +1,68 @@
 """Search for the best constant and the best schedule, on seeds that never judge."""
 
 import math
-import time
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ValidationError
+from threadpoolctl import ThreadpoolController
 
 from ppo_anneal.analysis.results import ArmResult
-from ppo_anneal.analysis.scores import Score, score_arms
-from ppo_anneal.analysis.study_result import declared_score, metric_for
+from ppo_anneal.analysis.scores import Score, declared_score, metric_for, score_arms
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, MAX_SEEDS, Arm, Study
-from ppo_anneal.config.run_config import PHASES, Phase
+from ppo_anneal.config.run_config import PHASES
 from ppo_anneal.errors import InputError
 from ppo_anneal.runner.protocol import Trainer
+from ppo_anneal.study.search_plan import FEWEST_RUNS, plan_of
 from ppo_anneal.study.space import Space
-from ppo_anneal.study.study_arms import Runner
-from ppo_anneal.study.tuner import RACE_SEEDS, SPREAD_POINTS, Candidate, Tuner
+from ppo_anneal.study.tuner import SPREAD_FIRST, Candidate, Tuner
 
-FIRST_TUNING_SEED, TUNING_SEEDS = 2**30, RACE_SEEDS + 100_000
+if TYPE_CHECKING:
+    from ppo_anneal.study.study_arms import Runner
+
+FIRST_TUNING_SEED, TUNING_SEEDS = 2**30, 1_100_000
+# A round has at least so many runs, or else this share of the runs so far. Neither depends on the
+# workers, so that the results do not.
+SMALLEST_ROUND, ROUND_SHARE = 4, 1 / 6
+CONFIRMING_TIME = 0.15  # the least share of `max_hours` that is left for judging
+UNREAD_SCHEDULES = re.compile(r"never read the schedule of (.+?), so that")
+# The model's matrices are small, and on one thread their sums do not depend on the machine's cores.
+on_one_thread = ThreadpoolController().wrap(limits=1)
 
 
-class Side:
-    """The search for one task's best constants, or for its best schedules."""
+class TaskSearch:
+    """The search on one task, which starts from the user's own settings for it."""
 
-    def __init__(self, study: Study, own: Arm, scheduled: bool, trainer: Trainer) -> None:
-        """`own` has the user's settings for the task, at the length that is tuned."""
-        assert study.options.search
-        self._study, self._trainer, self.own, self.scheduled = study, trainer, own, scheduled
-        self.name = BEST_SCHEDULE if scheduled else BEST_CONSTANT
-        self.space = Space(study.tunables(own.task), scheduled)
-        self.tuner = Tuner(
-            self.space, study.options.search.budget, lambda settings: not self.problem(settings)
-        )
+    def __init__(self, study: Study, own: Arm, trainer: Trainer) -> None:
+        self._study, self._trainer, self.own, self.plan = study, trainer, own, plan_of(study)
+        self.space = Space(study.tunables(own.task))
+        self._searched = {each.name for each in self.space.tunables}
+        # The user's own schedules go on, except those of the settings that are searched.
+        self._base = own.config.without_schedules(self._searched & set(own.config.schedulable()))
+        start = self.space.point_of(own.config)
+        self.tuner = Tuner(self.space, start, lambda settings: not self.problem(settings))
+        self._drop_refused_schedules()
 
-    def arm_with(self, settings: Mapping[str, Any]) -> Arm:
-        """The user's own schedules go on, but for those of the settings that are searched."""
-        searched = {each.name for each in self.space.tunables}
-        config = self.own.config.without_schedules(searched & set(self.own.config.schedulable()))
-        config = self._trainer.resolve(config.with_settings(settings), self.own.config)
-        return replace(self.own, name=self.name, config=config, may_fail=True)
+    def _drop_refused_schedules(self) -> None:
+        """A command takes the schedule of a setting only if it has a place for its end."""
+        if constant := next(self.tuner.spread(scheduled=False), None):
+            for each in self.space.tunables:
+                end = {f"schedule.{each.name}_final": (each.low + each.high) / 2}
+                if each.scheduled and self.problem(constant.settings | end):
+                    self.space.movable.discard(each.name)
+
+    def arm_with(self, settings: Mapping[str, Any], scheduled: bool = False) -> Arm:
+        config = self._trainer.resolve(self._base.with_settings(settings), self.own.config)
+        name = BEST_SCHEDULE if scheduled else BEST_CONSTANT
+        return replace(self.own, name=name, config=config, may_fail=True)
 
     def problem(self, settings: Mapping[str, Any]) -> str | None:
-        """Why these settings cannot be trained together."""
+        """Say why these settings cannot be trained together, if they cannot."""
         try:
             arm = self.arm_with(settings)
             found = arm.config.contradictions() or self._trainer.problems(arm, self._study)
@@ -55,91 +72,170 @@ class Side:
         except InputError as error:
             return str(error)
 
-    def winner(self) -> Arm:
-        """The user's own settings stand in if every candidate failed."""
-        if self.tuner.leader:
-            return self.arm_with(self.tuner.leader.settings)
-        return replace(self.own, name=self.name)
+    def learn_from(self, result: ArmResult, score: Score | None) -> None:
+        """Use runs that exist, if they are of constants that this search could have tried."""
+        config, tunables = result.config, [each for each in self.space.tunables if not each.adapts]
+        if self._study.declared_task(result.arm.task) != self.own.task:
+            return
+        if type(config) is not type(self._base):  # they are logs whose settings are not known
+            return
+        if set(config.changes_from(self._base)) - {each.key for each in tunables}:
+            return
+        positions = [each.position(config.value_of(each.key)) for each in tunables]
+        if all(position is not None and 0 <= position <= 1 for position in positions):
+            self.tuner.known.append(Candidate(self.space.point_of(config), False, {}))
+            self.record(self.tuner.known[-1], result, score)
+
+    def record(self, candidate: Candidate, result: ArmResult, score: Score | None) -> None:
+        """Add a result's runs to a candidate. `score` is None as long as every run has failed."""
+        for run in result.runs:
+            gain = math.nan
+            if score and not run.divergence:
+                alone = replace(result, arm=replace(result.arm, seeds=(run.seed,)), runs=(run,))
+                gain = _sign(score) * float(score_arms([alone], score, [alone], 1)[0][0])
+            if not math.isfinite(gain):
+                gain = math.nan
+                candidate.failure = candidate.failure or run.note or "its score is undefined"
+            if unread := UNREAD_SCHEDULES.search(run.note):
+                self.space.movable -= set(unread[1].split(", "))
+                candidate.is_void = True
+            candidate.scores.append(gain)
+
+    @on_one_thread
+    def next_round(self) -> list[tuple[Candidate, int]]:
+        """Return the candidates to run next, each with its run's number, or none at the end."""
+        plan, tuner, scheduled = self.plan, self.tuner, self._is_turn_of_schedules()
+        done, of_kind = tuner.runs(False) + tuner.runs(True), tuner.runs(scheduled)
+        size = max(SMALLEST_ROUND, int(ROUND_SHARE * done)) if done else SPREAD_FIRST
+        if scheduled and not tuner.leader(True):
+            size = 1  # it shows whether the trainer reads the schedules
+        elif scheduled and of_kind < plan.schedules_trial:
+            size = min(size, plan.schedules_trial - of_kind)
+        elif not scheduled and of_kind < plan.constants_first:
+            size = min(size, plan.constants_first - of_kind)
+        size = min(size, plan.runs - done, plan.of_one_kind - of_kind)
+        proposed = tuner.propose(size, scheduled) if size > 0 else []
+        return [(candidate, number) for number, candidate in enumerate(proposed, done)]
+
+    def _is_turn_of_schedules(self) -> bool:
+        plan, constants, schedules = self.plan, self.tuner.runs(False), self.tuner.runs(True)
+        if not (plan.tries_schedules and self.space.movable) or constants < plan.constants_first:
+            return False
+        if schedules < plan.schedules_trial:
+            return True
+        constant, schedule = self.tuner.leader(False), self.tuner.leader(True)
+        is_behind = not schedule or (constant and constant.estimate >= schedule.estimate)
+        return schedules < constants and not (plan.is_thrifty and is_behind)
+
+    def winners(self) -> list[Candidate]:
+        """A schedule that has not had its trial is not worth the runs that would judge it."""
+        found = [self.tuner.leader(False)]
+        if self.tuner.runs(True) >= self.plan.schedules_trial:
+            found.append(self.tuner.leader(True))
+        return [each for each in found if each]
 
     def rows(self, sign: int) -> Iterator[Row]:
-        for candidate in self.tuner.candidates:
+        winners = self.winners()
+        for each in self.tuner.candidates:
             yield {
                 "task": self.own.task,
-                "side": "schedule" if self.scheduled else "constant",
-                "chosen": candidate is self.tuner.leader,
-                "seeds": len(candidate.scores),
-                "score": None if candidate.failed_share else sign * candidate.mean,
-                "failure": candidate.failure,
-                **candidate.settings,
+                "side": "schedule" if each.scheduled else "constant",
+                "chosen": each in winners,
+                "seeds": len(each.scores),
+                "score": None if each.failure else sign * each.estimate,
+                "observed": None if each.failure else sign * float(np.mean(each.scores)),
+                "failure": each.failure,
+                **each.settings,
             }
 
 
-def sides_of(study: Study, trainer: Trainer) -> list[Side]:
-    sides = []
-    for own in study.tuned_on:
-        sides.append(Side(study, own, False, trainer))
-        if study.search_sides == 2:
-            sides.append(Side(study, own, True, trainer))
-    return sides
-
-
 def search_problems(study: Study, trainer: Trainer) -> Iterator[str]:
-    """Before any work: each side must have some candidate that can be trained."""
-    for side in sides_of(study, trainer):
-        draws = side.space.spread(SPREAD_POINTS)
-        if all(side.problem(side.space.settings(draw)) for draw in draws):
-            yield (
-                f"ablation.studies.{study.name}.search.ranges holds no settings that can be"
-                f" trained: {side.problem(side.space.settings(draws[0]))}"
-            )
+    """Say before any work why a study's search cannot be carried out."""
+    plan, key = plan_of(study), f"ablation.studies.{study.name}"
+    if plan.runs < FEWEST_RUNS:
+        yield (
+            f"{key}.max_runs = {study.options.max_runs} is too few for a search: it needs"
+            f" {FEWEST_RUNS * len(study.tuned_on)} runs for candidates, and {plan.confirming} to"
+            " judge the best against your settings"
+        )
+    for own in study.tuned_on:
+        task = TaskSearch(study, own, trainer)
+        if not any(task.tuner.spread(scheduled=False)):
+            problem = task.problem(task.space.settings(task.space.point_of(own.config), False))
+            yield f"{key}.search.ranges holds no settings that can be trained: {problem}"
             return
 
 
-def run_search(runner: Runner, study: Study) -> tuple[list[Arm], list[Row]]:
-    """Each task's winners at each length, and a row for every candidate. If every candidate
-    failed there are no winners. All sides advance together."""
-    sides = sides_of(study, runner.trainer)
-    first_seed = first_tuning_seed(study.arms[0].seeds)
-    phases: Sequence[Phase] = PHASES
-    runs = {side: side.tuner.run() for side in sides}
-    wanted = {side: next(run) for side, run in runs.items()}
-    began, done, total = time.monotonic(), 0, sum(side.tuner.budget for side in sides)
-    sign = 1
-    while wanted:
-        asked = [(side, *each) for side in wanted for each in wanted[side]]
-        results = runner.try_out(
-            [
-                replace(side.arm_with(candidate.settings), seeds=(first_seed + seed,))
-                for side, candidate, seed in asked
-            ],
-            phases,
-        )
-        score = _declared_score(results, study, runner.trainer)
-        if score:
-            sign = 1 if score.higher_is_better else -1
-            phases = PHASES if score.needs_evaluation else PHASES[:2]
-        scores: dict[Side, list[float]] = {side: [] for side in wanted}
-        for (side, candidate, _), result in zip(asked, results, strict=True):
-            scores[side].append(sign * _score_of(candidate, result, score))
-        for side in scores:
-            try:
-                wanted[side] = runs[side].send(scores[side])
-            except StopIteration:
-                del wanted[side]
-        done += len(asked)
-        note = _leaders(sides, sign)
-        if wanted:
-            note += (
-                f" so far, about {(time.monotonic() - began) * (total - done) / done:.0f} s left"
-            )
-        else:
-            note, total = f"{note} on the tuning seeds", done
-        runner.show_search(study.name, done, total, note)
+def run_search(
+    runner: "Runner", study: Study, known: Sequence[ArmResult] = ()
+) -> tuple[list[Arm], list[Row]]:
+    """Return each task's winners at each length, and a row for every candidate.
 
-    rows = [row for side in sides for row in side.rows(sign)]
-    if not any(side.tuner.leader for side in sides):
-        return [], rows
-    return [arm for side in sides for arm in study.at_each_length(side.winner())], rows
+    `known` holds the runs that exist already. All tasks advance together, round by round, until
+    the budget is spent or the runner stops. If every candidate fails, there are no winners.
+    """
+    tasks = [TaskSearch(study, own, runner.trainer) for own in study.tuned_on]
+    first_seed, total = first_tuning_seed(study.arms[0].seeds), tasks[0].plan.runs * len(tasks)
+    known = [result for result in known if result.runs]
+    score = _deciding_score(known, study, runner.trainer)
+    for task in tasks:
+        for result in known:
+            task.learn_from(result, score)
+    done, is_cut_short = 0, False
+    while not is_cut_short:
+        rounds = [[(task, *run) for run in task.next_round()] for task in tasks]
+        wanted = [run for turn in zip_longest(*rounds) for run in turn if run]
+        if not wanted:
+            break
+        arms = [
+            replace(task.arm_with(each.settings, each.scheduled), seeds=(first_seed + number,))
+            for task, each, number in wanted
+        ]
+        results = _try_in_time(runner, study, arms, not score or score.needs_evaluation)
+        score = score or _deciding_score(results, study, runner.trainer)
+        for (task, candidate, _), result in zip(wanted, results, strict=False):
+            task.record(candidate, result, score)
+        for task in tasks:
+            on_one_thread(task.tuner.learn)()
+        ended = sum(len(result.runs) for result in results)
+        done, is_cut_short = done + ended, ended < len(wanted)
+        if done < total:
+            runner.show_search(study.name, done, total, f"so far {_leaders(tasks, score)}")
+    runner.show_search(study.name, done, done, _leaders(tasks, score))
+    rows = [row for task in tasks for row in task.rows(_sign(score))]
+    return _winning_arms(study, tasks), rows
+
+
+def _try_in_time(
+    runner: "Runner", study: Study, arms: Sequence[Arm], evaluate: bool
+) -> list[ArmResult]:
+    """Try the first of these arms, as many as leave time to judge the winners."""
+    phases = PHASES if evaluate else PHASES[:2]
+    if runner.seconds_left == math.inf:
+        return runner.try_out(arms, phases)
+    results: list[ArmResult] = []
+    # Runs that the store holds take no time, so a search that is repeated gets as far again.
+    while len(results) < len(arms):
+        one_run = max(runner.expected_seconds(arm) or 0 for arm in (arms[0], *study.arms))
+        judging = math.ceil(plan_of(study).confirming / runner.runs_at_once) * one_run
+        judging = max(judging, CONFIRMING_TIME * 3600 * (study.options.max_hours or 0))
+        spare = runner.seconds_left - judging
+        if spare <= one_run:
+            break
+        turns = int(spare / one_run) if one_run else 1
+        results += runner.try_out(arms[len(results) :][: turns * runner.runs_at_once], phases)
+    return results
+
+
+def _winning_arms(study: Study, tasks: Sequence[TaskSearch]) -> list[Arm]:
+    """Every task gets the same arms. Where one has no winner, the user's settings stand in."""
+    found = [{each.scheduled: each for each in task.winners()} for task in tasks]
+    arms = []
+    for task, winners in zip(tasks, found, strict=True):
+        for scheduled in sorted({kind for each in found for kind in each}):
+            settings = winners[scheduled].settings if scheduled in winners else {}
+            arms += study.at_each_length(task.arm_with(settings, scheduled))
+    return arms
 
 
 def first_tuning_seed(study_seeds: Sequence[int]) -> int:
@@ -151,31 +247,24 @@ def first_tuning_seed(study_seeds: Sequence[int]) -> int:
     return first
 
 
-def _declared_score(results: Sequence[ArmResult], study: Study, trainer: Trainer) -> Score | None:
-    """None if all have failed, since then nothing says which scores a trainer gives."""
-    finished = [result for result in results if not result.diverged.any()]
+def _deciding_score(results: Sequence[ArmResult], study: Study, trainer: Trainer) -> Score | None:
+    """Return None if all runs have failed, since nothing then says which scores a trainer gives."""
+    finished = [result for result in results if not result.diverged.all()]
     if not finished:
         return None
     metric = metric_for(finished, study.metric)
     return declared_score(trainer.diagnostics.scores(finished, metric), metric)
 
 
-def _score_of(candidate: Candidate, result: ArmResult, score: Score | None) -> float:
-    """Of a candidate on one seed. If that failed it is NaN, and the candidate notes why."""
-    if divergence := result.runs[0].divergence:
-        candidate.failure = candidate.failure or divergence[1]
-        return math.nan
-    assert score
-    value = float(score_arms([result], score, [result], 1)[0][0])
-    if not math.isfinite(value):
-        candidate.failure = candidate.failure or "its score is undefined"
-    return value
+def _sign(score: Score | None) -> int:
+    return -1 if score and not score.higher_is_better else 1
 
 
-def _leaders(sides: Sequence[Side], sign: int) -> str:
+def _leaders(tasks: Sequence[TaskSearch], score: Score | None) -> str:
     parts = []
-    for side in sides[:4]:
-        name = f"{side.name} on {side.own.task}" if side.own.task else side.name
-        leader = side.tuner.leader
-        parts.append(f"{name} {sign * leader.mean:.4g}" if leader else f"no {name}")
-    return ", ".join(parts)
+    for task in tasks[:2]:
+        where = f" on {task.own.task}" if task.own.task else ""
+        for each in task.winners():
+            name = BEST_SCHEDULE if each.scheduled else BEST_CONSTANT
+            parts.append(f"{name}{where} is estimated at {_sign(score) * each.estimate:.3g}")
+    return ", ".join(parts) or "no candidate has finished"

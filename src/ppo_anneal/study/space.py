@@ -1,103 +1,120 @@
-"""One side of a search as Optuna's distributions, and the settings that a draw from them means."""
+"""A search's ranges as a cube, in which each point stands for one candidate's settings.
+
+A point has a share from 0 to 1 for the start of each setting, then one for the end of each, and
+then one for the shape and one for the warm-up, which all its schedules have in common.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
-from scipy.stats import qmc
+import numpy as np
 
+from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.schedules import WARMUP_START
-from ppo_anneal.config.search import ADAPTIVE, Tunable
+from ppo_anneal.config.search import Tunable
 
 SHAPES, WARMUPS = ("linear", "cosine", "geometric"), (0.0, 0.0, 0.1, 0.25)
-# All of a candidate's schedules share these, since each axis more makes the search harder.
-SHAPE, WARMUP = "schedules' shape", "schedules' warm-up"
-
-Draw = Mapping[str, Any]  # a number for each axis. A choice is drawn by its index.
+FORM_WEIGHT = 0.2  # beside a setting's range, a schedule's form is expected to matter this much
 
 
 class Space:
-    def __init__(self, tunables: Sequence[Tunable], scheduled: bool) -> None:
-        """`scheduled` is the side: schedules, or constants."""
-        self.tunables = [each for each in tunables if scheduled or each.name != ADAPTIVE]
-        self.axes = {each.name: _distribution(each) for each in self.tunables}
-        self._annealed = [each for each in tunables if scheduled and each.scheduled]
-        if ADAPTIVE in self.axes:
-            self._annealed = [each for each in self._annealed if each.name != "policy_lr"]
-        for each in self._annealed:
-            self.axes[f"{each.name} at the end"] = _distribution(each)
-        if self._annealed:
-            self.axes[SHAPE] = CategoricalDistribution(range(len(SHAPES)))
-            self.axes[WARMUP] = IntDistribution(0, len(WARMUPS) - 1)
+    def __init__(self, tunables: Sequence[Tunable]) -> None:
+        self.tunables = list(tunables)
+        self.dimensions = 2 * len(tunables) + 2
+        self._targets = {each.adapts: each for each in tunables if each.adapts}
+        # The names of the settings that the schedules move. A search drops any that it cannot.
+        self.movable = {each.name for each in tunables if each.scheduled}
 
-    def spread(self, count: int) -> list[Draw]:
-        """Sobol points, which cover the space evenly. `count` is a power of two."""
-        draws: list[Draw] = []
-        for point in qmc.Sobol(len(self.axes), seed=0).random(count).tolist():
-            axes = zip(self.axes.items(), point, strict=True)
-            draws.append({name: _quantile(axis, share) for (name, axis), share in axes})
-        return draws
+    def point_of(self, config: RunConfig) -> np.ndarray:
+        """Return the point that is nearest to those settings."""
+        starts = []
+        for each in self.tunables:
+            value = config.value_of(each.key)
+            if not each.choices and type(value) in (int, float):
+                value = min(max(value, each.low), each.high)
+            position = each.position(value)
+            starts.append(0.5 if position is None else position)
+        return np.array([*starts, *starts, 0, 0], float)
 
-    def settings(self, draw: Draw) -> dict[str, Any]:
-        """Dotted. At no point of a run is any value outside its range."""
-        settings = {each.key: _value(each, draw[each.name]) for each in self.tunables}
-        if ADAPTIVE in self.axes:
-            rate = next(each for each in self.tunables if each.name == "policy_lr")
-            settings["schedule.policy_lr_floor"] = rate.low
-            settings["schedule.policy_lr_ceiling"] = rate.high
-        for each in self._annealed:
-            shape, warmup = SHAPES[draw[SHAPE]], WARMUPS[draw[WARMUP]]
+    def settings(self, point: np.ndarray, scheduled: bool) -> dict[str, Any]:
+        """Return a point's dotted settings. No value leaves its range at any time in a run."""
+        starts, ends = point[:-2].reshape(2, -1).tolist()
+        settings = {
+            each.key: _value(each, start)
+            for each, start in zip(self.tunables, starts, strict=True)
+            if scheduled or not each.adapts
+        }
+        for each, end in zip(self.tunables, ends, strict=True):
+            key = f"schedule.{each.name}"
+            if not scheduled or each.name not in self.movable:
+                continue
+            if each.name in self._targets:
+                settings |= {f"{key}_floor": each.low, f"{key}_ceiling": each.high}
+                continue
+            shape, warmup = SHAPES[_index(point[-2], SHAPES)], WARMUPS[_index(point[-1], WARMUPS)]
             if shape == "geometric" and each.low <= 0:
                 shape = "linear"
             if not each.low <= settings[each.key] * WARMUP_START <= each.high:
                 warmup = 0.0
-            settings[f"schedule.{each.name}_final"] = _value(each, draw[f"{each.name} at the end"])
-            settings[f"schedule.{each.name}_shape"] = shape
-            settings[f"schedule.{each.name}_warmup"] = warmup
+            settings[f"{key}_final"] = _value(each, end)
+            settings |= {f"{key}_shape": shape, f"{key}_warmup": warmup}
         return settings
 
+    def places(self, points: np.ndarray, scheduled: np.ndarray) -> np.ndarray:
+        """Return [points, columns], in which settings that should score alike lie close together.
 
-def _distribution(tunable: Tunable) -> BaseDistribution:
-    choices, log = tunable.choices, tunable.scale != "linear"
-    if choices:
-        are_numbers = all(type(choice) in (int, float) for choice in choices)
-        if are_numbers and len(choices) > 2 and list(choices) == sorted(choices):
-            return IntDistribution(0, len(choices) - 1)  # neighbours behave alike
-        return CategoricalDistribution(range(len(choices)))
-    if tunable.whole:
-        return IntDistribution(int(tunable.low), int(tunable.high), log=log)
-    if tunable.scale == "near_one":
-        return FloatDistribution(1 - tunable.high, 1 - tunable.low, log=True)
-    return FloatDistribution(tunable.low, tunable.high, log=log)
+        A schedule has a level and a slope, so that it lies near the constant of its level.
+        """
+        columns = []
+        for index, each in enumerate(self.tunables):
+            start, end = points[:, index], points[:, len(self.tunables) + index]
+            # A range over many powers of ten is expected to hold more change.
+            weight = math.log10(each.high / each.low) ** 0.5 if each.scale == "log" else 1
+            if each.adapts:
+                columns.append(weight * (start - 0.5) * scheduled)
+            elif each.name in self.movable and each.name not in self._targets:
+                half_rise = (end - start) / 2 * scheduled
+                columns += [weight * (start + half_rise), weight * half_rise]
+            elif each.choices:
+                columns += _choice_columns(start, each.choices)
+            elif each.whole:
+                positions = [each.position(_value(each, share)) for share in start.tolist()]
+                columns.append(weight * np.array(positions))
+            else:
+                columns.append(weight * start)
+        if self.movable:
+            forms = [*_choice_columns(points[:, -2], SHAPES), _index(points[:, -1], WARMUPS) > 1]
+            columns += [FORM_WEIGHT * form * scheduled for form in forms]
+        return np.column_stack(columns)
 
 
-def _value(tunable: Tunable, drawn: Any) -> Any:
-    """A real number is rounded, so that it is easy to paste."""
+def _index(shares: Any, choices: Sequence[Any]) -> Any:
+    """Return the index of the choice at which a share lies, or one for each of an array."""
+    return np.minimum(shares * len(choices), len(choices) - 1).astype(int)
+
+
+def _choice_columns(shares: np.ndarray, choices: Sequence[Any]) -> list[np.ndarray]:
+    """Neighbours behave alike among numbers in order. Other choices get a column each."""
+    index = _index(shares, choices)
+    are_numbers = all(type(choice) in (int, float) for choice in choices)
+    if len(choices) <= 2 or (are_numbers and list(choices) == sorted(choices)):
+        return [index / len(choices)]
+    return [0.5 * (index == each) for each in range(len(choices))]
+
+
+def _value(tunable: Tunable, share: float) -> Any:
+    """Return the value that lies so far along a range, rounded so that it is easy to paste."""
+    low, high = tunable.low, tunable.high
     if tunable.choices:
-        return tunable.choices[drawn]
-    if tunable.whole:
-        return int(drawn)
+        return tunable.choices[_index(share, tunable.choices)]
     if tunable.scale == "log":
-        value = float(f"{drawn:.3g}")
+        value = low * (high / low) ** share
+        rounded = float(f"{value:.3g}")
     elif tunable.scale == "near_one":
-        value = round(1 - float(f"{drawn:.2g}"), 15)
-    else:  # to a hundredth of the range, or finer
-        value = round(drawn, 2 - math.floor(math.log10(tunable.high - tunable.low)))
-    return float(min(max(value, tunable.low), tunable.high))
-
-
-def _quantile(axis: Any, share: float) -> float:
-    if isinstance(axis, CategoricalDistribution):
-        return int(share * len(axis.choices))
-    is_whole = isinstance(axis, IntDistribution)
-    low, high = axis.low, axis.high
-    if is_whole:
-        high += 1
-    value = low * (high / low) ** share if axis.log else low + (high - low) * share
-    return min(math.floor(value) if is_whole else value, axis.high)
+        value = 1 - (1 - low) * ((1 - high) / (1 - low)) ** share
+        rounded = round(1 - float(f"{1 - value:.2g}"), 15)
+    else:
+        value = low + (high - low) * share
+        rounded = round(value, 2 - math.floor(math.log10(high - low)))  # a hundredth, or finer
+    return round(value) if tunable.whole else float(min(max(rounded, low), high))

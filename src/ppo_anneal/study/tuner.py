@@ -1,174 +1,148 @@
-"""Tune on a budget of runs: propose candidates, then race the best on further seeds.
+"""Choose the candidates that a search tries on one task, and its winners, by a model of the scores.
 
-It knows no run. It yields what it wants scored, and is sent the scores: higher is better, and
-NaN is a run that failed.
+Constants and schedules share the model, so each kind learns from the other's runs. No proposal
+depends on the budget or the workers, so a larger search begins with the runs of a smaller one.
 """
 
 import math
-import warnings
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
-import optuna
-from scipy.stats import rankdata
-from sklearn.ensemble import ExtraTreesRegressor
+from scipy.stats import qmc
 
-from ppo_anneal.study.space import Draw, Space
+from ppo_anneal.study.score_model import ScoreModel
+from ppo_anneal.study.space import Space
 
-PROPOSING_SHARE = 5 / 8  # of the budget; the race gets the rest
-BATCH = 8  # proposals at a time. It is fixed, so that results do not depend on the workers.
-SPREAD_FIRST = 16  # proposals that cover the space evenly, before any is guided by scores
+SPREAD_FIRST = 8  # runs that cover the ranges evenly, before any is guided by scores
 SPREAD_POINTS = 256  # among which those are the first that are valid
-REDRAWS = 20  # of a proposal that is invalid, before a Sobol point takes its place
-RACE_SEEDS = 1_000_000  # the number of the first; those before it are for proposals
-TREES = 48
-NEIGHBOURS = 6  # the fewest candidates in a leaf of the forest
-NEIGHBOURS_WEIGHT = 6  # they count as much as this many seeds of a candidate's own
+SPREAD_WIDTH = 0.85  # of each range, since its very ends are seldom the best
+# A round chooses among points anywhere, points near the leaders, and the leaders themselves.
+POINTS_ANYWHERE, POINTS_NEARBY, LEADERS = 50, 150, 5
+NEARBY = 0.15  # of each range
+MOST_CANDIDATES = 300  # past these, runs go to the same candidates, so the model stays quick
+# A proposal is judged by so many standard errors above its estimate, and a winner by so many below.
+OPTIMISM, CAUTION = 1.5, 0.5
 
 
 @dataclass(eq=False)
 class Candidate:
-    draw: Draw
+    point: np.ndarray
+    scheduled: bool
     settings: dict[str, Any]  # dotted
-    scores: dict[int, float] = field(default_factory=dict)  # by the number of the tuning seed
-    nearby: float = math.nan  # the mean score of proposals like it
+    scores: list[float] = field(default_factory=list)  # higher is better, and NaN has failed
     failure: str | None = None  # why its first failed run did
+    is_void: bool = False  # whether the trainer ignored its schedules, so that it shows nothing
+    estimate: float = math.nan  # of its true mean, from all the runs near it
 
     @property
     def failed_share(self) -> float:
-        return float(np.isnan(list(self.scores.values())).mean())
-
-    @property
-    def mean(self) -> float:
-        """Over the seeds that did not fail."""
-        known = [score for score in self.scores.values() if not math.isnan(score)]
-        return float(np.mean(known)) if known else math.nan
-
-    @property
-    def estimate(self) -> float:
-        """Its own few seeds may all have been lucky. Where seeds sometimes end badly, those of its
-        neighbours show it."""
-        if math.isnan(self.mean):
-            return -math.inf
-        if math.isnan(self.nearby):
-            return self.mean
-        weights = (len(self.scores), NEIGHBOURS_WEIGHT)
-        return float(np.average((self.mean, self.nearby), weights=weights))
-
-
-Wanted = list[tuple[Candidate, int]]  # each with the number of a tuning seed
-Tuning = Generator[Wanted, list[float], None]
+        return float(np.isnan(self.scores).mean()) if self.failure else 0.0
 
 
 class Tuner:
-    """One side of a search: constants, or schedules."""
-
     def __init__(
-        self, space: Space, budget: int, is_valid: Callable[[Mapping[str, Any]], bool]
+        self, space: Space, start: np.ndarray, is_valid: Callable[[Mapping[str, Any]], bool]
     ) -> None:
-        """Settings that are not valid are never asked for, and cost none of the budget."""
-        self.space, self.budget, self._is_valid = space, budget, is_valid
-        self.candidates: list[Candidate] = []  # as they were proposed
-        self.ranking: list[Candidate] = []  # best first
+        """`start` is the point of the user's settings. Invalid settings are never proposed."""
+        self.space, self._start, self._is_valid = space, start, is_valid
+        self.known: list[Candidate] = []  # runs that existed, which teach but cannot win
+        self._proposed: dict[str, Candidate | None] = {}  # by their settings; None if invalid
+        self._ranking: list[Candidate] = []  # best first
+        self._model: ScoreModel | None = None
+        self._generator = np.random.default_rng(0)
 
     @property
-    def leader(self) -> Candidate | None:
-        """None if every run has failed."""
-        if self.ranking and self.ranking[0].failed_share < 1:
-            return self.ranking[0]
+    def candidates(self) -> list[Candidate]:
+        return [each for each in self._proposed.values() if each and each.scores]
+
+    def runs(self, scheduled: bool) -> int:
+        return sum(len(each.scores) for each in self.candidates if each.scheduled == scheduled)
+
+    def leader(self, scheduled: bool) -> Candidate | None:
+        """Return the best candidate of that kind, or None if all its runs have failed."""
+        for each in self._ranking:
+            if each.scheduled == scheduled and each.failed_share < 1 and each not in self.known:
+                return each
         return None
 
-    def run(self) -> Tuning:
-        """Proposals do not depend on the budget, so a larger one starts with those of a smaller."""
-        race = int(self.budget * (1 - PROPOSING_SHARE)) // 2 * 2  # its last round has a pair
-        yield from self._propose(self.budget - race)
-        if self.leader:
-            yield from self._race(race)
-
-    def _propose(self, count: int) -> Tuning:
-        """Sobol points first, then Optuna's tree-structured Parzen estimator. One seed each."""
-        spread = [
-            draw
-            for draw in self.space.spread(SPREAD_POINTS)
-            if self._is_valid(self.space.settings(draw))
-        ]
-        known: dict[str, Candidate] = {}
-        for first in range(0, count, BATCH):
-            numbers, study, batch = range(first, min(first + BATCH, count)), self._study(first), []
-            for number in numbers:
-                draw = spread[number % len(spread)]
-                if number >= SPREAD_FIRST and self.leader:
-                    draw = self._ask(study) or draw
-                settings = self.space.settings(draw)
-                # One that is proposed again gets one more seed.
-                batch.append(known.setdefault(repr(settings), Candidate(draw, settings)))
-            yield from self._score(list(zip(batch, numbers, strict=True)))
-            self.candidates = list(known.values())
-            self._look_at_neighbours()
-            self.ranking = sorted(self.candidates, key=_best_first)
-
-    def _study(self, seed: int) -> optuna.Study:
-        """It is told today's estimates. From single scores it would seek the best that a seed can
-        do, and never mind how often one ends badly."""
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # some of these options are marked as experimental
-            sampler = optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=0, multivariate=True, constant_liar=True
-            )
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        for place, each in enumerate(self.ranking):
-            study.add_trial(
-                optuna.create_trial(
-                    params=dict(each.draw), distributions=self.space.axes, value=-place
-                )
-            )
-        return study
-
-    def _ask(self, study: optuna.Study) -> Draw | None:
-        """None if it finds nothing valid."""
-        for _ in range(REDRAWS):
-            trial = study.ask(self.space.axes)
-            if self._is_valid(self.space.settings(trial.params)):
-                return trial.params
-            study.tell(trial, -math.inf)
-        return None
-
-    def _look_at_neighbours(self) -> None:
-        """A forest decides which candidates are alike, by the settings that matter."""
-        means = np.array([each.mean for each in self.candidates])
-        if len(means) < 4 * NEIGHBOURS or np.isnan(means).all():
+    def learn(self) -> None:
+        """Fit the model to the runs so far, and rank the candidates by it."""
+        tried = [each for each in (*self.known, *self.candidates) if not each.is_void]
+        finished = [score for each in tried for score in each.scores if not math.isnan(score)]
+        if not finished:
             return
-        means[[each.failed_share > 0 for each in self.candidates]] = np.nanmin(means)
-        draws = [[each.draw[name] for name in self.space.axes] for each in self.candidates]
-        places = rankdata(draws, axis=0)  # so that no axis needs a scale
-        forest = ExtraTreesRegressor(TREES, min_samples_leaf=NEIGHBOURS, random_state=0)
-        nearby = forest.fit(places, means).predict(places)
-        for candidate, mean in zip(self.candidates, nearby.tolist(), strict=True):
-            candidate.nearby = mean
+        # A candidate that has ever failed counts as worse than every run.
+        failed = min(finished) - (np.std(finished) or 1) / 2
+        scores = [np.where(bool(each.failure), failed, each.scores) for each in tried]
+        points, scheduled = np.array([c.point for c in tried]), [c.scheduled for c in tried]
+        places = self.space.places(points, np.array(scheduled))
+        self._model = ScoreModel(places, scores, len(self.space.tunables))
+        means, covariance = self._model.predict(places)
+        for each, mean in zip(tried, means, strict=True):
+            each.estimate = self._model.as_score(mean)
+        cautious = means - CAUTION * _errors(covariance)
+        best_first = [tried[index] for index in np.argsort(-cautious, kind="stable")]
+        self._ranking = sorted(best_first, key=lambda each: each.failed_share)
 
-    def _race(self, budget: int) -> Tuning:
-        """Successive halving over shared seeds. A shorter run would be another schedule."""
-        racers = min(2 ** max(1, int(math.log2(self.budget / 16))), len(self.ranking))
-        next_seed = RACE_SEEDS
-        for rounds_left in range(math.ceil(math.log2(racers)), 0, -1):
-            leaders = self.ranking[:racers]
-            seeds = range(next_seed, next_seed + budget // rounds_left // racers)
-            yield from self._score([(each, seed) for each in leaders for seed in seeds])
-            self.ranking[:racers] = sorted(leaders, key=_best_first)
-            self.ranking.sort(key=lambda each: each.failed_share)  # others take their places
-            budget, next_seed = budget - len(seeds) * racers, seeds.stop
-            racers = math.ceil(racers / 2)
+    def propose(self, count: int, scheduled: bool) -> list[Candidate]:
+        """Return the candidate for each of the next runs. One that recurs gets another seed."""
+        runs, guided = self.runs(scheduled), []
+        if self._model and (scheduled or runs >= SPREAD_FIRST):
+            guided = list(islice(self._most_promising(self._model, scheduled), count))
+        return guided or list(islice(cycle(self.spread(scheduled)), runs, runs + count))
 
-    def _score(self, wanted: Wanted) -> Tuning:
-        if not wanted:
-            return
-        scores = yield wanted
-        for (candidate, seed), score in zip(wanted, scores, strict=True):
-            candidate.scores[seed] = score if math.isfinite(score) else math.nan
+    def spread(self, scheduled: bool) -> Iterator[Candidate]:
+        """Yield the user's settings, unless they have runs, and then Sobol points."""
+        even = qmc.Sobol(self.space.dimensions, seed=0).random(SPREAD_POINTS)
+        is_tried = any(np.array_equal(each.point, self._start) for each in self.known)
+        for point in chain([] if is_tried else [self._start], 0.5 + SPREAD_WIDTH * (even - 0.5)):
+            if candidate := self._candidate_at(point, scheduled):
+                yield candidate
+
+    def _candidate_at(self, point: np.ndarray, scheduled: bool) -> Candidate | None:
+        settings = self.space.settings(point, scheduled)
+        if (key := repr(settings)) not in self._proposed:
+            is_valid = self._is_valid(settings)
+            self._proposed[key] = Candidate(point, scheduled, settings) if is_valid else None
+        return self._proposed[key]
+
+    def _most_promising(self, model: ScoreModel, scheduled: bool) -> Iterator[Candidate]:
+        """Yield the candidates that may well be best, each as if those before it had been run."""
+        points = self._points_to_consider(scheduled)
+        means, covariance = model.predict(
+            self.space.places(points, np.full(len(points), scheduled))
+        )
+        while np.isfinite(means).any():
+            best = np.argmax(means + OPTIMISM * _errors(covariance))
+            candidate = self._candidate_at(points[best], scheduled)
+            if not candidate or candidate.failure:
+                means[best] = -np.inf
+                continue
+            yield candidate
+            shared = covariance[best].copy()
+            covariance -= np.outer(shared, shared / (shared[best] + model.noise_variance))
+
+    def _points_to_consider(self, scheduled: bool) -> np.ndarray:
+        generator, dimensions = self._generator, self.space.dimensions
+        same_kind = [each.point for each in self._ranking if each.scheduled == scheduled]
+        if len(same_kind) >= MOST_CANDIDATES:
+            return np.array(same_kind)
+        leaders = same_kind[:LEADERS]
+        parents = list(leaders)
+        if scheduled:  # a schedule may also start where a good constant is, and end anywhere
+            starts = len(self.space.tunables)
+            constants = [each for each in self._ranking if not each.scheduled][:LEADERS]
+            for each in constants:
+                parents.append(np.append(each.point[:starts], generator.random(starts + 2)))
+        widths = NEARBY * generator.lognormal(0, 0.5, (POINTS_NEARBY, 1))
+        steps = widths * generator.normal(size=(POINTS_NEARBY, dimensions))
+        nearby = generator.choice(parents, POINTS_NEARBY) + steps
+        anywhere = generator.random((POINTS_ANYWHERE, dimensions))
+        return np.vstack([*leaders, nearby.clip(0, 1), anywhere])
 
 
-def _best_first(candidate: Candidate) -> tuple[float, float]:
-    return candidate.failed_share, -candidate.estimate
+def _errors(covariance: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sqrt(np.diag(covariance).clip(min=0)))
