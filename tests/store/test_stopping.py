@@ -107,6 +107,19 @@ def test_a_job_stops_once_its_first_runs_have_all_failed_alike(in_process):
     assert calls() == ["a0", "a0", "b0", "b0", "c0", "c0"]
 
 
+def test_a_run_that_raises_leaves_the_next_a_fresh_process(here):
+    """After an illegal memory access, CUDA fails in that process for ever."""
+
+    def act(call, run):
+        import builtins
+
+        builtins.poisoned = call == "a0" or getattr(builtins, "poisoned", False)
+        assert not builtins.poisoned
+
+    with study(trainer(act), **{"seeds": 1, "trainer.retries": 0}) as (stage, arms):
+        assert states(stage.train(arms)) == {"a0": "failed"}
+
+
 def test_a_function_that_hangs_or_kills_its_worker_fails_alone(here):
     def act(call, run):
         if call == "a0":

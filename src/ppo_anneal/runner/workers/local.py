@@ -95,9 +95,7 @@ class Process:
                 self.watchdog.check()
             except RunError as error:  # it becomes the error of the call that hangs
                 self._timed_out = error
-                with suppress(psutil.Error):  # a child may have left the process group
-                    for child in psutil.Process(self.process.pid).children(recursive=True):
-                        child.kill()
+                kill_descendants(self.process.pid)  # one may have left the process group
                 self.kill()
 
     def _call(self, call: Call) -> Any:
@@ -117,6 +115,8 @@ class Process:
                 f"a worker process died ({cause}). SIGKILL usually means that memory ran out, and"
                 " SIGSEGV a crash in compiled code, such as a simulator's"
             ) from None
+        if isinstance(error, RunError):
+            self.identity = ""  # it serves no more, since a CUDA error would fail every later run
         if error:
             raise error from RuntimeError(f"in the worker:\n{trace}")
         return result
@@ -136,6 +136,13 @@ class Process:
         self._mapped.close()  # Windows cannot delete a file that is mapped
         with suppress(OSError):
             Path(self._activity_file).unlink()
+
+
+def kill_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
 
 
 class LocalWorkers(Workers):
