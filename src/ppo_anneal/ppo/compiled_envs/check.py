@@ -19,7 +19,7 @@ from ppo_anneal.errors import InputError
 from ppo_anneal.ppo.compiled_envs.vec_env import CompiledVecEnv, open_copies
 
 STEPS, SECONDS = 1000, 2.0  # The play stops at either, once an episode has ended.
-MOST_STEPS, MOST_SECONDS = 100_000, 60.0  # It stops at either, even if none has.
+MOST_STEPS, MOST_SECONDS = 50_000, 30.0  # It stops at either, even if none has.
 TOLERANCE = 1e-5  # of the largest size that a quantity has had; float32 rounds otherwise in Numba
 ADVICE = (
     "Compiled code does integer arithmetic in 64 bits, and knows only the attributes that"

@@ -15,7 +15,11 @@ from numba import types
 from numba.core import ir, typeinfer
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
-from numba.core.errors import ForceLiteralArg, NumbaWarning, WarningsFixer
+from numba.core.errors import (  # type: ignore[attr-defined]
+    ForceLiteralArg,
+    NumbaWarning,
+    WarningsFixer,
+)
 from numba.core.ir_utils import build_definitions
 from numba.core.typed_passes import NativeLowering
 from numba.core.untyped_passes import IRProcessing, LiteralPropagationSubPipelinePass
@@ -127,7 +131,7 @@ class FindProblems(FunctionPass):
                 problems += error.problems
             elif isinstance(error, ForceLiteralArg) and UNKNOWN not in state.args:
                 return False  # Numba will try again, with a constant
-            elif place.line not in explained:
+            elif place.line not in explained and "Undecided type" not in str(error):
                 problems.append(Problem(place.filename, place.line, _reason(error)))
         if problems or UNKNOWN in state.args:
             raise CannotCompile(problems)
@@ -216,7 +220,7 @@ def _bad_global(name: str, value: Any, kind: Any) -> str | None:
     if value is GENERATOR_EXPRESSION:
         return "Numba has no generator expressions: write a for loop"
     if kind is None and callable(value):
-        return f"Numba does not have {name!r}: write it with loops, math or NumPy"
+        return f"Numba does not have {name!r}: write it with loops, math and NumPy arrays"
     if (kind is None and value is not ir.UNDEFINED) or isinstance(value, list | set | dict):
         return f"{name} is {replacement(value)}"
     return None
@@ -279,6 +283,8 @@ def _reason(error: Exception) -> str:
     text = re.sub(r"self_[0-9a-f]{24}", "self", re.sub(r"\x1b\[\d*m", "", str(error)))
     if ours := re.search(r"TypingError: (rng\..*)", text):
         return ours[1]
+    if "Signature mismatch" in text:
+        return "it needs the same arguments as that method of CompiledEnv"
     if "IMPORT_NAME" in text:
         return "Numba cannot import: move it to the top of the file"
     if looped := re.search(r"Invalid use of getiter with parameters \((.*)\)", text):

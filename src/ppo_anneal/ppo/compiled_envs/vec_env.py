@@ -62,7 +62,7 @@ class CompiledVecEnv(VecEnv):
             addresses.append([buffer.ctypes.data for buffer in buffers] + drawing)
         is_whole = action_type(env.action_space) is np.int64
         tallies = np.zeros((num_envs, METRICS + 2 * len(env.info_keys)))
-        self.copies = stepping.EnvCopies(
+        self.copies = stepping.EnvArrays(
             function=function.address,
             addresses=np.array(addresses, np.uint64),
             action=action,
