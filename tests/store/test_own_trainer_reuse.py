@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ import pytest
 from projects import commit, sh
 from ruamel.yaml import YAML
 
+import ppo_anneal
 from ppo_anneal.config.dotted import nest
 from ppo_anneal.runner.input_history import InputHistory
 from ppo_anneal.runner.input_names import text_digest
@@ -333,6 +335,59 @@ def test_a_function_may_read_back_what_it_and_its_simulator_write(cli, calls):
     assert [scores("a"), scores("b")] == [([1, 1], 2), ([1, 1], 0)]
     write({"v.txt": "7"})
     assert [scores("c"), scores("d")] == [([7, 7], 2), ([7, 7], 0)]
+
+
+SUBPROCESS_ENV = """
+import multiprocessing
+
+def step():
+    import rules
+    return rules.GAIN
+
+def train(run):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(step)
+"""
+
+
+@pytest.mark.usefixtures("processes")
+def test_what_only_a_functions_children_import_counts_and_nothing_else(cli, calls):
+    write({"mine.py": SUBPROCESS_ENV})
+    params(**{"trainer.command": None, "trainer.function": "mine:train", "seeds": 1})
+    assert "Evaluation return 1.0" in cli("train --no-tracking")
+    write({"rules.py": "GAIN = 7", "train.py": ""})
+    output = cli("train --no-tracking")
+    assert "because rules.py changed" in output
+    assert "Evaluation return 7.0" in output
+
+
+@pytest.mark.usefixtures("processes")
+def test_keep_works_without_params_after_a_job_that_has_replaced_some_runs(cli, calls):
+    """As for a notebook's study, which is stopped once its message has been read."""
+
+    def compare():
+        settings = {"seeds": 3, "compute.workers": 1}
+        return ppo_anneal.compare(arms={"a": {}}, settings=settings, trainer="mine:train")
+
+    mine = "import os\ndef train(run):\n    open('calls.log', 'a').write('x')\n"
+    write({"mine.py": mine + "    return run.seed"})
+    compare()
+    stop = "    if run.seed: os.kill(os.getppid(), 2); __import__('time').sleep(200)\n"
+    write({"mine.py": mine + stop + "    return run.seed"})
+    with suppress(KeyboardInterrupt):
+        compare()
+    assert "kept across the change to mine.py" in cli("keep")
+    calls(), compare()
+    assert calls() == 0
+
+
+def test_a_file_that_another_run_has_just_saved_back_is_an_input(command):
+    write({"c.json": "1"})
+    saves_back = "import json; c = json.load(open('c.json')); json.dump(c, open('c.json', 'w'))"
+    reader = CommandRecord(Path("notes"), arguments := start("read('c.json')"), ())
+    command(PYTHON, "-c", saves_back)
+    sh(Path(), *arguments, **reader.variables)
+    assert "file:c.json" in reader.reads_outside([])
 
 
 def test_a_checkpoint_that_c_code_writes_is_no_input(command):

@@ -1,11 +1,14 @@
 """Each run trains once, and nothing stale is ever reused. Work is counted in steps."""
 
+import re
+
 import gymnasium
 import pytest
 import toy_envs
 from projects import STUDY, TINY, background, outputs, write_params
 
 import ppo_anneal
+from ppo_anneal.runner.pickled_code import pickled_digest
 
 ENV, STEPS = "toy_envs:Recall-v0", TINY["ppo.total_steps"]
 ARMS = {"constant": {}, "decay": {"schedule.policy_lr_decay": 0.5}}
@@ -36,6 +39,24 @@ def test_a_configured_run_that_equals_an_arm_trains_once(cli, here, work):
     assert "2 runs are new" in cli("check -S seeds=3")
     cli("train")
     assert not work()
+
+
+def test_check_counts_no_more_runs_than_a_budget_allows(cli, here):
+    study = STUDY["tiny"] | {"controls": True, "max_seeds": 80, "max_runs": 20}
+    write_params(here, {"env.id": ENV}, {"tiny": study})
+    planned, added = re.search(r"(?s)arms, (\d+) runs.*adds up to (\d+)", cli("check")).groups()
+    assert int(planned) < int(planned) + int(added) <= 20
+
+
+def test_an_annotated_abstract_class_of_a_notebook_has_a_digest():
+    """From Python 3.14 on, such a class holds a function that refers to its whole namespace."""
+
+    def digest(default):
+        names = {"__name__": "__main__"}
+        exec(f"import abc\nclass Rule(abc.ABC):\n    gain: float = {default}", names)
+        return pickled_digest(names["Rule"])
+
+    assert digest(1) == digest(1) != digest(7)
 
 
 def test_a_reused_run_gives_the_bytes_of_a_fresh_one(cli, here, work, monkeypatch):

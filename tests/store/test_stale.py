@@ -306,4 +306,8 @@ def test_dvc_reruns_for_a_late_read_and_restores_nothing_stale(shop, here, blank
     assert [repro("5"), repro("1")[0]] == [(5, True), 1]
     assert "file:late.txt" in json.loads(Path("data/train/run.json").read_text())["late_reads"]
     shutil.rmtree(".ppo-anneal")  # as for a colleague who has pulled the outputs
+    line = "0 runs are new. The store holds 0, and `dvc repro` keeps 1 more"
+    assert line in sh(here, "ppo-anneal", "check", **path)
+    write({"late.txt": "7"})
+    assert "1 runs are new" in sh(here, "ppo-anneal", "check", **path)
     assert repro("7") == (7, True)

@@ -9,7 +9,7 @@ from ppo_anneal.pipeline.open_project import OpenProject
 
 
 def auto_values(settings: Mapping[str, Any], opened: OpenProject) -> Iterator[str]:
-    """For the configured run, and for the baseline of each study's task that has other values."""
+    """Yield lines for the user's settings, and for each task's baseline that has other values."""
     trainer: Any = opened.trainer
     as_written, shown = parse(settings)[0], list[Any]()
     baselines = [as_written.configured]

@@ -20,7 +20,8 @@ from ppo_anneal.pipeline.open_project import OpenProject
 from ppo_anneal.pipeline.run import RunOptions, checked
 from ppo_anneal.runner.digests import settings_digest
 from ppo_anneal.runner.machine import worker_count
-from ppo_anneal.runner.reuse import Reuse, duration, why_new
+from ppo_anneal.runner.progress import duration
+from ppo_anneal.runner.reuse import Reuse, why_new
 from ppo_anneal.runner.store import Store
 from ppo_anneal.runner.workspace import Workspace, store_folder
 from ppo_anneal.study.controls import LEVELS, controls_of
@@ -130,6 +131,8 @@ def cost(opened: OpenProject) -> Iterator[str]:
         yield f"{line}."
     if lost := [run for run in new_runs if run.changes]:
         yield f"Some {why_new(lost)}"
+    if remark := trainer.cost(project.configured.config).remark:
+        yield remark
 
 
 def _training_of(arm: Arm) -> str:

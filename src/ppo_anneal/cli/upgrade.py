@@ -28,7 +28,7 @@ ONCE_LISTED = (
 
 
 def upgrade(root: Path) -> list[str]:
-    """It returns the files that it has changed. Nothing is written until all is known to fit."""
+    """Return the files that were changed. Nothing is written until all is known to fit."""
     if not (root / "dvc.yaml").exists():
         raise InputError(f"{root.resolve()} has no dvc.yaml: run this in a project that init made")
     pipeline, params = load_document(root / "dvc.yaml"), load_document(root / "params.yaml")
@@ -125,7 +125,7 @@ def _judge_by_the_final_policy(params: Any) -> None:
 
 
 def _add_keys(params: Any, template: Any) -> None:
-    """With their defaults, so that `dvc exp run -S` can set them."""
+    """Add the newer keys with their defaults, so that `dvc exp run -S` can set them."""
     for name, section in template.items():
         if params.get("trainer") and name not in ("tracking", "compute"):
             continue

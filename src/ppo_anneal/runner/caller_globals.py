@@ -23,7 +23,7 @@ _first_seen: dict[str, tuple[Any, str, Digests]] = {}
 
 
 def user_modules() -> Iterator[str]:
-    """Those that this process has imported."""
+    """Yield the names of the user's modules that this process has imported."""
     for name, module in list(sys.modules.items()):
         spec = getattr(module, "__spec__", None)
         if name != "__main__" and spec and spec.has_location and not is_installed(spec.origin):
@@ -31,7 +31,7 @@ def user_modules() -> Iterator[str]:
 
 
 def global_digests(module: ModuleType) -> Digests:
-    """Of its globals, and of the attributes of the classes that it defines."""
+    """Return digests of a module's globals, and of the attributes of its own classes."""
     digests = {}
     for name, value in _members(module):
         defined_here = (
@@ -64,7 +64,7 @@ def _digest(value: Any, module: ModuleType) -> str:
 
 
 def set_at_run_time(at_import: Mapping[str, Digests]) -> dict[str, Any]:
-    """This process's values, as `module:name`, that differ from those of a worker's import."""
+    """Return this process's values, by `module:name`, that differ from a worker's import."""
     values = {}
     for name in sorted(at_import.keys() & set(user_modules())):
         module: Any = sys.modules[name]
@@ -87,7 +87,7 @@ def set_at_run_time(at_import: Mapping[str, Digests]) -> dict[str, Any]:
 
 
 def apply(values: Mapping[str, Any]) -> None:
-    """In a worker that has imported those modules."""
+    """Set the caller's values in a worker that has imported their modules."""
     for place, value in values.items():
         module, _, key = place.partition(":")
         *holders, name = key.split(".")

@@ -119,12 +119,10 @@ class InputHistory:
         with self._editing(self._path(inputs.subject)) as subject:
             subject.pending = changes
 
-    def note_arm(self, inputs: Inputs, label: str, settings: list[str]) -> None:
-        """Note that an arm has its runs. It is now too late to keep those that they replace."""
-        subject = _read(self._path(inputs.subject))
-        if subject.pending or subject.settings.get(label) != settings:
+    def note_settings(self, inputs: Inputs, label: str, settings: list[str]) -> None:
+        if self.of(inputs).settings.get(label) != settings:
             with self._editing(self._path(inputs.subject)) as subject:
-                subject.pending, subject.settings[label] = set(), settings
+                subject.settings[label] = self.of(inputs).settings[label] = settings
 
     def changes_since_last_run(self, inputs: Inputs) -> set[Change]:
         subject = self.of(inputs)

@@ -73,7 +73,7 @@ class Prober:
     def run(
         self, context: Context, function: Callable[..., Value], *arguments: Any
     ) -> tuple[Value, Inputs]:
-        """Call it in a new process. It returns the result, and all that this took reading."""
+        """Call the function in a new process. Return its result, and all that it read."""
         listed = self.listed(context)
         result, reads, at_import = self._call(context, function, arguments)
         set_globals = caller_globals.set_at_run_time(at_import)

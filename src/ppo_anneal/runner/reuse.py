@@ -14,6 +14,7 @@ from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.input_history import Change, InputHistory, changes_in_words, differences
 from ppo_anneal.runner.input_names import FILE_KINDS, in_words, path_of
 from ppo_anneal.runner.keys import Step, chain_of, fingerprint
+from ppo_anneal.runner.progress import duration
 from ppo_anneal.runner.project_files import possible_inputs, written
 from ppo_anneal.runner.protocol import Trainer
 from ppo_anneal.runner.store import Entry, Store
@@ -36,6 +37,7 @@ class NewRun(NamedTuple):
     """A run that has to be trained. If the store held it before some changes, it lists those."""
 
     arm: Arm
+    seed: int
     changes: set[Change]
     seconds: float  # that it took then
 
@@ -46,6 +48,7 @@ class Reuse:
     ) -> None:
         self._trainer, self._store, self._history, self._say = trainer, store, history, say
         self._announced: set[Change] = set()
+        self._to_replace: set[tuple[str, int]] = set()  # the announced runs, by arm and seed
         self._kept: dict[tuple[str, int], set[Change]] = {}  # by a step's settings, and the seed
         self._edited_meanwhile: set[str] = set()
 
@@ -69,7 +72,7 @@ class Reuse:
                 chain = chain or self._stored_chain(earlier_steps, seed)
                 lost = [found for found in chain if not found.is_usable]
                 changes = {change for found in lost for change in found.changes}
-                new.append(NewRun(arm, changes, sum(found.entry.seconds for found in lost)))
+                new.append(NewRun(arm, seed, changes, sum(each.entry.seconds for each in lost)))
         return new
 
     def _stored_chain(self, steps: Sequence[Step], seed: int) -> list[Found]:
@@ -92,6 +95,7 @@ class Reuse:
         lost = [run for run in self.new_runs(arms) if run.changes]
         for run in lost:
             self._announced |= run.changes
+            self._to_replace.add((run.arm.label, run.seed))
         subjects = [self._trainer.inputs(run.arm.config) for run in lost]
         for inputs in {each.subject: each for each in subjects}.values():
             self._history.note_pending(inputs, self._announced)
@@ -139,8 +143,19 @@ class Reuse:
         self._history.note_run(self._trainer.inputs(step.config), entry.reads)
 
     def note_used(self, arm: Arm) -> None:
+        """Note that the arm has a run on each of its seeds."""
+        self._to_replace -= {(arm.label, seed) for seed in arm.seeds}
+        inputs = self._trainer.inputs(arm.config)
         settings = [step.settings for step in chain_of(self._trainer, arm.config, TRAINING)]
-        self._history.note_arm(self._trainer.inputs(arm.config), arm.label, settings)
+        self._history.note_settings(inputs, arm.label, settings)
+        if self._announced and not self._to_replace:  # so nothing is left to keep
+            self._history.note_pending(inputs, set())
+
+    def stored_seconds(self, arm: Arm) -> list[float]:
+        """Return how long each of the arm's runs took, as far as the store holds them."""
+        steps = chain_of(self._trainer, arm.config, TRAINING)
+        chains = [self._stored_chain(steps, seed) for seed in arm.seeds]
+        return [sum(found.entry.seconds for found in chain) for chain in chains if chain]
 
     def may_add_to(self, arm: Arm, made_by: str, late_reads: Mapping[str, str]) -> bool:
         """Say whether outputs with that fingerprint and those late reads still hold for the arm."""
@@ -222,12 +237,6 @@ def why_new(lost: Sequence[NewRun]) -> str:
         f"runs are new because {changes} changed: the store held {len(lost)} of them, which took"
         f" {duration(sum(run.seconds for run in lost))} of training. {KEEP_ADVICE}"
     )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:,.1f} hours"
 
 
 def _seeds_in_words(seeds: Sequence[int]) -> str:

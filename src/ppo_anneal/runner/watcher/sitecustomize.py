@@ -76,9 +76,10 @@ class Watcher:
             self._on_event("all variables", ())
             return iterate(environ)
 
-        def watched_stat(path: Any, **options: Any) -> os.stat_result:
-            self._on_event("stat", (path,))
-            return stat(path, **options)
+        class WatchedStat:  # a function would become a method of the pathlib of Python 3.10
+            def __call__(_, path: Any, **options: Any) -> os.stat_result:
+                self._on_event("stat", (path,))
+                return stat(path, **options)
 
         def watched_get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
             """Python trusts bytecode of the same size and second, as an edit from 1 to 5 can be."""
@@ -89,11 +90,10 @@ class Watcher:
 
         variables.__getitem__, variables.__iter__ = watched_lookup, watched_iterate
         SourceFileLoader.get_code = watched_get_code  # type: ignore[method-assign, assignment]
+        os.stat = WatchedStat()
         for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
             if stat in functions:
-                functions.add(watched_stat)
-        watched_stat.__module__, watched_stat.__qualname__ = "os", "stat"  # for pickle
-        os.stat = watched_stat  # type: ignore[assignment]
+                functions.add(os.stat)
         sys.addaudithook(self._on_event)
 
     @contextmanager
@@ -257,16 +257,17 @@ def files_of_project(root: str) -> list[str]:
     """List the files that git would track. Outside git, list all that are not hidden."""
     import subprocess
 
-    names = ["."]
+    names, seen = ["."], set()
     with suppress(OSError):
         command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
         if listed := subprocess.run(command, cwd=root, capture_output=True).stdout:
             names = os.fsdecode(listed).split("\0")[:-1]
     paths = [os.path.normpath(os.path.join(root, name)) for name in names]
     for top in list(filter(os.path.isdir, paths)):  # git names only the top of a submodule
-        for parent, folders, files in os.walk(top):
-            if "pyvenv.cfg" in files or "conda-meta" in folders:
+        for parent, folders, files in os.walk(top, followlinks=True):
+            if "pyvenv.cfg" in files or "conda-meta" in folders or os.path.realpath(parent) in seen:
                 folders[:] = files[:] = []
+            seen.add(os.path.realpath(parent))
             folders[:] = [name for name in folders if not name.startswith(".")]
             paths += [os.path.join(parent, name) for name in files if not name.startswith(".")]
     return [path for path in paths if _users_path(path) and os.path.isfile(path)]

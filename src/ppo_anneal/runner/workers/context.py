@@ -26,11 +26,11 @@ class Context:
 
     @property
     def identity(self) -> str:
-        """One process may serve all calls that have the same."""
+        """One process may serve all the calls whose contexts have the same identity."""
         return digest(sorted(self.reads.items()), self.globals_digest, self.files)
 
     def enter(self, is_first_call: bool) -> None:
-        """In the worker, before the call is unpickled."""
+        """Prepare the worker, before the call is unpickled there."""
         vars(sys.modules["__main__"]).update(self.main_objects)
         for name in self.imports:
             importlib.import_module(name)
