@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
+from ppo_anneal.config.compute import Attempts
 from ppo_anneal.config.dotted import flatten, nest
 from ppo_anneal.config.run_config import Phase, RunConfig
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults, form_fields
@@ -80,6 +81,10 @@ class ExternalConfig(RunConfig):
     @property
     def title(self) -> str:
         return self.trainer.function or _script_name(self.trainer.command or "")
+
+    @property
+    def attempts(self) -> Attempts:
+        return Attempts(self.trainer.timeout, self.trainer.retries)
 
     def contradictions(self) -> list[str]:
         found = super().contradictions()

@@ -19,7 +19,7 @@ def is_relative(value: Any) -> bool:
 
 def _settings_in(section: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return a section's settings by name. Another trainer's nested ones get dotted names."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in given.items():
         is_group = section in NESTED_SECTIONS and isinstance(value, Mapping) and value
         if is_group and not is_relative(value) and all(map(_is_plain_name, value)):

@@ -78,7 +78,7 @@ def open_project(
 
             trainer = PPOTrainer(compute, prober, cluster, objects, say)
             if not problems:
-                settings = trainer.with_factorys_copies(settings, project.configured.config)
+                settings = trainer.with_factory_num_envs(settings, project.configured.config)
         project, problems = parse(settings, trainer.resolve)
         if any(lacks_gpus(arm.config, compute) for arm in project.arms):
             problems.append("trainer.command has {gpu}, so set compute.gpus, such as to [0, 1]")

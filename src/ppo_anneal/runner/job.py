@@ -15,7 +15,6 @@ from types import FrameType
 
 from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.table import Row
-from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.reader import read_arm, read_blobs, stored_arm
@@ -210,7 +209,7 @@ class Stage:
     def carry_out(self, runs: Sequence[PendingRun]) -> None:
         """Take every step that the store does not hold, unless the stage stops first."""
         for run in runs:
-            if self._writer and isinstance(run.arm.config, ExternalConfig):
+            if self._writer and run.attempts:
                 candidate = "" if self.keeps_runs else digest(run.arm.config.effective())[:8]
                 run.folder = self._writer.folders(run.arm).run_folder(run.seed, candidate)
         self._runs_asked, self._runs_ended = len(runs), 0

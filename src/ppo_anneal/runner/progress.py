@@ -13,7 +13,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from ppo_anneal.analysis.formatting import counted, listed, short
 from ppo_anneal.analysis.table import Row
-from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
 
@@ -109,7 +108,7 @@ class ProgressDisplay:
         self._silence = FIRST_SILENCE_SECONDS
         is_early = self._runs_trained <= ALWAYS_PRINTED_RUNS
         is_due = max(run.seconds, time.monotonic() - self._printed_at) > LINE_SECONDS
-        self._log(line, is_due or (is_early and isinstance(run.arm.config, ExternalConfig)))
+        self._log(line, is_due or (is_early and run.attempts is not None))
 
     def waiting_for(self, running: Sequence["PendingRun"]) -> None:
         now = time.monotonic()

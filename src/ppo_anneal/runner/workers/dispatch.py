@@ -6,7 +6,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.runner.queue import Claim, RunQueue
 from ppo_anneal.runner.workers.pool import Workers, result_of
@@ -25,9 +24,9 @@ def dispatch(workers: Workers, queue: RunQueue, first_claim: Claim | None, stage
 
     def submit(worker: int, claim: Claim, kept_as: str = "") -> None:
         start = None if kept_as else queue.start(claim)
-        context, config = queue.context(claim), claim.runs[0].arm.config
-        if isinstance(config, ExternalConfig):
-            context = replace(context, timeout=config.trainer.timeout)
+        context = queue.context(claim)
+        if attempts := claim.runs[0].attempts:
+            context = replace(context, timeout=attempts.timeout)
         future = workers.submit(worker, context, advance, kept_as, start, SLICE_SECONDS)
         running[future] = worker, claim
 
