@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from projects import ROOT, TINY, checkout, sh, stages_run, stale, write_params
+from projects import ROOT, TINY, checkout, sh, stages_run, write_params
 
 import ppo_anneal
 
@@ -301,8 +301,7 @@ def test_dvc_reruns_for_a_late_read_and_restores_nothing_stale(shop, here, blank
             -1
         ], "train" in ran
 
-    assert repro("1") == (1, True)
-    assert "train" not in stale(here, **path)
+    assert [repro("1"), repro("1")] == [(1, True), (1, False)]
     assert [repro("5"), repro("1")[0]] == [(5, True), 1]
     assert "file:late.txt" in json.loads(Path("data/train/run.json").read_text())["late_reads"]
     shutil.rmtree(".ppo-anneal")  # as for a colleague who has pulled the outputs

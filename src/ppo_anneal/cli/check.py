@@ -25,6 +25,7 @@ from ppo_anneal.runner.reuse import Reuse, why_new
 from ppo_anneal.runner.store import Store
 from ppo_anneal.runner.workspace import Workspace, store_folder
 from ppo_anneal.study.controls import LEVELS, controls_of
+from ppo_anneal.study.search_plan import describe_search, plan_of
 from ppo_anneal.study.seed_needs import seed_needs
 
 MARKS = (0, 0.25, 0.5, 0.75, 1)
@@ -44,7 +45,7 @@ def check(params: Path, overrides: Sequence[str]) -> list[str]:
 
 def overview(project: Project) -> Iterator[str]:
     config = project.configured.config
-    about = f"{config.title}, {len(project.params.seeds)} seeds"
+    about = f"{config.title}, {len(project.configured.seeds)} seeds"
     if steps := config.row_steps():
         about += f", {len(steps)} updates of {steps[0]:,} steps"
     yield f"The settings are valid: {about}."
@@ -60,16 +61,18 @@ def overview(project: Project) -> Iterator[str]:
 def _study(study: Study) -> Iterator[str]:
     for task in study.tasks:
         arms = [arm for arm in study.arms if arm.task == task]
-        baseline = arms[0].config
         for arm in arms:
+            baseline = arms[0].config
             if not arm.study and arm.config == baseline:
                 continue
             changes = [f"{key}={value}" for key, value in arm.config.changes_from(baseline).items()]
             same = "the baseline" if arm is arms[0] else "the same as the baseline"
             yield f"  {arm.name}{f' on {task}' if task else ''}: {', '.join(changes) or same}"
             yield from _schedules(arm, "    ", constant_too=False)
-    if search := study.options.search:
-        yield f"  a search, with {search.budget} runs a side, of"
+    for name, patterns in getattr(study, "logs", {}).items():
+        yield f"  {name}: the runs in {', '.join(patterns)}"
+    if study.options.search:
+        yield f"  {describe_search(study)} It tunes:"
         for each in study.tunables(study.tasks[0]):
             yield f"    {each.name}: {each.describe()}{', and schedules' if each.scheduled else ''}"
     yield from (f"  {sentence}" for _, sentence in seed_needs(study))
@@ -170,9 +173,7 @@ def _time_for(runs: Sequence[tuple[Arm, int]], opened: OpenProject) -> str | Non
 def _plan(study: Study) -> Plan:
     options, plan = study.options, Plan(list(study.arms), [], [])
     if options.search:
-        plan.unknown.extend(
-            (own, study.search_sides * options.search.budget) for own in study.tuned_on
-        )
+        plan.unknown.extend((own, plan_of(study).runs) for own in study.tuned_on)
     for arm in study.arms:
         later_arms = 0  # that it leads to, once there are results
         if options.search and arm.study:  # the best of both sides, and their controls

@@ -4,6 +4,7 @@ The first stage writes it to small files, on which the others depend. So dvc.yam
 trainer, names none of our modules, and notices a change in the user's code anywhere.
 """
 
+import glob
 import hashlib
 import json
 import tempfile
@@ -18,7 +19,7 @@ from ppo_anneal.outputs.files import read_json, write_json
 from ppo_anneal.outputs.layout import CONTROLS, ArmFolders
 from ppo_anneal.outputs.reader import controls_outputs, study_outputs
 from ppo_anneal.pipeline.open_project import OpenProject
-from ppo_anneal.runner.digests import PACKAGE, code_digest, settings_digest
+from ppo_anneal.runner.digests import PACKAGE, code_digest, path_digest, settings_digest
 from ppo_anneal.runner.keys import inputs_digest
 
 INPUTS = Path("data/inputs")
@@ -60,7 +61,8 @@ def write_inputs(opened: OpenProject, folder: Path = INPUTS) -> None:
     write_json(folder / f"{CONTROLS}.json", inputs)
     code = code_digest(*analysis_code, *REPORT_CODE, *trainer.diagnostics.report_code)
     ablation = project.params.ablation.model_dump(mode="json")
-    write_json(folder / "report.json", {"code": code, "ablation": ablation})
+    logs = {name: _logs(study) for name, study in project.studies.items()}
+    write_json(folder / "report.json", {"code": code, "ablation": ablation, "logs": logs})
 
 
 def stages_up_to_date(opened: OpenProject) -> set[str]:
@@ -103,6 +105,19 @@ def _rules(study: Study, analysis_code: Sequence[str]) -> dict[str, Any]:
         "tiebreak": study.tiebreak,
         "alpha": study.alpha,
         "code": code_digest(*analysis_code),
+        "logs": _logs(study),
+    }
+
+
+def _logs(study: Study) -> dict[str, list[tuple[str, str]]]:
+    """Return a digest of each file or folder that the arms' `logs` match."""
+    return {
+        arm: [
+            (path, path_digest(Path(path)))
+            for pattern in patterns
+            for path in sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+        ]
+        for arm, patterns in getattr(study, "logs", {}).items()
     }
 
 
