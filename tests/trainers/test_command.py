@@ -254,3 +254,4 @@ def test_each_worker_sees_only_its_own_gpu(visible, seen, cli, monkeypatch):
         assert "leaves 3 of the GPUs" in cli("train -S compute.gpus=[3]", code=2)
     returns(cli, "a", "-S compute.workers=auto -S compute.gpus=[2,0]")
     assert {path.read_text() for path in Path("a").rglob("gpu.txt")} == seen
+    assert "(2 reused)" in returns(cli, "b", "-S compute.gpus=[1]")[1]

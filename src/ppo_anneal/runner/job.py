@@ -62,9 +62,7 @@ class Job:
         the store has it for the first seeds. It is None if neither is known."""
         if (estimate := self.trainer.cost(arm.config).seconds) is not None:
             return estimate
-        runs = self.runs_of(replace(arm, seeds=arm.seeds[:TIMED_SEEDS]))
-        entries = [self.store.get(run.key()) for run in runs]
-        seconds = [entry.seconds for entry in entries if entry and entry.finished]
+        seconds = self.reuse.stored_seconds(replace(arm, seeds=arm.seeds[:TIMED_SEEDS]))
         return statistics.median(seconds) if seconds else None
 
     def fingerprint(self, arm: Arm) -> str:
@@ -109,7 +107,8 @@ class Job:
                         written = [each for each in arm.config.phases if each in stage.phases]
                         if result.runs:  # one that extends its outputs skips the earlier phases
                             written = [each for each in written if each in result.runs[0].tables]
-                        arm = writer.write(replace(result, arm=arm), written)
+                        facts = {**result.facts, **self.reuse.facts(arm)}
+                        arm = writer.write(replace(result, arm=arm, facts=facts), written)
                         tracker.written(arm, writer.folders(arm), written)
         finally:
             writer.discard()

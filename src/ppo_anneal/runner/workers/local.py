@@ -40,7 +40,7 @@ START = (
 )
 # The pipe closes however the job dies. A shell does the killing, since an environment that blocks
 # in C may never let the worker's Python run again.
-GUARD = 'read _; kill -s KILL -- "-$0"'
+GUARD = 'read _; kill -s KILL -- "-$0"; rm -f -- "$1"'
 
 
 class Process:
@@ -53,6 +53,7 @@ class Process:
         variables = os.environ | ENVIRONMENT | gpu_variables(gpu)
         self.identity, self._is_ready = identity, False
         descriptor, self._activity_file = tempfile.mkstemp(prefix="ppo-anneal-")
+        self._reads_file = f"{self._activity_file}.reads"  # where the worker notes what it reads
         with os.fdopen(descriptor, "r+b") as file:
             file.truncate(16)
             self._mapped = mmap.mmap(descriptor, 16)
@@ -74,7 +75,7 @@ class Process:
         self._guard = None
         if os.name == "posix":
             self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", GUARD, str(self.process.pid)],
+                ["/bin/sh", "-c", GUARD, str(self.process.pid), self._reads_file],
                 stdin=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
@@ -134,8 +135,9 @@ class Process:
         self.watchdog = None
         self.activity.release()
         self._mapped.close()  # Windows cannot delete a file that is mapped
-        with suppress(OSError):
-            Path(self._activity_file).unlink()
+        for name in (self._activity_file, self._reads_file):
+            with suppress(OSError):
+                Path(name).unlink()
 
 
 def kill_descendants(pid: int) -> None:

@@ -5,7 +5,6 @@ import re
 import shlex
 import signal
 import tempfile
-import time
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -21,7 +20,7 @@ from ppo_anneal.errors import RunError, refuse
 from ppo_anneal.outputs.layout import STATE
 from ppo_anneal.runner.digests import files_in
 from ppo_anneal.runner.protocol import LeftNothing
-from ppo_anneal.runner.reads import RECORDER
+from ppo_anneal.runner.reads import RECORDER, CommandRecord
 from ppo_anneal.runner.workers.whole_run import RunResult, WholeRun
 from ppo_anneal.trainers.command import current
 from ppo_anneal.trainers.command.placeholders import (
@@ -33,7 +32,6 @@ from ppo_anneal.trainers.command.placeholders import (
     placeholder_values,
     unexpressed,
 )
-from ppo_anneal.trainers.command.reads import reads_of, watching
 from ppo_anneal.trainers.command.supervisor import run_supervised
 from ppo_anneal.trainers.function_task import collect
 from ppo_anneal.trainers.run import Run
@@ -88,10 +86,17 @@ class _Attempt:
 
     def train(self) -> RunResult:
         config, run = self.config, self.run
-        description, notes = self.scratch / "run.json", self.scratch / "reads.jsonl"
+        description, times_before = self.scratch / "run.json", _times_written(self._matches())
         current.describe(run, description)
-        times_before, began = _times_written(self._matches()), time.time()
-        self._execute({current.RUN_VARIABLE: str(description), **watching(notes)})
+        record = CommandRecord(self.scratch / "reads.jsonl", self.arguments, config.trainer.files)
+        try:
+            self._execute({current.RUN_VARIABLE: str(description), **record.variables})
+        finally:  # also after a crash, since later jobs must know which files it has made
+            times = _times_written(self._matches())
+            new_logs = [file for file in times if times[file] != times_before.get(file)]
+            own_logs = self._matches() if logs_are_its_own(config) else new_logs
+            own = [self.scratch, run.folder, self.output, *own_logs]
+            RECORDER.set_child_reads(record.reads_outside(own))
 
         called_current_run, scores = current.replay(run, description)
         if not called_current_run:
@@ -99,24 +104,12 @@ class _Attempt:
         for name in config.scheduled():
             if is_passed_on(config, name):
                 run._note_read(name)
-        times = _times_written(self._matches())
-        new_logs = [file for file in times if times[file] != times_before.get(file)]
         logs = self._read_logs(new_logs, scores)
         if logs:
             scores = self._add_logs(logs) | scores
         finished = collect(run, scores, config.title)
         if logs:
             finished.notes += [f"warning: a run of {config.title}: {n}" for n in logs.notes]
-
-        own = [self.scratch, run.folder]
-        own += [*(self._matches() if logs_are_its_own(config) else new_logs)]
-        RECORDER.set_child_reads(reads_of(notes, self.arguments, own, config.trainer.files, began))
-        if not notes.exists() and not config.trainer.files:
-            finished.deterministic = False
-            finished.notes.append(
-                f"warning: only what Python reads can be seen, so no run of {config.title} is"
-                " reused, and DVC misses changes to its files: list them in trainer.files"
-            )
         return finished
 
     def _matches(self) -> list[Path]:
