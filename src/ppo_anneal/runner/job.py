@@ -162,7 +162,7 @@ class Stage:
         self.trained: dict[str, ArmResult] = {}  # by label
         self.runs_at_once = 1  # as far as it knows: that shows once workers have started
         self._deadline = time.monotonic() + 3600 * (max_hours or math.inf)
-        self._stopped, self.keeps_runs = False, False  # see `try_out`
+        self._stopped = False
         # The runs that have finished, and the seconds that they took, by their arm's label.
         self._timed_runs, self._seconds = Counter[str](), dict[str, float]()
 
@@ -187,7 +187,6 @@ class Stage:
             job.reuse.note_wanted(arms, phases)
         job.progress.begin(arms, phases)
         self._tracker.begin(arms, phases)
-        self.keeps_runs = True
         self.carry_out(runs)
         job.progress.end(runs, phases)
         results = list(map(self._result, arms, runs_by_arm))
@@ -201,15 +200,17 @@ class Stage:
     def try_out(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> list[ArmResult]:
         """Do as `train` does, for a search's candidates, whose tables are not written."""
         runs_by_arm = [self.job.runs_of(arm, phases) for arm in arms]
-        self.keeps_runs = False
-        self.carry_out([run for each in runs_by_arm for run in each])
+        runs = [run for each in runs_by_arm for run in each]
+        for run in runs:
+            run.is_candidate = True
+        self.carry_out(runs)
         return list(map(self._result, arms, runs_by_arm))
 
     def carry_out(self, runs: Sequence[PendingRun]) -> None:
         """Take every step that the store does not hold, unless the stage stops first."""
         for run in runs:
             if self._writer and run.attempts:
-                candidate = "" if self.keeps_runs else digest(run.arm.config.effective())[:8]
+                candidate = digest(run.arm.config.effective())[:8] if run.is_candidate else ""
                 run.folder = self._writer.folders(run.arm).run_folder(run.seed, candidate)
         self._runs_asked, self._runs_ended = len(runs), 0
         self._queue = queue = RunQueue(self._in_order(runs), self)
@@ -282,12 +283,12 @@ class Stage:
         self._writer.empty_run_folder(folder)
 
     def on_rows(self, run: PendingRun, phase: Phase, rows: list[Row]) -> None:
-        if self.keeps_runs:
+        if self._writer and not run.is_candidate:
             self.job.progress.rows(run.arm, run.seed, phase, rows)
             self._tracker.rows(run.arm, run.seed, phase, rows)
 
     def on_phase(self, run: PendingRun, phase: Phase) -> None:
-        if self.keeps_runs and self._writer:
+        if self._writer and not run.is_candidate:
             self._writer.add_blobs(run.arm, phase, run.seed, run.parent())
 
     def on_end(self, run: PendingRun) -> None:

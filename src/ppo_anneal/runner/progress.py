@@ -100,10 +100,13 @@ class ProgressDisplay:
 
     def run_ended(self, run: "PendingRun", done: int, total: int, seconds: float | None) -> None:
         """This job has trained the run. Its round will take about `seconds` more, if known."""
-        left = f"about {duration(seconds)} left" if seconds is not None and done < total else ""
-        self._bar.update(self._task, left=left)
         outcome = "failed" if run.failure else f"finished in {duration(run.seconds)}"
-        line = f"{run.name} {outcome}; {done} of {counted(total, 'run')}{left and ', '}{left}"
+        line = f"{run.name} {outcome}"
+        if not run.is_candidate:  # a search has many rounds, and gives its totals itself
+            line += f"; {done} of {counted(total, 'run')}"
+            left = f"about {duration(seconds)} left" if seconds and done < total else ""
+            self._bar.update(self._task, left=left)
+            line += f", {left}" if left else ""
         self._runs_trained += 1
         self._silence = FIRST_SILENCE_SECONDS
         is_early = self._runs_trained <= ALWAYS_PRINTED_RUNS
@@ -135,8 +138,9 @@ class ProgressDisplay:
 
     def searching(self, study: str, done: int, total: int, note: str) -> None:
         title = f"{study}: search"
-        self._bar.update(self._task, description=title, completed=done, total=total, note=note)
-        self._bar.update(self._task, left="")
+        self._bar.update(
+            self._task, description=title, completed=done, total=total, note=note, left=""
+        )
         if done < total:
             self._bar.start()
         else:

@@ -47,6 +47,7 @@ class PendingRun:
     tables: dict[Phase, Table] = field(default_factory=dict)  # of the phases that have ended
     trained: set[Phase] = field(default_factory=set)  # the phases that the store did not hold
     late_reads: dict[str, str] = field(default_factory=dict)
+    is_candidate: bool = False  # of a search, whose tables are not written
     folder: Path | None = None  # where a run of another trainer works
     began: float = 0.0  # when this job last started a step of it, by `time.monotonic`
     started: bool = False  # by this job or by another
@@ -56,6 +57,8 @@ class PendingRun:
 
     @property
     def name(self) -> str:
+        if self.is_candidate:
+            return f"{self.arm.study}: a candidate"
         return f"{self.arm.label}, seed {self.seed}"
 
     @property
@@ -283,7 +286,7 @@ class RunQueue:
         if not run.folder or not entry.files:
             return True
         is_whole = place_files(entry.files, [self._store.files_of(entry)], run.folder)
-        return is_whole or not self._stage.keeps_runs
+        return is_whole or run.is_candidate
 
     def _take_stored(self, key: str, run: PendingRun, entry: Entry) -> None:
         self._add_rows(run, list(entry.rows()))
