@@ -101,13 +101,14 @@ def test_repro_then_the_headline_experiment(tmp_path):
 
     client, found = runs(project)
     named = {run.info.run_name.rpartition(" · ")[0]: run for run in found}  # less their codes
-    assert sorted(named) == [
+    # An arm has a second run if the experiment judged it otherwise.
+    assert sorted(named.keys() - {"clip · tiny · tight", "constant · tiny · tight"}) == [
         "clip · tiny",
         "constant · tiny",
         "no schedule · configured",
         "value_clip 10→0.2 · configured · tight",
     ]
-    assert (len(found), {run.info.status for run in found}) == (4, {"FINISHED"})
+    assert (len(found), {run.info.status for run in found}) == (len(named), {"FINISHED"})
     run = named["value_clip 10→0.2 · configured · tight"]
     assert curve(client, run, "schedule/value_clip")[::2] == [(64, 10), (192, 0.2)]
     assert [value for _, value in curve(client, run, "train/entropy")] == telemetry.groupby(

@@ -27,8 +27,8 @@ def name(arm: Arm, experiment: str) -> str:
     words = [arm.name, arm.task, arm.study]
     if not arm.study:
         words = [(arm.config.describe_schedules() or "no schedule")[:160], arm.name]
-        if experiment != WORKSPACE:
-            words.append(experiment)
+    if experiment != WORKSPACE:
+        words.append(experiment)
     return " · ".join(filter(None, [*words, key(arm)[:6]]))
 
 
