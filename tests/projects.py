@@ -1,8 +1,6 @@
 """Real projects in temporary folders, and real commands in them."""
 
 import contextlib
-import io
-import json
 import os
 import re
 import shutil
@@ -71,19 +69,13 @@ def stages_run(output):
     return re.findall(r"Running stage '([^']+)'", output)
 
 
-def ask_dvc(folder, *arguments):
-    """What a command of DVC's that runs no stage prints. In this process, it starts at once."""
-    from dvc.cli import main
-
-    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
-        assert main(list(arguments)) == 0, printed.getvalue()
-    return printed.getvalue()
-
-
 def stale(folder, **variables):
     """The stages that DVC would rerun, once the first has noted what they depend on."""
+    from dvc.repo import Repo  # in this process, which spares two starts of its command line
+
     sh(folder, "python", "stages/inputs.py", **variables)
-    return set(json.loads(ask_dvc(folder, "status", "--json"))) - {"inputs"}
+    with contextlib.chdir(folder), Repo() as repository:
+        return set(repository.status()) - {"inputs"}
 
 
 def checkout(folder, settings=None, studies=None):

@@ -20,7 +20,6 @@ from projects import (
     STUDY,
     add_pausing_env,
     alive,
-    ask_dvc,
     checkout,
     commit,
     curve,
@@ -120,16 +119,16 @@ def test_repro_then_the_headline_experiment(tmp_path):
         run.data.tags["mlflow.source.git.commit"] == sh(project, "git", "rev-parse", "HEAD").strip()
     )
     assert "pretrain/value_loss" in run.data.metrics
-    shown = json.loads(ask_dvc(project, "metrics", "show", "--json"))
+    shown = json.loads(sh(project, "dvc", "metrics", "show", "--json"))
     metrics = shown[""]["data"]["data/evaluate/metrics.json"]["data"]
     assert run.data.metrics["evaluate/return_mean"] == metrics["return_mean"]
     assert "report/index.html" in [
         own.path for own in client.list_artifacts(run.info.run_id, "report")
     ]
     assert len(runs(project, "ppo-anneal-seeds")[1]) == 8
-    assert "schedule/value_clip" in ask_dvc(project, "plots", "show", "--json")
+    assert "schedule/value_clip" in sh(project, "dvc", "plots", "show", "--json")
 
-    shown = ask_dvc(project, "exp", "show", "--csv", "--keep", "verdict|difference")
+    shown = sh(project, "dvc", "exp", "show", "--csv", "--keep", "verdict|difference")
     table = pd.read_csv(io.StringIO(shown)).set_index("Experiment")
     assert table.verdict["tight"] == "too_few_seeds"
     assert float(table.difference["tight"]) == pytest.approx(run.data.metrics["verdict/difference"])
@@ -206,7 +205,7 @@ def test_temporary_and_queued_runs_use_their_own_code_and_the_one_store(tmp_path
     sh(project, "dvc", "queue", "start", "-j", "2")
     try:
         wait_for(lambda: len(list(project.glob("mlartifacts/*/artifacts/report"))) == 2, 240)
-        wait_for(lambda: "Running" not in ask_dvc(project, "queue", "status"))
+        wait_for(lambda: "Running" not in sh(project, "dvc", "queue", "status"))
     finally:
         sh(project, "dvc", "queue", "stop", "--kill")
     client, found = runs(project)
