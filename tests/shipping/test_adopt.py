@@ -5,13 +5,17 @@ import re
 import shutil
 from pathlib import Path
 
+import onnxruntime
 import pytest
-from projects import ROOT, TINY, outputs
+from projects import ROOT, STUDY, TINY, checkout, commit, outputs, sh, stages_run, write_params
 
+from ppo_anneal.cli.adopt import _pinned_study
 from ppo_anneal.cli.params_editor import rewrite
 from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.params_file import preset_names, preset_path, read_params
 from ppo_anneal.config.parsing import valid_project
+from ppo_anneal.pipeline.inputs import write_inputs
+from ppo_anneal.pipeline.run import RunOptions, checked
 
 PARAMS = Path("params.yaml")
 SCRIPT = """
@@ -94,8 +98,6 @@ def test_it_writes_the_pick_of_any_trainer_and_keeps_the_comments(cli, own_train
 
 @pytest.mark.parametrize("name", [None, *preset_names()])
 def test_no_edit_at_the_top_reaches_a_pinned_study(name):
-    from ppo_anneal.cli.adopt import _pinned_study
-
     settings = read_params(preset_path(name) if name else ROOT / PARAMS)
     pinned = {each: _pinned_study(settings, each) for each in studies_of(settings)}
     edits = {"seeds": [7], "ppo.total_steps": 10**6, "env.kwargs.new": 1, "ablation.alpha": 0.3}
@@ -115,6 +117,33 @@ def test_a_search_joins_params_yaml_and_gives_the_same_again(cli, own_trainer):
     cli("search lr=0.2:0.4 --budget 4 --out second")
     cli("adopt second")
     assert list(read_params(PARAMS)["ablation"]["studies"]) == ["search_2", "search", "rates"]
+
+
+def test_dvc_sees_no_change_in_a_study_after_adopting_or_any_later_edit(cli, own_trainer):
+    def noted():
+        with checked(read_params(PARAMS), RunOptions(), print) as opened:
+            write_inputs(opened)
+        return outputs(".", ["data/inputs/studies"])
+
+    edit({"ablation.studies.rates.max_seeds": 8})
+    cli("compare --out a")
+    shutil.copytree("a/data", "data")  # as the pipeline leaves it
+    before = noted()
+    edit({"seeds": 2})
+    assert "seeds changed after the study rates ran" in cli("adopt", code=2)
+    edit({"seeds": 6})
+    cli("adopt")
+    edit({"seeds": 2, "hyperparams.steps": 50})
+    assert noted() == before != {}
+
+
+def test_with_no_params_yaml_it_writes_one(cli, here):
+    tiny = " ".join(f"-S {key}={value}" for key, value in TINY.items())
+    cli(f"search policy_lr --budget 4 --env Pendulum-v1 {tiny} --out a")
+    cli("adopt a --arm best_constant")
+    project = valid_project(read_params(PARAMS))
+    assert project.configured.config.title == "Pendulum-v1"
+    assert studies_of(read_params(PARAMS)) == studies_of(read_params(Path("a/settings.json")))
 
 
 def test_if_your_settings_are_the_pick_their_study_keeps_them_as_an_arm(cli, own_trainer):
@@ -167,3 +196,52 @@ def test_auto_stays_where_it_gives_the_picks_value(cli, here):
     changes = re.findall(r"^  (.*)", cli("adopt a --arm b"), re.MULTILINE)
     assert changes == ['ppo.entropy_coef: "auto" -> 0.03', "schedule.value_clip_final: null -> 0.2"]
     assert comments(PARAMS.read_text()) == comments(before)
+
+
+def balance(observation):
+    return int(observation[2] + observation[3] > 0)
+
+
+def test_if_the_rule_is_the_pick_there_is_nothing_to_adopt(cli, here):
+    settings = {"seeds": 4, "evaluate.reference": f"{__name__}:balance"}
+    write_params(here, settings, STUDY)
+    before = PARAMS.read_text()
+    cli("compare --out a")
+    assert "nothing to adopt" in cli("adopt a")
+    assert PARAMS.read_text() == before
+
+
+def test_from_a_search_to_an_export_in_a_project_of_its_own(tmp_path):
+    def ours(line):
+        return sh(project, "ppo-anneal", *line.split())
+
+    def stored():
+        return set(project.glob(".ppo-anneal/store/??/*"))
+
+    project = checkout(tmp_path)
+    commit(project)
+    ours("search policy_lr --budget 4 --out runs/search")
+    searched = stored()
+    ours("adopt runs/search --arm best_schedule")
+    assert "ablate@search" in stages_run(sh(project, "dvc", "repro"))
+    assert stored() == searched != set()  # nothing was trained, not even the configured run
+    study = outputs(project, ["data/ablation", "models/ablation"])
+    assert study == outputs(project / "runs/search", ["data/ablation", "models/ablation"])
+    pick = study["models/ablation/search/best_schedule/ppo/seed_0.pt"]
+    assert (project / "models/ppo/seed_0.pt").read_bytes() == pick
+
+    longer = merge(read_params(project / PARAMS), {"seeds": 3, "ppo": {"total_steps": 384}})
+    rewrite(project / PARAMS, longer)
+    ran = stages_run(sh(project, "dvc", "repro"))
+    assert "train" in ran
+    assert "ablate@search" not in ran
+    assert outputs(project, ["data/ablation", "models/ablation"]) == study
+    assert not list(project.glob("models/controls/*/ppo"))
+
+    ours("evaluate models/ppo --episodes 2 --out runs/scores")
+    ours("export models/ppo")
+    scores = json.loads((project / "runs/scores/data/evaluate/metrics.json").read_text())
+    session = onnxruntime.InferenceSession(project / "policy.onnx")
+    recorded = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    assert recorded["settings"]["ppo"]["total_steps"] == 384
+    assert recorded["score"] == scores["seeds"][str(scores["best_seed"])]["return"]

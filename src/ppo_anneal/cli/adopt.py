@@ -7,7 +7,7 @@ first pinned: it gets a copy of the settings that it started from, and reads onl
 import copy
 import itertools
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outputs.files import read_json
 from ppo_anneal.outputs.layout import REPORT, ArmFolders
 from ppo_anneal.outputs.reader import stored_arm
+from ppo_anneal.pipeline.inputs import INPUTS
 from ppo_anneal.pipeline.output_folder import stored_settings
 from ppo_anneal.pipeline.run import RunOptions, checked
 
@@ -119,15 +120,19 @@ def _your_task(study: Study, yours: RunConfig) -> str | None:
 
 def _require_unchanged(folder: Path, study: Study) -> None:
     """Pinning today's settings is right only if they are those that the study ran under."""
+    changed: Settings = {}
     for arm in study.arms:
         folders = ArmFolders.of(folder, arm)
-        if not folders.manifest("train").exists():
-            continue
-        if changed := arm.config.changes_from(stored_arm(folders, arm)[0].config):
-            raise InputError(
-                f"{listed(changed)} changed after the study {study.name} ran: undo that and adopt"
-                " first, or run the study again"
-            )
+        if folders.manifest("train").exists():
+            changed |= arm.config.changes_from(stored_arm(folders, arm)[0].config)
+    noted = folder / INPUTS / "studies" / f"{study.name}.json"  # an arm's outputs have added seeds
+    if noted.exists() and tuple(read_json(noted)["seeds"]) != study.arms[0].seeds:
+        changed["seeds"] = study.arms[0].seeds
+    if changed:
+        raise InputError(
+            f"{listed(changed)} changed after the study {study.name} ran: undo that and adopt"
+            " first, or run the study again"
+        )
 
 
 def _stored_pick(folder: Path, summary: Any, study: Study, name: str, task: str | None) -> Arm:
@@ -231,7 +236,7 @@ def _with_changes(written: Any, before: Settings, wanted: Settings) -> Settings:
     for key, value in wanted.items():
         if key in before and _as_written(value) == _as_written(before[key]):
             continue
-        if isinstance(value, Mapping) and isinstance(before.get(key), Mapping):
+        if isinstance(value, dict) and isinstance(before.get(key), dict):
             # A short form, such as `encoder: cnn`, has no keys to change.
             inner = changed.get(key) or {}
             value = _with_changes(
