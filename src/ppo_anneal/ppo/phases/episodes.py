@@ -10,7 +10,7 @@ from ppo_anneal.envs.random_streams import environment_keys, stream
 from ppo_anneal.envs.vec_env import Episode, VecEnv
 from ppo_anneal.ppo.backend import Backend
 from ppo_anneal.ppo.phases.reference import Rule
-from ppo_anneal.ppo.rollout import Actor, Rollout, act_and_step, draw_sampling_noise
+from ppo_anneal.ppo.rollout import Actor, Rollout, draw_sampling_noise, take_step
 from ppo_anneal.ppo.run_spec import RunSpec
 
 KEYS_PER_DRAW = 4
@@ -103,7 +103,7 @@ def play_round(
             if t == 0:
                 for env, generator in enumerate(generators):
                     draw_sampling_noise(agent.heads, generator, rollout.sampling_noise[:, env])
-            act_and_step(actor, rollout, t, envs, lstm_state, spec.seed, step, live)
+            take_step(actor, rollout, t, envs, lstm_state, step, live)
             if lstm_state.size:  # a game may go on after the run's episode has ended
                 lstm_state[envs.terminated | envs.truncated] = 0
             while envs.finished:
