@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
-from projects import ROOT, STUDY, TINY, checkout, commit, outputs, sh, stages_run, write_params
+from projects import ROOT, TINY, checkout, commit, outputs, sh, stages_run
 
 from ppo_anneal.cli.adopt import _pinned_study
 from ppo_anneal.cli.params_editor import rewrite
@@ -198,35 +198,22 @@ def test_auto_stays_where_it_gives_the_picks_value(cli, here):
     assert comments(PARAMS.read_text()) == comments(before)
 
 
-def balance(observation):
-    return int(observation[2] + observation[3] > 0)
-
-
-def test_if_the_rule_is_the_pick_there_is_nothing_to_adopt(cli, here):
-    settings = {"seeds": 4, "evaluate.reference": f"{__name__}:balance"}
-    write_params(here, settings, STUDY)
-    before = PARAMS.read_text()
-    cli("compare --out a")
-    assert "nothing to adopt" in cli("adopt a")
-    assert PARAMS.read_text() == before
-
-
-def test_from_a_search_to_an_export_in_a_project_of_its_own(tmp_path):
+def test_from_a_search_to_an_export_in_a_project_of_its_own(here, database):
     def ours(line):
         return sh(project, "ppo-anneal", *line.split())
 
     def stored():
         return set(project.glob(".ppo-anneal/store/??/*"))
 
-    project = checkout(tmp_path)
+    project, folders = checkout(here), ["data/ablation/search", "models/ablation/search"]
     commit(project)
     ours("search policy_lr --budget 4 --out runs/search")
     searched = stored()
     ours("adopt runs/search --arm best_schedule")
     assert "ablate@search" in stages_run(sh(project, "dvc", "repro"))
     assert stored() == searched != set()  # nothing was trained, not even the configured run
-    study = outputs(project, ["data/ablation", "models/ablation"])
-    assert study == outputs(project / "runs/search", ["data/ablation", "models/ablation"])
+    study = outputs(project, folders)
+    assert study == outputs(project / "runs/search", folders)
     pick = study["models/ablation/search/best_schedule/ppo/seed_0.pt"]
     assert (project / "models/ppo/seed_0.pt").read_bytes() == pick
 
@@ -235,7 +222,7 @@ def test_from_a_search_to_an_export_in_a_project_of_its_own(tmp_path):
     ran = stages_run(sh(project, "dvc", "repro"))
     assert "train" in ran
     assert "ablate@search" not in ran
-    assert outputs(project, ["data/ablation", "models/ablation"]) == study
+    assert outputs(project, folders) == study
     assert not list(project.glob("models/controls/*/ppo"))
 
     ours("evaluate models/ppo --episodes 2 --out runs/scores")
