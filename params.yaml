@@ -108,6 +108,8 @@ ablation:
       controls: true  # also hold each schedule constant at its first, mean and last value
       margin: auto  # the smallest difference that matters; auto is 2% of what was learned
       max_seeds: 80  # add seeds until the pick is settled, up to this many; null adds none
+      max_runs: null  # the most runs in all; without `seeds`, the study shares them out
+      max_hours: null  # no run starts that would end later than this
       base: {}  # overrides for every arm
       arms:  # the first arm is the baseline
         constant: {}  # no schedule
@@ -123,6 +125,8 @@ ablation:
       controls: true  # also hold each schedule constant at its first, mean and last value
       margin: auto  # the smallest difference that matters; auto is 2% of what was learned
       max_seeds: 80  # add seeds until the pick is settled, up to this many; null adds none
+      max_runs: null  # the most runs in all; without `seeds`, the study shares them out
+      max_hours: null  # no run starts that would end later than this
       base:  # overrides for every arm
         network: {shared: true}  # one trunk
         pretrain: {episodes: 0}  # off
@@ -147,5 +151,6 @@ compute:  # changing these reruns nothing, except for the device and the backend
   workers: auto  # processes; auto is one per core
   device: cpu  # cpu, cuda or auto
   scheduler: null  # tcp:// or tls://host:port of a Dask scheduler
+  gpus: null  # [0, 1]: one worker for each entry, which sees only that GPU
   backend: auto  # compiled or torch; auto is compiled on a CPU, unless there is an encoder
   store_gb: 10  # size limit of the store of runs

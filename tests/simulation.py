@@ -5,6 +5,8 @@ files are left out, so that thousands take seconds. `benchmarks/error_rates.py` 
 """
 
 import csv
+import json
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache
@@ -16,10 +18,12 @@ import ppo_anneal
 from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.table import Table
 from ppo_anneal.config.parsing import valid_project
+from ppo_anneal.outcome.contest import Circumstances
+from ppo_anneal.outcome.decide import decide
 from ppo_anneal.study.loop import run_study
 from ppo_anneal.study.study_arms import StudyArms
 from ppo_anneal.trainers.function import FunctionTrainer
-from ppo_anneal.trainers.function_task import ScoresTask, collect
+from ppo_anneal.trainers.function_task import collect
 
 # Each has a mean of 0, and a deviation of about 1.
 NOISES = {
@@ -40,6 +44,7 @@ class InProcessRunner:
     """A study's `Runner`, which calls the training function here and now."""
 
     trainer = FunctionTrainer(None, {})
+    stopped, seconds_left = False, math.inf
 
     def __init__(self, function):
         self.function, self.runs = function, 0
@@ -50,17 +55,13 @@ class InProcessRunner:
     def _runs(self, arm):
         schedules = arm.config.scheduled()
         for seed in arm.seeds:
-            run = ppo_anneal.Run(seed, arm.config.hyperparams, schedules, NoFolder())
+            run = ppo_anneal.Run(seed, arm.config.hyperparams, schedules, None)
             trained = collect(run, self.function(run), "train")
-            evaluated = ScoresTask().start(trained.blobs(), {})
+            scores = json.loads(trained.scores)
             self.runs += 1
-            tables = {"train": Table.of(trained.rows), "evaluate": Table.of(evaluated.rows)}
+            episodes = [{"episode": 0, **scores}] if scores else []
+            tables = {"train": Table.of(trained.rows), "evaluate": Table.of(episodes)}
             yield Run(seed, tables)
-
-
-class NoFolder:
-    def rglob(self, _):
-        return []
 
 
 def study_of(arms, hyperparams, seeds=None, **options):
@@ -83,11 +84,16 @@ def named_arms(names, **options):
 
 
 def carry_out(study, function, earlier=()):
-    """The study's result, and how many runs it trained."""
+    """The study's outcome, and how many runs it trained."""
     runner = InProcessRunner(function)
     arms = StudyArms(study, runner, earlier)
     run_study(arms)
-    return arms.analyse(), runner.queue
+    return outcome_of(arms), runner.runs
+
+
+def outcome_of(arms, **circumstances):
+    circumstances = Circumstances(arms.candidates, **circumstances)
+    return decide(arms.study, arms.everything(), arms.runner.trainer.diagnostics, circumstances)
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,24 @@ def made_up(means, noise, untrained=None):
         return trainer_of(scores, untrained)
 
     return Truth(means, draw)
+
+
+def drawn(**draws):
+    """A truth whose arms' scores are each drawn by a function, with no curve."""
+
+    def draw(generator, seeds):
+        return trainer_of({arm: each(generator, seeds) for arm, each in draws.items()})
+
+    many = np.random.default_rng(1)
+    return Truth({arm: each(many, 200_000).mean().round(2) for arm, each in draws.items()}, draw)
+
+
+def successes(baseline, arm):
+    """Each run scores 1 at its arm's rate, and otherwise 0."""
+    return drawn(
+        baseline=lambda generator, size: 1.0 * (generator.random(size) < baseline),
+        arm=lambda generator, size: 1.0 * (generator.random(size) < arm),
+    )
 
 
 def trainer_of(scores, untrained=None, areas=None):
@@ -163,10 +187,10 @@ def simulate(truth, trials, **options):
 
 
 def outcomes(result, means):
-    decision, baseline = result.decision(None), means[result.arms[0]]
-    regret, margin = max(means.values()) - means[decision.pick], decision.margin or 0
+    baseline = means[result.baseline]
+    regret, margin = max(means.values()) - means[result.pick], result.margin or 0
     verdicts = [
-        (each.verdict, means[arm] - baseline) for (_, arm), each in result.comparisons.items()
+        (each.test.verdict, means[arm] - baseline) for arm, each in result.comparisons.items()
     ]
     happened = {
         "false verdict": any(
@@ -175,10 +199,13 @@ def outcomes(result, means):
         ),
         "false equivalent": any(v == "equivalent" and abs(lead) >= margin for v, lead in verdicts),
         "wrong pick": regret > margin,
-        "wrong settled pick": decision.settled and regret > margin,
-        "broken bound": regret > decision.regret_bound,
-        "settled": decision.settled,
-        f"picks {decision.pick}": True,
+        "wrong settled pick": result.settled and regret > margin,
+        "broken bound": regret > result.regret_bound,
+        "past likely regret": regret > (result.likely_regret or 0) + 1e-9
+        and not math.isinf(result.regret_bound),
+        "regret": regret,
+        "settled": result.settled,
+        f"picks {result.pick}": True,
     }
-    happened |= {f"{arm} is {each.verdict}": True for (_, arm), each in result.comparisons.items()}
-    return {name: int(value) for name, value in happened.items()}
+    happened |= {f"{arm} is {each.test.verdict}": True for arm, each in result.comparisons.items()}
+    return {name: float(value) for name, value in happened.items()}

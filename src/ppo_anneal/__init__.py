@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ppo_anneal.analysis.judge import judge
     from ppo_anneal.api import Comparison, Training, compare, search, train
     from ppo_anneal.envs.compiled_env import CompiledEnv
     from ppo_anneal.errors import InputError, RunError
+    from ppo_anneal.outcome.judge import judge
     from ppo_anneal.policy.policy import Policy, load_policy
     from ppo_anneal.trainers.command.current import current_run
     from ppo_anneal.trainers.run import Run
@@ -31,7 +31,7 @@ __all__ = [
 
 _HOMES = {
     "api": ("Comparison", "Training", "compare", "search", "train"),
-    "analysis.judge": ("judge",),
+    "outcome.judge": ("judge",),
     "policy.policy": ("Policy", "load_policy"),
     "trainers.run": ("Run",),
     "trainers.command.current": ("current_run",),

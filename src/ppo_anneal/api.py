@@ -21,10 +21,12 @@ from ppo_anneal.config.project import Arm, Margin
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.config.validation import require_bounded
 from ppo_anneal.errors import InputError
+from ppo_anneal.outcome.existing_runs import checked_options
+from ppo_anneal.outcome.judge import judge_table
 from ppo_anneal.outputs.layout import REPORT, ArmFolders
 from ppo_anneal.pipeline.output_folder import OutputFolder
 from ppo_anneal.pipeline.run import RunOptions, run
-from ppo_anneal.report import terminal
+from ppo_anneal.report import pages, terminal
 from ppo_anneal.report.report import Report
 from ppo_anneal.trainers.run import Run
 
@@ -52,7 +54,13 @@ class Training:
 
 @dataclass(frozen=True)
 class Comparison:
-    """What `compare` and `search` return. A notebook shows it as the full report."""
+    """What `compare` and `search` return. A notebook shows it as the full report.
+
+    `answer` is the report's first screen as text, and `html` the whole page. `recommendations`,
+    `verdicts`, `controls`, `runs` and `warnings` hold the lists of summary.json. `scores` has a row
+    for each run, `telemetry` one for each update of each run, and `candidates` one for each setting
+    that a search tried.
+    """
 
     answer: str
     verdicts: pd.DataFrame = field(repr=False)
@@ -62,7 +70,8 @@ class Comparison:
     html: str = field(repr=False)
     controls: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
     recommendations: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
-    candidates: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)  # of a search
+    candidates: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
+    runs: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
 
     def _repr_html_(self) -> str:
         return f'<iframe srcdoc="{escape(self.html)}" width="100%" height="640"></iframe>'
@@ -71,9 +80,13 @@ class Comparison:
 def train(env: Environment, settings: Settings | None = None, *, out: Folder = None) -> Training:
     """Pretrain, train and evaluate every seed. Runs that the store holds are not trained again.
 
-    `env` is a Gymnasium id, or a function that makes an environment or a vector environment.
-    `settings` holds keys of params.yaml, nested or dotted; with `tracking`, it logs to MLflow.
-    `out` is a folder in which to keep the files and the report.
+    Args:
+        env: A Gymnasium id, or a function that makes an environment or a vector environment.
+        settings: Keys of params.yaml, nested or dotted. With `tracking`, it logs to MLflow.
+        out: A folder in which to keep the files and the report.
+
+    Example:
+        policy = ppo_anneal.train("CartPole-v1", {"seeds": 1}).policies[0]
     """
     from ppo_anneal.policy.policy import Policy
     from ppo_anneal.ppo.checkpoint import read_checkpoint
@@ -81,14 +94,15 @@ def train(env: Environment, settings: Settings | None = None, *, out: Folder = N
 
     data, objects = _with_env(_nested(settings) | {"ablation": {}}, env)
     with _run(data, objects, [*PHASES, "report"], out) as (report, folder):
-        (result,) = report.studies[0].members
+        outcome = report.studies[0]
+        result = outcome.results[outcome.baseline]
         folders, encoder = ArmFolders.of(folder, result.arm), encoder_class(result.config)
         policies = {
             seed: Policy(read_checkpoint(str(folders.blob_file("train", seed))), encoder)
             for seed in result.seeds
         }
-    for _, warning in report.warnings:
-        print(f"diagnosis: {warning.message}")
+    for _, message in outcome.warnings:
+        print(f"diagnosis: {message}")
     warnings = _frame(report.summary()["warnings"], ["study", "arm", "message"])
     pretraining, telemetry, episodes = (_phase_frame(result, phase) for phase in PHASES)
     return Training(pretraining, telemetry, episodes, policies, warnings)
@@ -103,50 +117,95 @@ def compare(
     controls: bool = False,
     margin: Margin | Mapping[str, Margin] = "auto",
     max_seeds: int | Literal["auto"] | None = "auto",
+    max_runs: int | None = None,
+    max_hours: float | None = None,
     tiebreak: str | None = "auto",
     tasks: Mapping[str, Settings | None] | None = None,
     lengths: Sequence[float] = (1,),
     out: Folder = None,
+    scores: pd.DataFrame | None = None,
+    metric: str | None = None,
 ) -> Comparison:
-    """Train every arm on the same seeds, pick one to ship, and judge each against the first.
+    """Train every arm on the same seeds, pick one to use, and judge each against the first.
 
-    An arm is `settings` with the arm's own keys on top. `controls`, `margin`, `max_seeds`, `tasks`
-    and `lengths` are a study's options, as in params.yaml. `max_seeds` is 80 unless `settings`
-    gives `seeds`, and `tiebreak` is that of `settings`, or else return_auc. The rest is as for
-    `train`.
+    Args:
+        env: A Gymnasium id, or a function that makes an environment, for our own PPO.
+        arms: Each arm's own settings, by its name. They go on top of `settings`. An arm may have
+            `logs`, a glob of runs that exist.
+        settings: Keys of params.yaml, nested or dotted.
+        trainer: In place of `env`, a function of your own that is called with a `Run`. The settings
+            are then `hyperparams` and their `schedule`.
+        controls: Whether to train each schedule held at its first, average and last value too.
+        margin: The largest difference in the score that does not matter. With `tasks`, it may be
+            given for each.
+        max_seeds: The most runs that one arm gets. "auto" is 80, unless `settings` gives `seeds`.
+        max_runs: The most runs in all, stored ones too.
+        max_hours: No run starts that is not expected to end by then.
+        tiebreak: The score that decides among close arms. "auto" is that of `settings`.
+        tasks: Settings for each task, by its name. Every arm is trained on each.
+        lengths: Multiples of the run's length, at each of which the arms are judged.
+        out: A folder in which to keep the files and the report.
+        scores: In place of training, a table of runs as `judge` takes it.
+        metric: The score that decides, or the column of `scores` that holds it.
 
-    In place of `env`, `trainer` is a function of your own that is called with a `Run`. The settings
-    are then `hyperparams` and their `schedule`.
+    Example:
+        arms = {"constant": {}, "decay": {"schedule.policy_lr_final": 0.0}}
+        print(ppo_anneal.compare("CartPole-v1", arms, max_runs=12).answer)
     """
-    study = {"arms": {name: _nested(arm) for name, arm in (arms or {}).items()}}
-    options = {"controls": controls, "margin": margin, "max_seeds": max_seeds, "lengths": lengths}
-    return _study(env, trainer, _nested(settings), study | options, tiebreak, tasks, out)
+    if scores is not None:
+        if env or arms or settings or trainer or tasks or out or not metric:
+            raise InputError("`scores` takes `metric`, the column that holds them, and a `margin`")
+        options = checked_options(margin=margin)
+        return _comparison(Report([judge_table(scores, metric, None, options)], 0.05))
+    study: dict[str, Any] = {
+        "arms": {name: _nested(arm) for name, arm in (arms or {}).items()},
+        "metric": metric,
+    }
+    study |= {"controls": controls, "margin": margin, "max_seeds": max_seeds, "lengths": lengths}
+    study |= {"max_runs": max_runs, "max_hours": max_hours}
+    return _study(env, trainer, _nested(settings), study, tiebreak, tasks, out)
 
 
 def search(
     env: Environment | None = None,
     ranges: Mapping[str, Any] | None = None,
     settings: Settings | None = None,
-    budget: int = 128,
+    budget: int | None = None,
     *,
+    schedules: bool = True,
+    arms: Mapping[str, Settings] | None = None,
     trainer: TrainingFunction | None = None,
     controls: bool = False,
     margin: Margin | Mapping[str, Margin] = "auto",
     max_seeds: int | Literal["auto"] | None = "auto",
+    max_runs: int | None = None,
+    max_hours: float | None = None,
     tiebreak: str | None = "auto",
     tasks: Mapping[str, Settings | None] | None = None,
     lengths: Sequence[float] = (1,),
     out: Folder = None,
 ) -> Comparison:
-    """Tune constants and schedules on `budget` runs each, and judge the best of both.
+    """Tune constants and schedules, and then judge the best of both on fresh seeds.
 
-    `ranges` maps settings to (low, high) or to {"choices": [...]}; without it, the usual ones are
-    tuned. The arms are `constant`, which is `settings`, `best_constant` and, if anything in
-    `ranges` can be scheduled, `best_schedule`. The rest is as for `compare`.
+    The arms are `constant`, which is `settings`, `best_constant` and, if anything in `ranges` can
+    be scheduled, `best_schedule`. The other arguments are those of `compare`.
+
+    Args:
+        ranges: For each setting to tune, (low, high) or {"choices": [...]}. Without it, our own
+            PPO's usual settings are tuned.
+        budget: The runs for the constants, and for the schedules. Without it, the search fits
+            itself to `max_runs`, or else takes 128.
+        schedules: False tunes constants alone.
+        arms: Arms that have `logs`, to judge beside those of the search.
+
+    Example:
+        print(ppo_anneal.search("Pendulum-v1", {"policy_lr": (1e-5, 1e-2)}, max_runs=30).answer)
     """
-    study = {"search": {"ranges": ranges or {}, "budget": budget}}
-    options = {"controls": controls, "margin": margin, "max_seeds": max_seeds, "lengths": lengths}
-    return _study(env, trainer, _nested(settings), study | options, tiebreak, tasks, out)
+    study: dict[str, Any] = {"arms": {name: _nested(arm) for name, arm in (arms or {}).items()}}
+    study["search"] = {"ranges": ranges or {}, "budget": budget, "schedules": schedules}
+    study |= {"controls": controls, "margin": margin, "max_seeds": max_seeds, "lengths": lengths}
+    study |= {"max_runs": max_runs, "max_hours": max_hours}
+    return _study(env, trainer, _nested(settings), study, tiebreak, tasks, out)
 
 
 def _study(
@@ -178,13 +237,17 @@ def _study(
         report,
         folder,
     ):
-        html = (folder / REPORT / "index.html").read_text(encoding="utf-8")
-    (result,), summary = report.studies, report.summary()
-    has_tasks = bool(result.study.options.tasks)
+        return _comparison(report, (folder / REPORT / "index.html").read_text(encoding="utf-8"))
+
+
+def _comparison(report: Report, html: str = "") -> Comparison:
+    (outcome,), summary = report.studies, report.summary()
+    has_tasks = bool(outcome.study.options.tasks)
     names = ["task", "arm"] if has_tasks else ["arm"]
     tables = {
-        key if has_tasks else key[1]: _phase_frame(each, "train")
-        for key, each in result.results.items()
+        (task.task, arm) if has_tasks else arm: _phase_frame(result, "train")
+        for task in outcome.every_task
+        for arm, result in task.results.items()
     }
     return Comparison(
         answer=terminal.answer(report),
@@ -192,17 +255,18 @@ def _study(
         scores=pd.DataFrame(report.score_rows()),
         warnings=_frame(summary["warnings"], ["study", "arm", "message"]),
         telemetry=pd.concat(tables, names=names).reset_index(names).reset_index(drop=True),
-        html=html,
+        html=html or pages.html(report),
         controls=_frame(summary["controls"], CONTROL_COLUMNS),
         recommendations=pd.DataFrame(summary["recommendations"]),
-        candidates=pd.DataFrame(result.candidates),
+        candidates=pd.DataFrame([row for task in outcome.every_task for row in task.candidates]),
+        runs=pd.DataFrame(summary["runs"]),
     )
 
 
 def _with_env(
     data: dict[str, Any], env: Environment | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings, and the object for which a name in them stands."""
+    """Return the settings, and the object for which a name in them stands."""
     if split_by_trainer(data)[0] is not PPOConfig:
         raise InputError(
             "the settings name a trainer, which makes its own environment: use compare"
@@ -258,7 +322,7 @@ def _run(
 
 
 def _phase_frame(result: ArmResult, phase: Phase) -> pd.DataFrame:
-    """With the columns of the phase's CSV file."""
+    """Return the phase's rows, with the columns of its CSV file."""
     frame = _frame(list(result.rows(phase)), ["seed", "update", "step"])
     undefined = [name for name in frame if name != "diverged" and frame[name].isna().all()]
     return frame.astype(dict.fromkeys(undefined, float))

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from results import UPDATES, arm, study
 
-from ppo_anneal.analysis.caveats import warnings_of
-
 NOISE = np.random.default_rng(0).normal(size=(10, 1))
 JITTER = np.random.default_rng(0).normal(size=(10, UPDATES))
 SEED, RISING = np.arange(10)[:, None], 10.0 * np.arange(UPDATES)
@@ -91,9 +89,9 @@ DIAGNOSES = {
 @pytest.mark.parametrize("pattern", DIAGNOSES)
 def test_each_diagnosis_fires_when_it_should_and_not_otherwise(pattern):
     ill, well = (
-        warnings_of(study(arm(), arm("b", **{"shift": 1} | own))) for own in DIAGNOSES[pattern]
+        study(arm(), arm("b", **{"shift": 1} | own)).warnings for own in DIAGNOSES[pattern]
     )
-    ((_, name, message),) = ill
+    ((name, message),) = ill
     assert name == "b"
     assert re.search(pattern, message)
     assert well == []
@@ -111,7 +109,7 @@ def test_an_arm_with_every_symptom_gets_one_piece_of_advice():
 
 
 def messages(result):
-    return [warning.message for warning in warnings_of(result)]
+    return [message for _, message in result.warnings]
 
 
 @pytest.mark.parametrize("lucky", [SEED == 3, SEED >= 0])
@@ -128,7 +126,7 @@ def test_a_score_at_its_ceiling_names_one_that_is_not():
 
 
 def test_a_stuck_score_is_never_sent_to_another_that_is_stuck():
-    flat = {"train/episode_return": -200}
+    flat = {"train/episode_return": np.minimum(RISING, 10)}
     arms = arm(columns=flat), arm("b", columns=flat | {"train/entropy": 0.5})
     stuck = [message for message in messages(study(*arms)) if "stuck" in message]
     assert {message.rpartition(": ")[2] for message in stuck} == {"change ppo.total_steps."}
@@ -137,8 +135,8 @@ def test_a_stuck_score_is_never_sent_to_another_that_is_stuck():
 @pytest.mark.parametrize("base", [{}, {"ppo.policy_lr": 0.01}])
 def test_a_schedule_is_not_blamed_for_what_the_studys_base_changed(base):
     configured = arm("configured", -5, {"schedule.value_clip_final": 0.2})
-    found = messages(study(arm(settings=base), configured))
-    assert ["in ppo.policy_lr" in message for message in found] == [True] * len(base)
+    (answer,) = study(arm(settings=base), configured).answers
+    assert ("tighten the value clip and change ppo.policy_lr" in answer) == bool(base)
 
 
 def test_a_margin_that_is_large_beside_what_was_learned_earns_a_warning():

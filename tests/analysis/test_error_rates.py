@@ -1,24 +1,29 @@
 """Each kind of false claim is held to α per study, at its least favourable truth, and true ones are
 made. The studies go through the real loop, with their default rules, wherever they stop."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from results import table_of
 from simulation import (
     NOISES,
     Truth,
     carry_out,
+    drawn,
     made_up,
     named_arms,
     resampled,
     simulate,
     study_of,
+    successes,
     trainer_of,
 )
 
-from ppo_anneal.analysis.race import decide
-from ppo_anneal.analysis.score_table import ScoreTable
+from ppo_anneal.analysis.all_tasks import over_all_tasks
+from ppo_anneal.analysis.race import Race
+from ppo_anneal.analysis.score_table import Sample, ScoreTable
 from ppo_anneal.analysis.verdicts import compare_arms, compare_controls
 
 ALPHA = 0.05
@@ -95,8 +100,8 @@ def test_raising_max_seeds_again_and_again_is_valid_and_costs_only_the_new_runs(
         train, members, total, verdicts = truth.draw(generator, 130), (), 0, set()
         for study in studies:
             result, runs = carry_out(study, train, members)
-            members, total = result.members, total + runs
-            verdicts.add(result.comparisons[None, "arm"].verdict)
+            members, total = list(result.results.values()), total + runs
+            verdicts.add(result.comparisons["arm"].test.verdict)
         assert total == sum(len(member.seeds) for member in members)
         false += bool(verdicts & {"better", "worse"})
     assert false <= ALPHA * 40
@@ -109,12 +114,14 @@ def test_the_advice_on_seeds_is_about_enough():
     while len(settled) < 25:
         train = truth.draw(generator, 10_000)
         result, _ = carry_out(first, train)
-        advice = result.decision(None)
-        if not advice.settled:
-            options = first.options.model_copy(update={"max_seeds": advice.seeds_to_settle})
-            result, runs = carry_out(replace(first, options=options), train, result.members)
-            settled.append(result.decision(None).settled)
-            ratios.append(advice.runs_to_settle / runs)
+        if not result.settled:
+            advice = re.search(r'max_seeds: (\d+)".* about (\d+) more', result.to_settle)
+            options = first.options.model_copy(update={"max_seeds": int(advice[1])})
+            result, runs = carry_out(
+                replace(first, options=options), train, result.results.values()
+            )
+            settled.append(result.settled)
+            ratios.append(int(advice[2]) / runs)
     assert np.mean(settled) > 0.6
     assert np.median(ratios) < 3
 
@@ -122,17 +129,20 @@ def test_the_advice_on_seeds_is_about_enough():
 @each_noise
 @pytest.mark.parametrize("counts", [(5, 30), (30, 5), (20, 30), (60, 40)])
 def test_unpaired_runs_of_unequal_number_and_variance(noise, counts):
-    generator, keys = np.random.default_rng(0), [(None, "baseline"), (None, "arm")]
-    ids = {key: [(key, run) for run in range(n)] for key, n in zip(keys, counts, strict=True)}
+    generator, names = np.random.default_rng(0), ["baseline", "arm"]
 
     def judged(lead):
         scores = [0.3 * generator.normal(size=counts[0]), lead + noise(generator, counts[1])]
-        table = ScoreTable(dict(zip(keys, scores, strict=True)), ["baseline", "arm"], seed_ids=ids)
-        return compare_arms(table)[keys[1]].verdict, decide(table)
+        samples = {
+            name: Sample(gains, tuple((name, run) for run in range(len(gains))))
+            for name, gains in zip(names, scores, strict=True)
+        }
+        table = ScoreTable(samples, names, min(map(min, scores)))
+        return compare_arms([table], "baseline", ["arm"])[0]["arm"].verdict, Race(table)
 
     trials = [judged(-1e-9) for _ in range(400)]
     assert np.mean([verdict != "inconclusive" for verdict, _ in trials]) <= ALPHA
-    assert np.mean([each.pick == "arm" and each.settled for _, each in trials]) <= ALPHA
+    assert np.mean([race.bound("arm") == 0 for _, race in trials]) <= ALPHA
     if min(counts) > 5:
         assert np.mean([judged(2)[0] == "better" for _ in range(40)]) > 0.9
 
@@ -151,7 +161,7 @@ def schedule_verdicts(noise, schedule_lead, trials):
                 return schedule_lead + noisy[run.seed]
             return -9 * first + steady[round(2 * first), run.seed]
 
-        verdicts.append(carry_out(study, train)[0].controls[None, "decay"].verdict)
+        verdicts.append(carry_out(study, train)[0].controls["decay"].test.verdict)
     return verdicts
 
 
@@ -175,12 +185,52 @@ def test_false_claims_against_each_tasks_best_constant(noise, wrong, others_lead
         means |= {(task, "a"): 1.5 * (wrong == "equivalent") for task in tasks}
         for task, best in zip(tasks, names, strict=True):
             means |= {(task, name): others_lead * (name != best) for name in names}
-        table = ScoreTable(
-            {key: mean + noise(generator, 60) for key, mean in means.items()},
-            ["0", "a"],
-            margins=dict.fromkeys(tasks, 1.5),
-            constants={(task, "a"): names for task in tasks},
-        )
-        overall = table.with_overall(dict.fromkeys(tasks, 1))
-        false += compare_controls(overall)[None, "a"].verdict == wrong
+        tables = [
+            table_of(
+                {
+                    arm: mean + noise(generator, 60)
+                    for (on, arm), mean in means.items()
+                    if on == task
+                },
+                margin=1.5,
+                constants={"a": dict.fromkeys(names, len(names))},
+            )
+            for task in tasks
+        ]
+        tables.append(over_all_tasks(tables, [1, 1, 1]))
+        false += compare_controls(tables)[-1]["a"].verdict == wrong
     assert false <= ALPHA * 100
+
+
+@pytest.mark.parametrize("seeds", [None, 10], ids=["race", "ten seeds"])
+def test_an_arm_that_fails_one_seed_in_ten_is_not_merged_with_a_rival_that_it_ties(seeds):
+    truth = drawn(
+        failing=lambda generator, size: np.where(generator.random(size) < 0.1, 20.0, 500.0),
+        steady=lambda generator, size: np.full(size, 500.0),
+    )
+    shares = simulate(truth, 100, seeds=seeds)
+    assert_few_false_claims(shares)
+    assert shares["steady is identical"] == 0
+    assert seeds or shares["picks steady"] >= 1 - ALPHA
+
+
+@pytest.mark.parametrize("rates", [(0.5, 0.5), (0.8, 0.9), (0.9, 1), (0, 0.1), (0.1, 0.2)])
+@pytest.mark.parametrize("seeds", [None, 10], ids=["race", "ten seeds"])
+def test_scores_of_0_or_1(rates, seeds):
+    assert_few_false_claims(simulate(successes(*rates), 60, seeds=seeds, margin=0.05))
+
+
+def test_no_bound_claims_to_cover_a_success_that_no_run_has_shown():
+    generator = np.random.default_rng(0)
+    scores = {"steady": generator.normal(100, 2, 80), "lucky": generator.normal(95, 2, 80)}
+    result, _ = carry_out(named_arms(scores), trainer_of(scores))
+    assert (result.pick, result.settled) == ("steady", True)
+    assert "unless an arm has rare luck, good or bad, that no run has shown" in result.risk
+
+
+@each_noise
+def test_a_budget_that_goes_where_it_can_change_the_pick(noise):
+    truth = made_up({"baseline": 0, "arm": -0.501, "other": -1e-9}, noise)
+    shares = simulate(truth, 60, margin=0.5, max_runs=90)
+    assert_few_false_claims(shares)
+    assert shares["runs"] <= 90

@@ -7,7 +7,7 @@ from scipy import stats
 from ppo_anneal import InputError, judge
 
 NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
-REPORT = report_of(study(sure(), sure("up", 9), sure("same", NOISE), sure("twin", 9), margin=5))
+REPORT = report_of(study(sure(), sure("up", 9), sure("same", NOISE), sure("twin", 8), margin=5))
 SCORES = pd.DataFrame(REPORT.score_rows())
 
 
@@ -15,11 +15,9 @@ def test_it_gives_a_studys_verdicts_whatever_the_order_of_the_seeds():
     expected = pd.DataFrame(REPORT.summary()["comparisons"]).drop(columns="study")
     shuffled = SCORES.groupby("arm", sort=False).sample(frac=1, random_state=0)
     found = judge(shuffled, "return_auc", margin="5")
-    # Its intervals are narrower, since it keeps no share of α for seeds to come.
-    same = ["arm", "difference", "p_value", "verdict", "seeds", "probability_of_improvement"]
+    same = ["arm", "difference", "p_value", "ci_low", "ci_high", "verdict", "seeds"]
     pd.testing.assert_frame_equal(found[same], expected[same])
     assert list(found) == [*expected, "note"]
-    assert (found.ci_low >= expected.ci_low).all()
     assert expected.verdict.tolist() == ["better", "equivalent", "better"]
 
 
@@ -42,7 +40,7 @@ def draws(mean, seeds):
     ("seeds", "note"),
     [
         (range(20), "The 20 seeds that both have are paired"),
-        (range(100, 120), "b has 20 runs and a 30, which are compared as independent runs"),
+        (range(100, 120), "b has 20 runs and a 30, which all count, as independent runs"),
     ],
 )
 def test_thirty_runs_against_twenty(seeds, note):
@@ -60,10 +58,10 @@ def test_without_seeds_the_test_is_welchs():
     assert row.p_value == pytest.approx(welch.pvalue)
 
 
-def test_a_crashed_seed_takes_the_worst_score_and_is_named():
+def test_a_crashed_seed_scores_nothing_and_is_named():
     old, new = draws(10, range(30)), draws(14, range(30))
     (row,) = judge(table(a=old, b=new | {3: np.nan}), "reward").itertuples()
-    as_worst = np.mean([*(new | {3: min(old.values())}).values()])
+    as_worst = np.mean([*(new | {3: 0}).values()])
     assert row.difference == pytest.approx(as_worst - np.mean([*old.values()]))
     assert "1 run of b failed" in row.note
     assert "seed 3" in row.note
@@ -84,7 +82,7 @@ def test_the_baseline_can_be_named_whatever_the_order_of_the_rows():
 
 def test_each_task_gets_a_verdict():
     easy = table(a=draws(10, range(20)), b=draws(19, range(20))).assign(task="easy")
-    hard = table(a=draws(50, range(20)), b=draws(41, range(30, 45))).assign(task="hard")
+    hard = table(a=draws(50, range(20)), b=draws(21, range(30, 45))).assign(task="hard")
     found = judge(pd.concat([easy, hard]), "reward")
     assert found.task.tolist()[:2] == ["easy", "hard"]
     assert found.verdict.tolist() == ["better", "worse", "inconclusive"]

@@ -1,3 +1,4 @@
+import math
 from itertools import islice
 
 import numpy as np
@@ -5,12 +6,12 @@ import pytest
 import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
+from results import table_of
 
-from ppo_anneal.analysis.score_table import ScoreTable
+from ppo_anneal.analysis.score_table import Sample, ScoreTable
 from ppo_anneal.analysis.statistics import (
     fewest_seeds,
     holm,
-    interquartile_mean,
     lead_of,
     looks,
     probability_of_improvement,
@@ -21,16 +22,17 @@ from ppo_anneal.analysis.verdicts import compare_arms
 SCORES = st.lists(st.integers(-20, 20), min_size=6, max_size=40).map(lambda v: np.array(v, float))
 
 
-def verdicts(differences, identical=(), higher=True, **rules):
+def verdicts(differences, identical=(), **rules):
     rows = np.asarray(differences, float)
-    scores = {(None, arm): row for arm, row in [("base", 0 * rows[0]), *enumerate(rows)]}
-    same_as = {(None, arm): "base" for arm in identical}
-    table = ScoreTable(scores, [arm for _, arm in scores], higher, same_as=same_as, **rules)
-    return list(compare_arms(table).values())
+    scores = {"base": 0 * rows[0], **dict(enumerate(rows))} | dict.fromkeys(identical, "base")
+    table = table_of(scores, **{"first_seeds": len(rows[0])} | rules)
+    return list(compare_arms([table], "base", range(len(rows)))[0].values())
 
 
 def test_no_p_value_is_below_the_chance_that_every_seed_agrees():
-    assert verdicts([np.arange(101.0, 111)])[0].p_value == 2 / 1024
+    overlapping = table_of({"base": np.arange(10.0), "arm": np.arange(10.0) + 5})
+    assert compare_arms([overlapping], "base", ["arm"])[0]["arm"].p_value == 2 / 1024
+    assert verdicts([np.arange(1001.0, 1011)])[0].p_value == 2 / math.comb(20, 10)
 
 
 def test_the_plain_test_is_the_paired_t_test_or_welchs():
@@ -58,9 +60,9 @@ def test_seeds_are_paired_by_their_ids_in_any_order():
     arm = base + generator.normal(2, 1, 40)
 
     def verdict(ids):
-        scores = {(None, "base"): base, (None, "arm"): arm[::-1]}
-        table = ScoreTable(scores, ["base", "arm"], seed_ids=dict(zip(scores, ids, strict=True)))
-        return compare_arms(table)[None, "arm"].verdict
+        samples = {"base": Sample(base, tuple(ids[0])), "arm": Sample(arm[::-1], tuple(ids[1]))}
+        table = ScoreTable(samples, list(samples), base.min())
+        return compare_arms([table], "base", ["arm"])[0]["arm"].verdict
 
     assert verdict([range(40), range(39, -1, -1)]) == "better"
     assert verdict([range(40), range(40, 80)]) == "inconclusive"
@@ -68,8 +70,7 @@ def test_seeds_are_paired_by_their_ids_in_any_order():
 
 @given(SCORES, SCORES, st.sampled_from([0.01, 0.05, 0.2]))
 def test_the_bound_is_the_largest_lead_that_the_test_shows(ours, theirs, alpha):
-    table = ScoreTable({(None, "a"): ours, (None, "b"): theirs}, ["a", "b"], first_seeds=6)
-    lead = table.lead((None, "a"), "b")
+    lead = table_of({"a": ours, "b": theirs}, first_seeds=6).lead("a", "b")
     bound = lead.at_least(alpha)
     assert bound <= lead.estimate
     assert lead.p_above(bound - 1e-4) <= alpha < lead.p_above(bound + 1e-4)
@@ -77,7 +78,7 @@ def test_the_bound_is_the_largest_lead_that_the_test_shows(ours, theirs, alpha):
 
 @given(SCORES, st.floats(0.5, 30), st.booleans())
 def test_a_verdict_agrees_with_its_interval(differences, margin, higher):
-    (found,) = verdicts([differences], higher=higher, margins={None: margin + 1e-7})
+    (found,) = verdicts([differences], higher=higher, margin=margin + 1e-7)
     differs = found.ci_low > 0 or found.ci_high < 0
     assert (found.verdict in ("better", "worse")) == differs
     inside = max(-found.ci_low, found.ci_high) < margin + 1e-7
@@ -101,13 +102,18 @@ def test_holm():
 
 
 def test_too_few_seeds_says_how_many():
-    (one,) = verdicts([[1, 2, 3, 4, 5]])
+    (one,) = verdicts([[-1, 2, 3, 4, 5]])
     assert (one.verdict, one.seeds_needed, fewest_seeds(4, 0.05)) == ("too_few_seeds", 6, 8)
 
 
 def test_an_identical_arm_takes_no_share_of_alpha():
+    (alone,) = verdicts([[21, 22, 23, 24, 25, 26]])
     real, same = verdicts([[21, 22, 23, 24, 25, 26], [0] * 6], identical=[1])
-    assert (real.verdict, real.p_adjusted, same.verdict) == ("better", 2 / 64, "identical")
+    assert (real.verdict, real.p_adjusted, same.verdict) == (
+        "better",
+        alone.p_adjusted,
+        "identical",
+    )
 
 
 def test_direction():
@@ -118,7 +124,7 @@ def test_direction():
 def test_a_small_lead_waits_for_the_seeds_that_would_show_a_failure():
     def verdict(seeds, lead):
         gains = lead + np.random.default_rng(0).normal(0, 1, seeds)
-        (found,) = verdicts([gains], starts={(None, 0): -400, (None, "base"): -400})
+        (found,) = verdicts([gains], start=-400)
         return found.verdict, found.open_because
 
     assert verdict(10, lead=5) == ("inconclusive", "unseen_failures")
@@ -127,15 +133,24 @@ def test_a_small_lead_waits_for_the_seeds_that_would_show_a_failure():
     assert verdict(40, lead=0) == ("inconclusive", "noise")
 
 
-def test_interquartile_mean():
-    values = np.random.default_rng(0).normal(size=11)
-    assert interquartile_mean(values) == pytest.approx(scipy.stats.trim_mean(values, 0.25))
-
-
 def test_a_real_effect_is_found_with_the_seeds_that_were_advised():
     generator = np.random.default_rng(0)
     effects = np.array([[0.5], [0], [0], [0]])
     pilot = scipy.stats.zscore(generator.normal(size=(4, 10)), axis=1, ddof=1) + effects
     advised = verdicts(pilot)[0].seeds_needed
-    found = [verdicts(generator.normal(size=(4, advised)) + effects)[0].verdict for _ in range(300)]
+    studies = (generator.normal(size=(4, advised)) + effects for _ in range(300))
+    found = [verdicts(each, first_seeds=10)[0].verdict for each in studies]
     assert 0.7 < found.count("better") / len(found) < 0.95
+
+
+@pytest.mark.parametrize(("seeds", "share"), [(10, 1 / 2), (20, 1 / 6), (40, 1 / 12), (60, 1 / 20)])
+def test_a_favourite_that_goes_on_alone_spends_the_shares_of_its_own_looks(seeds, share):
+    table = table_of({"favourite": np.arange(seeds), "rival": np.arange(10)}, first_seeds=10)
+    assert table.lead("favourite", "rival").share == table.lead("rival", "favourite").share == share
+
+
+def test_a_success_that_any_run_has_shown_is_allowed_for_in_every_arm():
+    steady = {"pick": 100 + np.arange(60) % 3, "rival": 95 + np.arange(10) % 3}
+    lucky = {"third": [50] * 9 + [495]}
+    assert table_of(steady, first_seeds=10).lead("pick", "rival").at_least(0.05) > 0
+    assert table_of(steady | lucky, first_seeds=10).lead("pick", "rival").at_least(0.05) < -50

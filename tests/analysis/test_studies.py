@@ -1,24 +1,28 @@
 import json
+import math
 import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from results import arm, report_of, study, sure
+from results import arm, declared, report_of, study, sure
 
 from ppo_anneal.analysis.scores import SCORES
+from ppo_anneal.analysis.study_scores import StudyScores
+from ppo_anneal.ppo.diagnostics import PPODiagnostics
 from ppo_anneal.report import pages, terminal
+from ppo_anneal.study.next_runs import next_runs
 
 NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
 DECAY = {"schedule.value_coef_final": 0.01, "network.shared": True}
 
 
 def scores_of(result, name):
-    return {metric: each[None, name] for metric, each in result.all_scores.items()}
+    return {metric: each[name] for metric, each in result.scores.items()}
 
 
 def comparison(result, name="b"):
-    return result.comparisons[None, name]
+    return result.comparisons[name].test
 
 
 def test_scores_of_a_known_curve():
@@ -52,14 +56,12 @@ def test_never_reaching_the_threshold_is_worse_than_reaching_it_last():
 
 def test_a_smaller_budget_does_not_win_when_nobody_reaches_the_threshold():
     arms = arm(threshold=999, pretraining_steps=64), arm("cheap", -5, threshold=999)
-    (own,) = study(*arms, metric="steps_to_threshold").comparisons.values()
+    own = comparison(study(*arms, metric="steps_to_threshold"), "cheap")
     assert (own.difference, own.verdict) == (0, "inconclusive")
 
 
 def test_n_is_seeds_not_episodes():
-    (own,) = study(
-        arm(seeds=3), arm("b", 1, seeds=3), metric="evaluation_return"
-    ).comparisons.values()
+    own = comparison(study(arm(seeds=3), arm("b", 1, seeds=3), metric="evaluation_return"))
     assert (own.seeds, own.verdict) == (3, "too_few_seeds")
 
 
@@ -70,8 +72,8 @@ def test_n_is_seeds_not_episodes():
 def test_any_score_can_decide(metric, verdict):
     assert (
         study(sure(threshold=50), sure("b", 20, threshold=50), metric=metric)
-        .comparisons[None, "b"]
-        .verdict
+        .comparisons["b"]
+        .test.verdict
         == verdict
     )
 
@@ -99,8 +101,8 @@ def test_an_arm_that_duplicates_another_counts_once_in_holm():
         arm(),
         *(arm(name, shift) for name, shift in zip("bcde", (101, 102, 103, 104), strict=True)),
     ]
-    result = study(*arms, arm("twin", 101))
-    assert comparison(result).p_adjusted == pytest.approx(0.0078, abs=1e-4)
+    result = study(*arms, arm("twin", 101, arms[1].config.changes_from(arms[0].config)))
+    assert comparison(result).p_adjusted == comparison(study(*arms)).p_adjusted < 0.01
     assert comparison(result, "twin") == comparison(result)
 
 
@@ -119,9 +121,9 @@ def test_only_a_margin_can_show_that_an_effect_is_too_small(shift, margin, verdi
 
 def test_an_arm_on_another_environment_cannot_be_compared():
     result = study(arm(), arm("b", 500, {"env.id": "Acrobot-v1"}), arm("c", 100, DECAY))
-    assert (comparison(result).verdict, result.recommended(None)) == ("not_comparable", "c")
+    assert (comparison(result).verdict, result.pick) == ("not_comparable", "c")
     assert np.isnan(comparison(result).difference)
-    assert comparison(result, "c").p_adjusted == 2 / 1024
+    assert comparison(result, "c") == comparison(study(arm(), arm("c", 100, DECAY)), "c")
 
 
 @pytest.mark.parametrize(
@@ -182,14 +184,14 @@ def answer(result):
 def test_a_configured_run_that_equals_an_arm_has_that_arms_controls():
     twins = [sure(name, 40, DECAY) for name in ("d", "configured")]
     result = study(sure(), *twins, *constants(5, 90), controls=True)
-    assert result.controls[None, "configured"] == result.controls[None, "d"]
-    assert answer(result).startswith("Ship d@last.")
+    assert result.controls["configured"].test == result.controls["d"].test
+    assert "\nShip d held at the last value." in answer(result)
     assert "Hold one value throughout, rather than a schedule" in answer(result)
 
 
 def test_the_constant_that_is_named_is_one_that_is_shown_to_beat_the_schedule():
     result = study(sure(), sure("d", 40, DECAY), *constants(60, 64 + 50 * NOISE), controls=True)
-    control = result.controls[None, "d"]
+    control = result.controls["d"].test
     assert (control.verdict, control.constant, control.ci_high) == (
         "constant_better",
         "d@mean",
@@ -199,7 +201,7 @@ def test_the_constant_that_is_named_is_one_that_is_shown_to_beat_the_schedule():
 
 def test_a_constant_that_beats_the_baseline_is_recommended_though_its_schedule_does_not():
     result = study(sure(), sure("d", NOISE, DECAY), *constants(NOISE + 1, 60), controls=True)
-    assert (comparison(result, "d").verdict, result.recommended(None)) == ("inconclusive", "d@last")
+    assert (comparison(result, "d").verdict, result.pick) == ("inconclusive", "d@last")
 
 
 def on_task(task, **shifts):
@@ -214,13 +216,16 @@ def test_a_flat_task_does_not_widen_the_overall_margin():
     arms = on_task("live", constant=0, b=30 + 20 * NOISE)
     result = study(*arms, *flat, tasks=dict.fromkeys(("live", "flat")), margin=10)
     assert comparison(result).verdict != "equivalent"
-    assert result.table.margins[None] < 0.1
+    assert result.margin < 0.1
 
 
 def test_one_task_is_one_test():
     arms = [arm(name, by, task="t", seeds=6) for name, by in (("constant", 0), ("b", 200))]
-    verdicts = study(*arms, tasks={"t": None}).comparisons.values()
-    assert [(each.verdict, each.p_adjusted) for each in verdicts] == [("better", 2 / 64)] * 2
+    overall = study(*arms, tasks={"t": None})
+    alone = study(*(replace(each, arm=replace(each.arm, task=None)) for each in arms))
+    tests = [comparison(each) for each in (overall, *overall.tasks, alone)]
+    assert {each.verdict for each in tests} == {"better"}
+    assert [each.p_adjusted for each in tests] == pytest.approx([tests[2].p_adjusted] * 3)
 
 
 def test_the_overall_advice_names_a_task_on_which_it_fails():
@@ -231,7 +236,7 @@ def test_the_overall_advice_names_a_task_on_which_it_fails():
 def test_the_overall_advice_names_a_task_that_has_a_winner_of_its_own():
     arms = *on_task("x", constant=0, b=5), *on_task("y", constant=0, b=-40)
     said = answer(study(*arms, tasks=dict.fromkeys("xy")))
-    assert said.startswith("Ship constant.")
+    assert "\nShip constant." in said
     assert re.findall(r"^  ([xy]) +(\w+)", said, re.M) == [("x", "b"), ("y", "constant")]
 
 
@@ -239,12 +244,12 @@ def test_an_arm_that_cannot_be_compared_moves_no_other_verdict():
     arms = arm(), arm("b", 30, diverged=[1])
     foreign = arm("other", -9999, {"env.id": "Acrobot-v1"})
     assert comparison(study(*arms, foreign)) == comparison(study(*arms))
-    assert study(*arms, foreign).spans == study(*arms).spans
+    assert study(*arms, foreign).span == study(*arms).span
 
 
 def test_arms_with_other_scores_are_not_identical():
     arms = [
-        arm(name, settings={"ppo.evaluate_every": 1}, columns={"evaluate/return": score})
+        arm(name, settings={"ppo.evaluate_every": score}, columns={"evaluate/return": score})
         for name, score in (("constant", 1), ("b", 2))
     ]
     assert comparison(study(*arms, metric="evaluation_auc")).verdict == "better"
@@ -253,7 +258,7 @@ def test_arms_with_other_scores_are_not_identical():
 def test_an_arm_that_diverged_is_never_equivalent_and_the_answer_says_so():
     result = study(arm(), arm("configured", NOISE, DECAY, diverged=[3]), margin=500)
     assert comparison(result, "configured").verdict == "inconclusive"
-    assert "1 of its 10 runs diverged" in answer(result)
+    assert "1 run of your settings failed" in answer(result)
 
 
 def test_the_answer_gives_exact_settings_and_says_what_the_score_compares():
@@ -265,10 +270,11 @@ def test_the_answer_gives_exact_settings_and_says_what_the_score_compares():
 def test_a_schedule_gives_way_to_a_constant_that_beats_it_in_every_one_of_too_few_seeds():
     shifts = {"constant": 0, "d": 100, "d@first": 1, "d@mean": 900 + NOISE[:6], "d@last": 2}
     settings = {name: {"ppo.value_coef": len(name) / 10} for name in shifts} | {"d": DECAY}
-    arms = [arm(name, shift, settings[name], seeds=6) for name, shift in shifts.items()]
+    luck = 200 * NOISE[:6]  # which all arms share, and which makes their scores overlap
+    arms = [arm(name, shift + luck, settings[name], seeds=6) for name, shift in shifts.items()]
     result = study(*arms, controls=True)
-    assert (comparison(result, "d").verdict, result.recommended(None)) == ("better", "d@mean")
-    assert result.controls[None, "d"].verdict == "inconclusive"
+    assert result.pick == "d@mean"
+    assert result.controls["d"].test.verdict == "inconclusive"
     assert "would take 7 seeds or more" in pages.markdown(report_of(result))
 
 
@@ -299,9 +305,9 @@ def test_over_all_tasks_a_schedule_meets_each_tasks_own_best_constant(
 def test_added_seeds_go_to_the_arms_that_may_be_best_on_some_task_or_over_all():
     noise = 9 * NOISE
     arms = *scheduled_on("x", 40, 40 + noise, -90), *scheduled_on("y", 40, -90, 40 + noise)
-    result = study(*arms, tasks=dict.fromkeys("xy"), controls=True, max_seeds=80, margin=1)
-    assert result.seeds_wanted() == dict.fromkeys(
-        [("x", "d"), ("x", "d@mean"), ("y", "d"), ("y", "d@last")], 80
+    rules = declared(arms, tasks=dict.fromkeys("xy"), controls=True, max_seeds=80, margin=1)
+    assert next_runs(StudyScores(rules, arms, PPODiagnostics()), math.inf) == dict.fromkeys(
+        [("x", "d"), ("x", "d@mean"), ("y", "d"), ("y", "d@last")], 20
     )
 
 
@@ -310,15 +316,15 @@ def test_a_search_that_finds_nothing_better_says_to_keep_the_users_schedule():
     found = sure("best_constant", 0, {"ppo.policy_lr": 1e-5})
     decay = sure("best_schedule", NOISE / 9, {"schedule.policy_lr_final": 1e-5})
     said = answer(study(yours, found, decay, margin=5, search={"ranges": {"policy_lr": (1e-5, 1)}}))
-    assert said.startswith("Ship your settings.")
-    assert "It has policy_lr 0.0003→0." in said
-    assert "The search's schedule is not needed" in said
+    assert "\nKeep your settings." in said
+    assert "They have policy_lr 0.0003→0." in said
+    assert "The schedule is not needed" in said
 
 
 def test_the_advice_turns_off_a_schedule_that_the_arm_was_judged_without():
     result = study(arm(), arm("b", 9, {"ppo.gamma": 0.9}))
     report = replace(
-        report_of(result), yours=arm(settings={"schedule.policy_lr_decay": 0.9}).config
+        report_of(result), written=arm(settings={"schedule.policy_lr_decay": 0.9}).config
     )
     assert "ppo:\n  gamma: 0.9\nschedule:\n  policy_lr_decay: 0.0\n" in terminal.answer(report)
 
@@ -326,4 +332,4 @@ def test_the_advice_turns_off_a_schedule_that_the_arm_was_judged_without():
 def test_markdown_headings_name_the_task():
     arms = *on_task("x", constant=0, b=5), *on_task("y", constant=0, b=5)
     text = pages.markdown(report_of(study(*arms, tasks=dict.fromkeys("xy"))))
-    assert re.findall("^## s.*", text, re.M) == ["## s over all tasks", "## s on x", "## s on y"]
+    assert re.findall("^#+ s.*", text, re.M) == ["# s over all tasks", "## s on x", "## s on y"]

@@ -5,20 +5,25 @@ from dataclasses import replace
 from html import unescape
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from results import UPDATES, arm, report_of, study, sure
 from ruamel.yaml import YAML
+from scipy import stats
 
+from ppo_anneal.analysis.formatting import number, rounded_up
 from ppo_anneal.analysis.results import Run
+from ppo_anneal.analysis.table import Table
 from ppo_anneal.config.dotted import merge
 from ppo_anneal.config.ppo import PPOConfig
+from ppo_anneal.outcome.contest import Circumstances
+from ppo_anneal.outcome.existing_runs import Options
+from ppo_anneal.outcome.judge import judge_table
 from ppo_anneal.outputs.files import write_csv
-from ppo_anneal.report import pages, terminal, verdicts
-from ppo_anneal.report.first_screen import answers
-from ppo_anneal.report.phrases import upper_bound
+from ppo_anneal.report import pages, paste, terminal
 from ppo_anneal.report.report import Report
 
 NOISE = np.array([[3], [-2], [1], [-3], [2], [-1], [4], [-2], [1], [-1]])
@@ -51,72 +56,73 @@ def everywhere(report):
 
 def test_every_form_opens_with_the_pick_its_bound_the_ranking_and_what_to_paste():
     result = study(sure(), sure("good", 5, GAMMA), sure("close", 4.9 + NOISE / 9), margin=1)
-    bound = upper_bound(result, None, result.decision(None).regret_bound)
-    opening = f"Ship good. It is at most {bound} behind the best of the 3 that were tried (95%)."
+    bound = number(rounded_up(result.regret_bound))
+    opening = f"Ship good. None of the 3 arms that were tried is better by more than {bound}."
     for text in everywhere(report_of(result)):
         first = " ".join(text.split())
-        assert opening in first[:200]
+        assert first.index("good is better than constant: 54.5 against 49.5") < first.rindex("Ship")
+        assert opening in first[:500]
         assert re.search("good.* 54.5 .*close.* 54.4 .*constant.* 49.5 .*gamma: 0.5", first)
         assert re.search("ppo-anneal train --defaults .*-S ppo.gamma=0.5", first)
 
 
 @given(st.floats(1e-9, 1e8))
 def test_a_bound_is_never_rounded_down(bound):
-    shown = float(upper_bound(study(arm()), None, bound).replace(",", "").replace("−", "-"))
+    shown = float(number(rounded_up(bound)).replace(",", "").replace("−", "-"))
     assert bound * (1 - 1e-11) <= shown <= bound * 1.01
 
 
 def test_the_users_own_question_gets_a_plain_answer():
-    text = said(study(sure(), sure("good", 5, GAMMA), sure("configured", -18, **CLIP)))
-    assert text.startswith("Ship good.")
-    assert (
-        "Don't tighten the value clip. Your run (value_clip 10→0.2) is worse than constant:"
-        " return_auc 31.5 against 49.5, lower in all 60 seeds"
-    ) in text
-    assert "held back 92% of the critic's predictions" in text
+    result = study(sure(), sure("good", 5, GAMMA), sure("configured", -18, **CLIP))
+    assert said(result).startswith(
+        "Don't tighten the value clip. Your settings (value_clip 10→0.2) are worse than constant:"
+        " 31.5 against 49.5, lower in all 60 seeds"
+    )
+    assert "\nShip good." in said(result)
+    assert "held back 92% of the critic's predictions" in text_of(pages.html(report_of(result)))
 
 
 @pytest.mark.parametrize(
     ("shift", "advice", "speed"),
-    [(-18, "Don't tighten", "learns more slowly"), (18, "It helps to tighten", "learns faster")],
+    [(-18, "Don't tighten", "learn more slowly"), (18, "It helps to tighten", "learn faster")],
 )
 def test_so_it_does_where_every_policy_ends_at_the_ceiling(shift, advice, speed):
     text = said(study(sure(), sure("configured", shift, **CLIP), **FINAL))
-    assert re.search(f"\n{advice} the value clip. .* is as good as constant.* it {speed}", text)
+    assert re.match(f"{advice} the value clip. .* end level with constant, but {speed}", text)
 
 
 def test_learning_faster_does_not_excuse_a_policy_that_looks_worse():
     yours = arm("configured", 18, evaluation=[100] * 8 + [0] * 2, **CLIP)
-    assert "\nThere is no case yet to tighten" in said(study(arm(), yours, **FINAL))
+    assert said(study(arm(), yours, **FINAL)).startswith("It probably hurts to tighten")
 
 
 def test_an_open_study_says_how_many_seeds_settle_it():
-    result = replace(study(arm(), arm("b", 2 + NOISE, **CLIP)), run_seconds={(None, "b"): 60})
-    decision, text = result.decision(None), said(result)
-    assert re.match(r"Ship \w+, for now.", text)
-    assert f'set "max_seeds: {decision.seeds_to_settle}" in the study.' in text
-    assert re.search(rf"about {decision.runs_to_settle} more runs and \d+ minutes", text)
+    timed = Circumstances(run_seconds={"s/b": 60})
+    result = study(arm(), arm("b", 2 + NOISE, **CLIP), circumstances=timed)
+    assert re.match(r"Ship \w+, for now.", result.headline)
+    advice = r'set "max_seeds: \d+" in the study. That takes about \d+ more runs and \d+ minutes'
+    assert re.search(advice, text_of(pages.html(report_of(result))))
 
 
 def test_an_open_search_names_the_flag_that_adds_seeds():
     arms = arm(), arm("best_constant", 2 + NOISE), arm("best_schedule", -NOISE, **CLIP)
-    assert "--max-seeds" in said(study(*arms, search={"ranges": {"value_clip": [0.1, 10]}}))
-    assert "--max-seeds" not in said(study(*arms))
+    assert "--max-seeds" in study(*arms, search={"ranges": {"value_clip": [0.1, 10]}}).to_settle
+    assert "--max-seeds" not in study(*arms).to_settle
 
 
 def test_a_gain_without_controls_says_what_it_does_not_show():
     text = said(study(sure(), sure("configured", 3, **CLIP), margin=5))
     assert "It helps to tighten the value clip" in text
-    assert "The gap is small" in text
+    assert "That gap is too small to matter" in text
     assert "One value throughout may do as well" in text
 
 
 def test_a_control_that_wins_is_shipped_and_named_by_its_settings():
     control = sure("configured@last", 30, {"ppo.value_clip": 0.2})
     report = report_of(study(sure(), sure("configured", 9, **CLIP), control, controls=True))
-    assert terminal.answer(report).startswith("Ship configured@last.")
+    assert "\nShip your settings held at the last value." in terminal.answer(report)
     page = pages.html(report)
-    assert "</svg>configured@last (value_clip held at 0.2)</span>" in page  # in a legend
+    assert "</svg>your settings held at the last value (value_clip held at 0.2)</span>" in page
     assert "one value wins" in page
     for text in everywhere(report):
         assert not re.search("constant_better|schedule_better|too_few_seeds|a constant", text)
@@ -127,31 +133,55 @@ def test_it_says_when_the_final_policy_disagrees_with_a_declared_score():
         fast = sure("fast", 30, GAMMA, evaluation=evaluation + SPREAD)
         return said(study(sure(evaluation=100 - SPREAD), fast, metric=metric))
 
-    assert text("return_auc", 70).startswith("Ship fast.")
-    assert (
-        "The final policy disagrees: constant ends better (evaluation_return 100 against 70.2)"
-    ) in text("return_auc", 70)
+    assert "\nShip fast." in text("return_auc", 70)
+    assert ("The final policy disagrees: constant ends better (100 against 70.2,") in text(
+        "return_auc", 70
+    )
     assert "disagrees" not in text("return_auc", 130) + text("evaluation_return", 70)
 
 
 @pytest.mark.parametrize(
-    ("reference", "notice"),
-    [(130, "beats it: 130 against 100"), (101, "may beat it"), (70, None), (None, None)],
+    ("reference", "answer", "headline"),
+    [
+        (130, "your rule beats the policy trained with constant by 29.8", "Keep your rule"),
+        (101, "your rule may beat the policy", "Keep your rule"),
+        (70, "the policy trained with constant beats your rule by 30.2 in return, and", "Ship"),
+    ],
 )
-def test_it_says_when_the_users_own_rule_does_better(reference, notice):
+def test_the_users_own_rule_is_a_contender(reference, answer, headline):
     scores = {"evaluation": 100 + SPREAD, "reference": reference}
-    report = report_of(study(arm(**scores), arm("b", 1, GAMMA, **scores), **FINAL))
-    found = [each for each in answers(report)[0].notices if "Your own rule" in each]
-    assert [notice in each for each in found] == ([True] if notice else [])
-    assert ("The dashed line is your own rule" in pages.html(report)) == bool(reference)
+    report = report_of(study(arm(**scores), arm("b", 0, GAMMA, **scores), **FINAL))
+    (result,), wins = report.studies, reference > 100
+    assert answer in result.answers[0]
+    assert result.headline.startswith(headline)
+    assert ("record --reference" in result.why) == wins
+    (row,) = report.summary()["recommendations"]
+    assert (row["arm"] == "reference", row["command"] is None) == (wins, wins)
+    rows = [row["evaluation_return"] for row in report.score_rows() if row["arm"] == "reference"]
+    assert rows == [reference] * 10
+    assert 'data-arm="reference"' in pages.html(report)
+
+
+def test_with_one_seed_the_rule_is_set_against_that_policy_episode_by_episode():
+    generator = np.random.default_rng(0)
+    luck, leads = generator.normal(-70, 30, 200), generator.normal(12.3, 8, 200)
+    episodes = [
+        {"return": ours, "reference_return": ours + lead, "info/cost": 4, "reference_info/cost": 3}
+        for ours, lead in zip(luck.tolist(), leads.tolist(), strict=True)
+    ]
+    result = arm("configured", seeds=1)
+    run = Run(0, {**result.runs[0].tables, "evaluate": Table.of(episodes)})
+    (answer,) = study(result.with_runs([run]), **FINAL).answers
+    low, high = stats.ttest_1samp(leads, 0).confidence_interval()
+    assert f"your rule beats the policy of your settings by {leads.mean():.1f}" in answer
+    assert f"{low:.1f} to {high:.1f}" in answer
+    assert "The mean cost is 4 with the policy, and 3 with your rule." in answer
 
 
 def test_it_says_when_training_longer_would_gain_more_than_any_arm():
     """The return rises by 10 an update, so by 20 between the last two quarters of 10 updates."""
     text = said(study(arm(), arm("b", 5, GAMMA)))
-    assert (
-        "rose by 20 in the last quarter of the run, and no two arms differ by more than 5" in text
-    )
+    assert "rose by 20 in the last quarter, and no two arms differ by more than 5" in text
     assert "still improving" not in said(study(arm(), arm("b", 25, GAMMA)))
     level = {"train/episode_return": np.minimum(10 * np.arange(UPDATES), 40) + NOISE}
     lower = {"train/episode_return": level["train/episode_return"] - 1}
@@ -169,20 +199,20 @@ def test_a_bar_on_one_side_of_zero_is_never_inconclusive_without_a_reason():
         ]
         scheduled = sure("d", -shift + NOISE, **CLIP)
         result = study(sure(), scheduled, *others, *controls, margin=None)
-        effects = verdicts.against_baseline(result, None) + verdicts.against_controls(result, None)
+        effects = [*result.comparisons.values(), *result.controls.values()]
         for effect in effects:
-            if effect.word == "inconclusive" and effect.comparison.ci_high < 0:
+            if effect.test.verdict == "inconclusive" and effect.test.ci_high < 0:
                 open_bars += 1
                 assert "could look so by luck" in effect.explanation
     assert open_bars > 2
 
 
 def test_fifty_arms_stay_short_and_the_page_has_them_all():
-    arms = [arm(f"arm{n}", 3 * n, {"ppo.epochs": n}, diverged=[0]) for n in range(1, 50)]
+    arms = [arm(f"arm{n}", 3 * n, {"ppo.epochs": n + 10}, diverged=[0]) for n in range(1, 50)]
     report = report_of(study(arm(), *arms))
     text = terminal.answer(report)
-    assert len(text.splitlines()) < 30
-    assert len(text) < 2200
+    assert len(text.splitlines()) < 40
+    assert len(text) < 3500
     assert "constant (baseline)" in text
     assert "and 40 more" in text
     assert pages.html(report).count("data-arm=") == 50
@@ -194,20 +224,20 @@ def test_where_everything_diverged_it_says_so_once_and_picks_nothing(capsys):
         study(arm(**failed), arm("b", 0, GAMMA, **failed), arm("configured", **failed))
     )
     for text in everywhere(report):
-        assert text.count("every seed diverged") == 1
+        assert text.count("every run failed") == 1
         assert "There is nothing to ship" in text
         assert not re.search("identical|Ship|ppo-anneal train|max_seeds", text)
 
 
 def test_the_users_run_is_marked_a_duplicate_is_one_row_and_a_warning_comes_once():
+    tight = CLIP | {"settings": {"schedule.value_clip_final": 0.1}}
     result = study(
-        arm(), arm("clip", -9, **CLIP), arm("tight", -5, **CLIP), arm("configured", -9, **CLIP)
+        arm(), arm("clip", -9, **CLIP), arm("tight", -5, **tight), arm("configured", -9, **CLIP)
     )
-    rows = answers(report_of(result))[0].ranking.rows
-    assert [(row.arm, row.marks) for row in rows] == [
-        ("constant", ["pick", "baseline"]),
+    assert [(row.arm, row.marks) for row in result.standings] == [
+        ("constant", ["baseline"]),
         ("tight", []),
-        ("clip", ["your run"]),
+        ("clip", ["your settings"]),
     ]
     assert text_of(pages.html(report_of(result))).count("nearly always binds") == 1
 
@@ -216,8 +246,8 @@ def test_the_yaml_turns_the_users_settings_into_the_picks():
     base = {"network.hidden": [8, 8], "env.kwargs": {"a.b": "off", "Zürich": {"x": "1e3"}}}
     best = arm("b", 50, base | {"ppo.policy_lr": 1e-5, "schedule.gamma_points": [[0.5, 0.9]]})
     yours = arm(settings={"schedule.value_clip_final": 0.2}).config
-    report = replace(report_of(study(arm(settings=base), best)), yours=yours)
-    pasted = answers(report)[0].snippets[0].text
+    report = replace(report_of(study(arm(settings=base), best)), written=yours)
+    pasted = paste.snippets(report, report.studies[0])[0].text
     for version in ((1, 1), (1, 2)):
         reader = YAML(typ="safe", pure=True)
         reader.version = version
@@ -226,15 +256,11 @@ def test_the_yaml_turns_the_users_settings_into_the_picks():
 
 
 def test_runs_made_elsewhere_have_nothing_to_paste_and_may_have_no_curves():
-    def scores_only(result):
-        runs = tuple(Run(each.seed, {"evaluate": each.table("evaluate")}) for each in result.runs)
-        return replace(result, runs=runs)
-
-    arms = arm(evaluation=100 + SPREAD), arm("b", seeds=7, evaluation=102 - SPREAD)
-    result = study(*map(scores_only, arms), metric="evaluation_return")
-    report = Report([result], 0.05, remarks=["One run crashed."])
+    scores = pd.DataFrame({"arm": [*"a" * 10, *"b" * 7], "x": [*100 + SPREAD, *102 - SPREAD[:7]]})
+    report = Report([judge_table(scores, "x", None, Options(), ["One run crashed."])], 0.05)
+    assert "runs of each of the leading arms would prove it" in pages.markdown(report)
     for text in everywhere(report):
-        assert "runs of each of the leading arms would settle it" in text
+        assert "b has 7 runs and a 10, which all count" in text
         assert "One run crashed." in text
         assert not re.search("params.yaml|max_seeds|To train it", text)
     assert "<figure" not in pages.html(report)
@@ -268,7 +294,7 @@ def test_users_text_stays_text(tmp_path):
 
 def test_a_run_with_no_study_and_one_seed_still_gets_a_page():
     for text in everywhere(report_of(study(arm("configured", seeds=1)))):
-        assert "Your run (no schedule) scored 100 in evaluation_return." in text
+        assert "Your settings (no schedule) scored 100, which is the final policy's return" in text
         assert "Ship" not in text
 
 
@@ -280,6 +306,6 @@ def test_a_return_is_drawn_after_the_steps_of_its_pretraining():
 
 
 def test_a_run_that_a_settled_pick_does_without_gets_a_plain_answer():
-    yours = arm("configured", 5 * NOISE, evaluation=[100] * 9 + [60], **CLIP)
+    yours = arm("configured", 5 * NOISE, evaluation=[110] * 5 + [88] * 5, **CLIP)
     result = study(sure(), yours, metric="evaluation_return", margin=5)
-    assert "There is no need to tighten the value clip: the pick does as well" in said(result)
+    assert "There is no need to tighten the value clip, since the pick does as well" in said(result)

@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +9,8 @@ from searches import carry_out_search
 from simulation import carry_out, study_of
 
 from ppo_anneal.analysis.importance import importances
+from ppo_anneal.outcome.contest import Circumstances
+from ppo_anneal.outcome.decide import decide
 from ppo_anneal.report import pages, terminal
 from ppo_anneal.report.report import Report
 
@@ -43,7 +44,7 @@ def searched():
 
 
 def test_it_shows_what_mattered_and_where_the_users_own_settings_lie(searched):
-    assert "What mattered: lr. The others had no clear effect." in terminal.answer(
+    assert "What mattered in the search: lr. The others had no clear effect." in terminal.answer(
         report_on(searched)
     )
     assert re.search(r"\| lr \| large \| 5, not searched \|", pages.markdown(report_on(searched)))
@@ -54,15 +55,15 @@ def test_it_shows_what_mattered_and_where_the_users_own_settings_lie(searched):
 
 def test_a_dot_grows_with_its_seeds(searched):
     dots = re.findall(
-        r'r="([\d.]+)"[^>]*><title>\S+ on (\d+) seed', pages.html(report_on(searched))
+        r'r="([\d.]+)"[^>]*><title>estimated at \S+ with (\d+) run', pages.html(report_on(searched))
     )
     radii = {int(seeds): float(radius) for radius, seeds in dots}
     assert radii[max(radii)] >= 2 * radii[1]
 
 
 def test_it_says_what_the_pick_costs_in_time(searched):
-    seconds = {(None, "constant"): 2.0, (None, "best_constant"): 5.1}
-    answer = terminal.answer(report_on(replace(searched, run_seconds=seconds)))
+    timed = Circumstances(searched.candidates, {"s/constant": 2.0, "s/best_constant": 5.1})
+    answer = decide(searched.study, [*searched.results.values()], searched.diagnostics, timed).why
     assert "It takes about 2.5× as long to train as your settings." in answer
 
 
@@ -80,7 +81,7 @@ def at_lengths(score, **options):
 def test_the_pick_is_for_the_longest_run_however_much_the_shorter_favours_another():
     row, answer, page = at_lengths(lambda rate, steps: 500 * rate if steps == 100 else -20 * rate)
     assert (row["arm"], row["tasks"]["x1"]["arm"]) == ("slow", "fast")
-    assert answer.startswith("Ship slow.")
+    assert "\nShip slow." in answer
     for text in (answer, page):
         assert "The answer changed with the length: the pick at 1× is fast" in text
 

@@ -74,14 +74,14 @@ def test_more_copies_do_not_seem_to_learn_later():
 def test_pretrainings_steps_are_charged():
     """Both earn 10 × update + seed, but one begins two updates later."""
     result = study(arm(pretraining_steps=64), arm("none", columns={"train/entropy": 0.5}))
-    areas = result.all_scores["return_auc"]
-    assert (areas[None, "constant"][0], areas[None, "none"][0]) == (28, 45)
+    areas = result.scores["return_auc"]
+    assert (areas["constant"][0], areas["none"][0]) == (28, 45)
 
 
 def test_a_longer_run_does_not_seem_to_learn_faster():
     longer = arm("longer", settings={"ppo.total_steps": 640})
-    areas = study(arm(), longer).all_scores["return_auc"]
-    assert areas[None, "longer"].tolist() == areas[None, "constant"].tolist()
+    areas = study(arm(), longer).scores["return_auc"]
+    assert areas["longer"].tolist() == areas["constant"].tolist()
 
 
 def test_the_shipped_pretraining_costs_more_than_it_gains():

@@ -19,7 +19,7 @@ def learn(run):
     pace = generator.normal(1, 0.03)
     for step in range(10):
         now = run.at(step / 9)
-        run.log(100 * (step + 1), min(20 + 100 * pace * now["speed"] * step, now["end"]))
+        run.log(100 * (step + 1), min(20 + 100 * pace * now["speed"] * step, now["end"]), pace=pace)
     return now["end"] if now["evaluates"] else None
 
 
@@ -54,7 +54,7 @@ def test_given_seeds_are_fixed_and_claim_no_more_than_they_show():
     assert len(result.scores) == 20
     assert not pick_of(result).settled
     assert pick_of(result).regret_bound > 48
-    assert "max_seeds: 40" in result.answer
+    assert "max_seeds: 40" in result.html
 
 
 def test_a_trainer_that_gives_no_evaluation_is_judged_by_the_end_of_its_curve():
@@ -66,7 +66,7 @@ def test_a_trainer_that_gives_no_evaluation_is_judged_by_the_end_of_its_curve():
 def test_among_ties_the_users_own_settings_come_first_then_a_constant():
     def pick(**arms):
         study = study_of(arms, HYPERPARAMS | {"idle": 1.0}, controls=True)
-        return carry_out(study, lambda run: run.at(0)["idle"] * 0 + learn(run))[0].recommended(None)
+        return carry_out(study, lambda run: run.at(0)["idle"] * 0 + learn(run))[0].pick
 
     schedule, constant = {"schedule": {"idle_final": 0.5}}, {"hyperparams": {"idle": 2.0}}
     assert pick(schedule=schedule, constant=constant, own={}) == "own"
@@ -85,14 +85,15 @@ def test_arms_that_are_the_same_in_their_first_seeds_are_not_taken_to_stay_so():
         "low": {"hyperparams": {"end": 50}},
     }
     result, _ = carry_out(study_of(arms, {"safe": False, "end": 100}), train)
-    assert result.recommended(None) == "safe"
+    assert result.pick == "safe"
 
 
 def test_a_declared_score_that_the_final_policy_contradicts_is_noted():
     arms = {"mine": {}, "early": {"hyperparams": {"speed": 5, "end": 450}}}
     result, _ = carry_out(study_of(arms, HYPERPARAMS, metric="return_auc"), learn)
-    assert (result.recommended(None), result.final_policy_prefers(None)) == ("early", "mine")
-    assert carry_out(study_of(arms, HYPERPARAMS), learn)[0].final_policy_prefers(None) is None
+    assert result.pick == "early"
+    assert result.notices[0].startswith("The final policy disagrees: mine ends better")
+    assert not carry_out(study_of(arms, HYPERPARAMS), learn)[0].notices
 
 
 def test_when_every_seed_diverges_nothing_is_picked_and_no_seeds_are_added():
@@ -101,7 +102,7 @@ def test_when_every_seed_diverges_nothing_is_picked_and_no_seeds_are_added():
     result = ppo_anneal.compare("CartPole-v1", arms, settings | {"ppo.max_grad_norm": None})
     assert result.scores.diverged.tolist() == [1] * 20
     assert (pick_of(result).arm, pick_of(result).settled) == (None, False)
-    assert result.answer.count("every seed diverged") == 1
+    assert result.answer.count("every run failed") == 1
     assert "Keep" not in result.answer
 
 

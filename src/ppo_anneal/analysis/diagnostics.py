@@ -1,6 +1,6 @@
 """What a trainer brings to the analysis and the report: its scores, diagnoses and charts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ppo_anneal.analysis.results import ArmResult
@@ -51,8 +51,8 @@ class Diagnostics:
         return None
 
     def diagnose(self, arm: ArmResult) -> list[str]:
-        """Signs that it did not learn as the user thinks."""
-        return [divergence_in_words(arm)] if arm.diverged.any() else []
+        """Return signs that the arm did not learn as the user thinks."""
+        return []
 
     def why_not_comparable(
         self, arm: ArmResult, baseline: ArmResult, metric: str, rewards_differ: bool
@@ -62,6 +62,14 @@ class Diagnostics:
     def changes_the_score(self, score: Score) -> Mapping[str, str]:
         """Settings that change what the score measures, each with what it then compares."""
         return {}
+
+    def changed_measures(self, changes: Iterable[str], score: Score) -> dict[str, str]:
+        """Return those of `changes_the_score` that some of these dotted keys fall under."""
+        return {
+            setting: meaning
+            for setting, meaning in self.changes_the_score(score).items()
+            if any(key == setting or key.startswith(f"{setting}.") for key in changes)
+        }
 
     def same_task(self, config: Any, other: Any) -> bool:
         """Whether the scores of arms in two studies can be set side by side."""
@@ -79,7 +87,7 @@ class Diagnostics:
         return None
 
     def more_curves(self, arm: ArmResult) -> list[Curve]:
-        """To draw beside its return and its schedules."""
+        """Return the curves to draw beside its return and its schedules."""
         columns = [name for name in arm.column_names("train") if "/" in name]
         return [
             Curve(name.removeprefix("train/"), name)

@@ -1,7 +1,9 @@
 """Numbers as sentences and tables show them."""
 
+import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 MOST_LISTED = 4
@@ -41,3 +43,33 @@ def chance(value: float) -> str:
     if value > 0.99:
         return "over 99%"
     return "under 1%" if value < 0.01 else f"{value:.0%}"
+
+
+def in_units(value: float, as_share: bool, sign: str = "") -> str:
+    """Write a difference in a score. Over all tasks, that is a share of each task's range."""
+    return f"{number(100 * value, sign)}%" if as_share else number(value, sign)
+
+
+def rounded_up(value: float) -> float:
+    """Round up to three digits, so that "at most" stays true."""
+    return float(Context(3, ROUND_CEILING).create_decimal(f"{value:.12g}"))
+
+
+def confidence(alpha: float) -> str:
+    return f"{100 * (1 - alpha):g}%"
+
+
+def sentences(*parts: str | None) -> str:
+    """Join those that are not empty into a paragraph."""
+    return " ".join(part for part in parts if part)
+
+
+def assignments(settings: Mapping[str, Any], digits: int = 6) -> list[str]:
+    """Write each setting as `key = value`."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:.{digits}g}"
+        return json.dumps(value, ensure_ascii=False)
+
+    return [f"{key} = {text(value)}" for key, value in settings.items()]

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppo_anneal.analysis.table import Row
+from ppo_anneal.config.search import Tunable
+
 FEWEST_CANDIDATES = 16
 FOLDS, TREES, SHUFFLES = 4, 60, 8
 CLEAR_SHARE, CLEAR_ERRORS = 0.05, 3.0  # of the variance, and in standard errors
@@ -15,10 +18,28 @@ class Importance(NamedTuple):
     is_clear: bool
 
 
+def search_importances(
+    candidates: Sequence[Row], tunables: Sequence[Tunable], sign: int
+) -> dict[str, Importance]:
+    """Rate the settings that differ between a search's constants. One that failed ranks last."""
+    rows = [row for row in candidates if row["side"] == "constant"]
+    # A row's score is a model's estimate, which would pass noise off as an effect.
+    gains = [
+        -np.inf if row["score"] is None else sign * row.get("observed", row["score"])
+        for row in rows
+    ]
+    values = {
+        each.name: [each.position(row.get(each.key)) or 0.0 for row in rows]
+        for each in tunables
+        if not each.adapts and len(each.choices) != 1
+    }
+    return importances(values, gains) if values else {}
+
+
 def importances(
     values: Mapping[str, Sequence[float]], gains: Sequence[float]
 ) -> dict[str, Importance]:
-    """By setting, the largest first. Empty if there are too few candidates to tell.
+    """Rate each setting, the largest first. It is empty if the candidates are too few to tell.
 
     A forest predicts the ranks of candidates that it has not seen. A setting's share is how much
     worse it does once that setting's values are shuffled, so noise is credited to none.

@@ -1,6 +1,6 @@
-"""One arm's results, as the analysis reads them."""
+"""A study's runs, and each arm's runs as arrays."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -15,6 +15,7 @@ FINAL_SHARE, LATE_SHARE = 0.1, 1 / 3  # of the run
 MOST_POINTS = 1000  # of the even grid onto which uneven rows are averaged
 # A short run ended early, and keeps the score that it had reached. The last two have no score.
 State = Literal["finished", "short", "failed", "unfinished", "left_out"]
+UNSCORED = ("unfinished", "left_out")
 CRASHED = "crashed: "  # opens the cause of a failure that may be the machine's, and not the arm's
 
 
@@ -36,6 +37,20 @@ class Run:
 
     def table(self, phase: Phase) -> Table:
         return self.tables.get(phase, Table())
+
+    @property
+    def id(self) -> str:
+        """What the pages call it. Runs of two arms that have the same id are paired."""
+        return self.name or f"seed {self.seed}"
+
+    @property
+    def has_crashed(self) -> bool:
+        return self.state == "failed" and self.note.startswith(CRASHED)
+
+    def as_failed(self, cause: str) -> "Run":
+        rows = list(self.table("train").rows()) or [{"update": 0, "step": 0}]
+        rows[-1]["diverged"] = cause
+        return Run(self.seed, {"train": Table.of(rows)}, self.late_reads, self.name)
 
     @cached_property
     def divergence(self) -> tuple[int, str] | None:
@@ -71,13 +86,29 @@ class ArmResult:
     def reward_threshold(self) -> float | None:
         return self.facts.get("reward_threshold")
 
+    @property
+    def has_curves(self) -> bool:
+        return "train/episode_return" in self.column_names("train")
+
+    def with_runs(self, runs: Iterable[Run]) -> "ArmResult":
+        """Return the same arm with these runs. Those that have no score are set aside."""
+        runs = tuple(runs)
+        scored = tuple(run for run in runs if run.state not in UNSCORED)
+        arm = replace(self.arm, seeds=tuple(run.seed for run in scored))
+        unscored = tuple(run for run in runs if run.state in UNSCORED)
+        return ArmResult(arm, scored, self.facts, unscored)
+
     def with_more_seeds(self, more: "ArmResult") -> "ArmResult":
-        added = tuple(each for each in more.runs if each.seed not in self.seeds)
-        arm = replace(self.arm, seeds=(*self.seeds, *(each.seed for each in added)))
-        return replace(self, arm=arm, runs=(*self.runs, *added), unscored=more.unscored)
+        known = {run.id for run in self.runs}
+        added = {run.id: run for run in (*self.unscored, *more.unscored, *more.runs)}
+        result = self.with_runs([*self.runs, *(added[id] for id in added if id not in known)])
+        facts = {**more.facts, **self.facts}
+        if "kept" in facts:  # sentences on runs that were reused across a change
+            facts["kept"] = sorted({*self.facts.get("kept", ()), *more.facts.get("kept", ())})
+        return replace(result, facts=facts)
 
     def rows(self, phase: Phase) -> Iterator[dict[str, Any]]:
-        """As the phase's CSV file holds them."""
+        """Yield the rows as the phase's CSV file holds them."""
         for run in self.runs:
             for row in run.table(phase).rows():
                 yield {"seed": run.seed} | row
@@ -87,19 +118,13 @@ class ArmResult:
 
     @cached_property
     def ordered(self) -> list[Run]:
-        """The order of every per-seed array here, which pairs the seeds of two arms.
-
-        Added seeds are the largest, so they come last.
-        """
+        """Every array here has its runs in this order. Added seeds are the largest, so they come
+        last."""
         return sorted(self.runs, key=lambda run: run.seed)
 
     @property
     def ordered_seeds(self) -> list[int]:
         return [run.seed for run in self.ordered]
-
-    @property
-    def run_names(self) -> list[str]:
-        return [run.name or f"seed {run.seed}" for run in self.ordered]
 
     @cached_property
     def has_even_rows(self) -> bool:
@@ -121,7 +146,8 @@ class ArmResult:
             return logged[0]
         end = max(steps.max(initial=1) for steps in logged)
         count = min(max(100, *map(len, logged)), MOST_POINTS, int(end))
-        return np.arange(1, count + 1) * (end / count)
+        first = min(steps.min(initial=end) for steps in logged)
+        return np.linspace(max(first, end / count), end, count if first < end else 1)
 
     def curves(self, column: str) -> np.ndarray:
         """[seeds, points], NaN where the value is undefined."""
@@ -159,7 +185,7 @@ class ArmResult:
     def per_seed(
         self, phase: Phase, column: str, summary: Callable[[np.ndarray], Any] = np.mean
     ) -> np.ndarray:
-        """Of the values that are defined. NaN for a seed that has none."""
+        """Summarise each run's defined values of a column. A run that has none gets NaN."""
         summaries = []
         for run in self.ordered:
             values = run.table(phase)[column]
@@ -170,17 +196,6 @@ class ArmResult:
     def late(self, column: str) -> float:
         """The mean over seeds and over the last third of the run."""
         return float(mean(last_share(self.curves(column), LATE_SHARE)))
-
-    def same_results(self, other: "ArmResult") -> bool:
-        """Whether every measurement agrees exactly on the seeds of both, whatever the settings."""
-        measured: list[tuple[Phase, str]] = [("evaluate", "return")]
-        for name in ("episode_return", "policy_loss", "value_loss", "entropy"):
-            measured.append(("train", f"train/{name}"))
-        return all(
-            np.array_equal(ours.table(phase)[name], theirs.table(phase)[name], equal_nan=True)
-            for ours, theirs in zip(self.ordered, other.ordered, strict=False)
-            for phase, name in measured
-        )
 
 
 def without_gaps(curves: np.ndarray) -> np.ndarray:
@@ -226,6 +241,6 @@ def last_share(curves: np.ndarray, share: float, at_least: int = 1) -> np.ndarra
 
 
 def mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
-    """Over the values that are defined. NaN, and no warning, if none is."""
+    """Average the values that are defined. If none is, that is NaN, with no warning."""
     count = (~np.isnan(values)).sum(axis)
     return np.where(count, np.nansum(values, axis) / np.maximum(count, 1), np.nan)

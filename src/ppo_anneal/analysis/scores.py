@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppo_anneal.analysis.results import FINAL_SHARE, ArmResult, mean, without_gaps
+from ppo_anneal.analysis.common_steps import common_steps, returns_at
+from ppo_anneal.analysis.results import (
+    FINAL_SHARE,
+    ArmResult,
+    last_share,
+    mean,
+    reached_return,
+    starting_return,
+    without_gaps,
+)
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.errors import InputError, did_you_mean
 
@@ -19,6 +28,8 @@ class Score(NamedTuple):
     is_return: bool = False
     needs_evaluation: bool = False
     is_area: bool = False
+    # The same score from returns at evenly spaced steps, [runs, points], if it is one of the curve.
+    of_returns: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 def mean_between(ends: np.ndarray, curve: np.ndarray, start: float, end: float) -> float:
@@ -29,7 +40,7 @@ def mean_between(ends: np.ndarray, curve: np.ndarray, start: float, end: float) 
 
 
 def final_return(arm: ArmResult) -> np.ndarray:
-    """Undefined if the episodes have grown so long that the last policy finished none of them."""
+    """It is undefined if episodes have grown so long that the last policy finished none."""
     end = arm.steps[-1]
     if has_outgrown_its_curve(arm):
         return np.full(len(arm.seeds), np.nan)
@@ -67,13 +78,13 @@ def charged_steps(arm: ArmResult, baseline: ArmResult) -> np.ndarray:
 
 
 def reached_threshold(arm: ArmResult) -> np.ndarray:
-    """[seeds, updates]"""
+    """Say for each run and update whether the return was at the task's threshold."""
     threshold = np.inf if arm.reward_threshold is None else arm.reward_threshold
     return (arm.logged_returns >= threshold) & ~arm.diverged[:, None]
 
 
 def steps_to_threshold(arm: ArmResult, baseline: ArmResult | None = None) -> np.ndarray:
-    """Pretraining's steps count. Infinite for a seed that never gets there."""
+    """Pretraining's steps count. A run that never gets there takes infinitely many."""
     if arm.reward_threshold is None:
         return np.full(len(arm.seeds), np.nan)
     reached = reached_threshold(arm)
@@ -81,8 +92,8 @@ def steps_to_threshold(arm: ArmResult, baseline: ArmResult | None = None) -> np.
     return np.where(reached.any(1), steps.clip(min=0), np.inf)
 
 
-def max_drawdown(arm: ArmResult) -> np.ndarray:
-    return (np.maximum.accumulate(arm.returns, axis=1) - arm.returns).max(1)
+def drawdown(returns: np.ndarray) -> np.ndarray:
+    return (np.maximum.accumulate(returns, axis=1) - returns).max(1)
 
 
 def evaluated(column: str) -> Callable[[ArmResult], np.ndarray]:
@@ -91,12 +102,23 @@ def evaluated(column: str) -> Callable[[ArmResult], np.ndarray]:
 
 SCORES = {
     "return_auc": Score(
-        "the mean return over training", True, lambda arm: arm.returns, True, is_area=True
+        "the average return during training",
+        True,
+        lambda arm: arm.returns,
+        is_return=True,
+        is_area=True,
+        of_returns=lambda returns: returns.mean(1),
     ),
     "final_return": Score(
-        "the mean return in the last tenth of training", True, final_return, True
+        "the return in the last tenth of training",
+        True,
+        final_return,
+        is_return=True,
+        of_returns=lambda returns: last_share(returns, FINAL_SHARE).mean(1),
     ),
-    "evaluation_return": Score("the mean held-out return", True, evaluated("return"), True, True),
+    "evaluation_return": Score(
+        "the final policy's return on test episodes", True, evaluated("return"), True, True
+    ),
     "steps_to_threshold": Score(
         "the environment steps, pretraining's included, until a rollout's return reaches the"
         " task's threshold; a seed that never does scores one update past the budget",
@@ -104,7 +126,10 @@ SCORES = {
         steps_to_threshold,
     ),
     "max_drawdown": Score(
-        "the largest fall of the return from an earlier peak", False, max_drawdown
+        "the largest fall of the return from an earlier peak",
+        False,
+        lambda arm: drawdown(arm.returns),
+        of_returns=drawdown,
     ),
     "diverged": Score("1 for a seed that diverged", False, lambda arm: arm.diverged.astype(float)),
 }
@@ -119,20 +144,54 @@ TRAINING_CURVE_SCORES = ("return_auc", "final_return", "steps_to_threshold", "ma
 def score_arms(
     arms: Sequence[ArmResult], score: Score, reference: Sequence[ArmResult], first_seeds: int
 ) -> list[np.ndarray]:
-    """Each arm's score, by seed. A diverged seed takes the worst value that `reference` has seen.
+    """Score each arm's runs. A failed run gets the score that `failure_gain` gives.
 
-    The first of `reference` is the baseline. Only their first seeds count, so that added seeds
-    rewrite no earlier score.
+    `reference` holds the arms that set the scale, the baseline first. Only their first seeds count,
+    so that added seeds rewrite no earlier score.
     """
-    worse = np.fmin if score.higher_is_better else np.fmax
-    scored = {arm: _scored(arm, score, reference, first_seeds) for arm in {*arms, *reference}}
-    for arm in (arm for arm in arms if arm.diverged.any()):
-        seen = [scored[other][:first_seeds] for other in reference]
+    everyone = list(dict.fromkeys([*reference, *arms]))
+    if score.of_returns and (steps := common_steps(everyone, first_seeds)) is not None:
+        is_final = score.of is final_return
+        scored = {arm: score.of_returns(returns_at(arm, steps, is_final)) for arm in everyone}
+    else:
+        scored = {arm: _scored(arm, score, reference, first_seeds) for arm in everyone}
+    if any(arm.diverged.any() for arm in arms):
+        sign = 1 if score.higher_is_better else -1
+        seen = [sign * scored[other][:first_seeds] for other in reference]
         if score.is_return:
             seen += [other.returns[:first_seeds].ravel() for other in reference]
-        worst = worse(worse.reduce(np.concatenate(seen)), scored[arm])
-        scored[arm] = np.where(arm.diverged, worst, scored[arm])
+        failure = failure_gain(np.fmin.reduce(np.concatenate(seen)), score, reference, first_seeds)
+        for arm in arms:
+            worst = sign * np.fmin(failure, sign * scored[arm]) + 0.0
+            scored[arm] = np.where(arm.diverged, worst, scored[arm])
     return [scored[arm] for arm in arms]
+
+
+def failure_gain(worst: float, score: Score, arms: Sequence[ArmResult], first_seeds: int) -> float:
+    """Return what a failed run is worth, given the worst value that these arms have shown.
+
+    Both are gains, so higher is better. A curve that rises shows how bad an untrained policy is.
+    Without one, the worst run may still be a good one. A failure then earns nothing, or where
+    scores are costs, it costs twice as much as that run.
+    """
+    if not (score.is_return or score.needs_evaluation):
+        return worst
+    if score.is_return and any(has_risen(arm, first_seeds) for arm in arms):
+        return worst
+    return worst - abs(worst)
+
+
+def has_risen(arm: ArmResult, first_seeds: int) -> bool:
+    """Whether its learning curves end clearly above where they began."""
+    if not arm.has_curves:
+        return False
+    curves = arm.returns[:first_seeds]
+    curves = curves[~np.isnan(curves).any(1)]
+    if not len(curves):
+        return False
+    starts = starting_return(curves)
+    rise = reached_return(curves).max() - starts.mean()
+    return bool(rise > max(3 * starts.std(), 0.02 * abs(starts.mean())))
 
 
 def _scored(

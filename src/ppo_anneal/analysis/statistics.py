@@ -16,14 +16,14 @@ class Lead:
     """How far one arm's mean is ahead of another's: a t-test, with two guards.
 
     PPO's harm is mostly a few failed seeds, which a t-test on its own misjudges. When it sees too
-    few of them its error is too small, which `lopsidedness` makes up for. When it sees none, it
+    few of them its error is too small, which `skew` makes up for. When it sees none, it
     cannot know of them, which `unseen_failures` and `unseen_successes` allow for.
     """
 
     estimate: float
     error: float  # the standard error; infinite with a single seed
     degrees: float  # of freedom
-    lopsidedness: float = 0.0  # what the worst seed takes from it, less half what the best adds
+    skew: float = 0.0  # what the worst seed takes from it, less half what the best adds
     unseen_failures: float = 0.0  # what failures that its seeds missed could take from the lead
     unseen_successes: float = 0.0  # and successes that the other arm's seeds missed
     share: float = 1.0  # of α, for this look at the scores
@@ -31,15 +31,15 @@ class Lead:
     def at_least(self, alpha: float) -> float:
         """The true lead is smaller than this with a probability of at most `alpha`."""
         critical = -float(scipy.special.stdtrit(self.degrees, alpha * self.share))
-        noise = critical * math.hypot(self.error, self.lopsidedness)
-        return self.estimate - self.lopsidedness - math.hypot(noise, self._unseen)
+        noise = critical * math.hypot(self.error, self.skew)
+        return self.estimate - self.skew - math.hypot(noise, self._unseen)
 
     def p_above(self, threshold: float) -> float:
         """The smallest alpha at which the lead is shown to be above `threshold`."""
-        excess = self.estimate - self.lopsidedness - threshold
+        excess = self.estimate - self.skew - threshold
         if excess <= self._unseen:
             return 1.0
-        error = math.hypot(self.error, self.lopsidedness)
+        error = math.hypot(self.error, self.skew)
         if error == 0:
             return 0.0
         t_value = math.sqrt(excess**2 - self._unseen**2) / error
@@ -85,8 +85,8 @@ def lead_of(ours: np.ndarray, theirs: np.ndarray, pairs: int) -> Lead:
         return Lead(estimate, 0.0, 1)
     degrees = 1 / sum((term / variance) ** 2 / freedom for term, freedom in terms)
     parts = np.concatenate([paired_parts, our_parts[pairs:], their_parts[pairs:]])
-    lopsidedness = max(0.0, -float(parts.min() + parts.max() / 2))
-    return Lead(estimate, math.sqrt(variance), degrees, lopsidedness)
+    skew = max(0.0, -float(parts.min() + parts.max() / 2))
+    return Lead(estimate, math.sqrt(variance), degrees, skew)
 
 
 def pairs_first(
@@ -165,8 +165,3 @@ def probability_of_improvement(scores: np.ndarray, baseline: np.ndarray) -> floa
     ordered = np.sort(baseline)
     below = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
     return float(below.mean() / (2 * len(ordered)))
-
-
-def interquartile_mean(values: np.ndarray) -> float:
-    cut = len(values) // 4
-    return float(np.sort(values)[cut : len(values) - cut].mean())

@@ -1,14 +1,12 @@
-"""The detail behind the pick: is an arm better than the baseline, and is a schedule better than a
+"""The strict verdicts: is an arm better than the baseline, and is a schedule better than a
 constant? Each kind of claim is wrong in at most α of studies, by Holm's correction."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
 
-import numpy as np
-
-from ppo_anneal.analysis.score_table import Key, ScoreTable
+from ppo_anneal.analysis.score_table import Sample, ScoreTable
 from ppo_anneal.analysis.statistics import fewest_seeds, holm, probability_of_improvement
 
 Verdict = Literal[
@@ -16,22 +14,23 @@ Verdict = Literal[
 ]
 ControlVerdict = Literal["schedule_better", "constant_better", "equivalent", "inconclusive"]
 OpenBecause = Literal["noise", "unseen_failures", "many_comparisons"]
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
 class ArmComparison:
-    """An arm against its baseline."""
+    """An arm against its baseline. The defaults are for one that cannot be judged."""
 
-    difference: float  # the arm's score minus the baseline's; NaN if that means nothing
-    ci_low: float
-    ci_high: float
-    p_value: float  # of the plain test, which allows for nothing else
-    p_adjusted: float
-    verdict: Verdict
-    seeds: int  # of the one that has fewer
-    seeds_needed: int | None
-    share_improved: float
-    probability_of_improvement: float
+    difference: float = math.nan  # the arm's score minus the baseline's
+    ci_low: float = -math.inf
+    ci_high: float = math.inf
+    p_value: float = 1.0  # of the plain test, which allows for nothing else
+    p_adjusted: float = 1.0
+    verdict: Verdict = "inconclusive"
+    seeds: int = 0  # of the one that has fewer
+    seeds_needed: int | None = None
+    share_improved: float = math.nan
+    probability_of_improvement: float = math.nan
     open_because: OpenBecause | None = None  # why it is inconclusive
 
 
@@ -51,12 +50,12 @@ class ControlComparison:
 class PairTest(NamedTuple):
     """An arm against another. Each p-value is doubled, so that it agrees with the interval."""
 
-    difference: float = math.nan
-    ci_low: float = -math.inf
-    ci_high: float = math.inf
-    p_value: float = 1.0
-    p_better: float = 1.0
-    p_worse: float = 1.0
+    difference: float
+    ci_low: float
+    ci_high: float
+    p_value: float
+    p_better: float
+    p_worse: float
     p_not_worse: float = 1.0  # against "it is worse by the margin or more"
     p_not_better: float = 1.0  # against "it is better by the margin or more"
 
@@ -70,19 +69,17 @@ class PairTest(NamedTuple):
 
 
 def pair_test(
-    table: ScoreTable, key: Key, other: str, claims: int = 1, as_seen: bool = False
+    table: ScoreTable, arm: str, other: str, claims: int = 1, as_seen: bool = False
 ) -> PairTest:
-    """`as_seen` takes the seeds to have shown everything that can happen."""
-    if not (table.is_defined(key) and table.is_defined((key[0], other))):
-        return PairTest()
-    ahead, behind = table.lead(key, other, claims), table.lead((key[0], other), key[1], claims)
+    """`as_seen` takes the runs to have shown everything that can happen."""
+    ahead, behind = table.lead(arm, other, claims), table.lead(other, arm, claims)
     if as_seen:
         ahead, behind = ahead.as_seen(), behind.as_seen()
-    smallest, margin = table.smallest_p_value(key, other), table.margin(key, other)
+    smallest, margin = table.smallest_p_value(arm, other), table.margin_between(arm, other)
     low, high = -math.inf, math.inf
     if smallest <= table.alpha:
         low, high = ahead.at_least(table.alpha / 2), -behind.at_least(table.alpha / 2)
-    if not table.higher_is_better:
+    if table.sign < 0:
         low, high = -high, -low
     one_sided = [ahead.p_above(0), behind.p_above(0)]
     if margin:
@@ -96,137 +93,104 @@ def pair_test(
     )
 
 
-def _distinct(table: ScoreTable, keys: Iterable[Key]) -> dict[Key, Key]:
-    """For each key, the one whose test it is. Over a single task, that is the task's own."""
-    tasks = table.distinct_tasks
-    return {key: key if key[0] in tasks else (tasks[0], key[1]) for key in keys}
+def _adjusted(p_values: Mapping[Key, float]) -> dict[Key, float]:
+    return dict(zip(p_values, holm(list(p_values.values())), strict=True))
 
 
-def _family_size(table: ScoreTable, keys: Iterable[Key]) -> int:
-    """Into how many shares α is cut for the strictest test."""
-    return max(len(set(_distinct(table, keys).values())), 1)
+def _distinct(table: ScoreTable, arms: Sequence[str]) -> dict[Sample, str]:
+    """Return one name for each distinct arm among these that has scores."""
+    return {table.samples[arm]: arm for arm in reversed(arms) if arm in table.samples}
 
 
-def _adjusted(table: ScoreTable, p_values: Mapping[Key, float]) -> dict[Key, float]:
-    tests = _distinct(table, p_values)
-    family = {test: p_values[key] for key, test in tests.items()}
-    adjusted = dict(zip(family, holm(list(family.values())), strict=True))
-    return {key: adjusted[test] for key, test in tests.items()}
-
-
-def compare_arms(table: ScoreTable) -> dict[Key, ArmComparison]:
-    """Only distinct tests share α: not a duplicate, nor an arm that cannot be compared."""
-    baseline, *others = table.arms
-    keys = [(task, arm) for task in table.tasks for arm in others]
+def compare_arms(
+    tables: Sequence[ScoreTable], baseline: str, arms: Sequence[str]
+) -> list[dict[str, ArmComparison]]:
+    """Judge each arm on each table. Only distinct tests share α, over all of the tables."""
     tested = [
-        key
-        for key in keys
-        if key not in table.same_as and key not in table.not_comparable
-        if table.is_defined(key) and table.is_defined((key[0], baseline))
+        (table, arm)
+        for table in tables
+        if baseline in table.samples
+        for arm in _distinct(table, arms).values()
+        if not table.is_same(arm, baseline)
     ]
-    claims = _family_size(table, tested)
-    tests = {key: pair_test(table, key, baseline, claims) for key in tested}
-    differ = _adjusted(table, {key: test.p_differs for key, test in tests.items()})
-    match = _adjusted(table, {key: test.p_equivalent for key, test in tests.items()})
+    claims = max(len(tested), 1)
+    tests = {(table, arm): pair_test(table, arm, baseline, claims) for table, arm in tested}
+    differ = _adjusted({key: test.p_differs for key, test in tests.items()})
+    match = _adjusted({key: test.p_equivalent for key, test in tests.items()})
 
-    def comparison(key: Key) -> ArmComparison:
-        seeds = min(table.seeds(key), table.seeds((key[0], baseline)))
-        undefined = ArmComparison(
-            *PairTest()[:4], 1.0, "inconclusive", seeds, None, math.nan, math.nan
-        )
-        if key in table.not_comparable:
-            return replace(undefined, verdict="not_comparable")
-        key = table.original(key)
-        if key[1] == baseline:
+    def comparison(table: ScoreTable, arm: str) -> ArmComparison:
+        if arm not in table.samples or baseline not in table.samples:
+            return ArmComparison()
+        ours, theirs = table.samples[arm], table.samples[baseline]
+        seeds = min(len(ours), len(theirs))
+        if ours is theirs:
             return ArmComparison(0.0, 0.0, 0.0, 1.0, 1.0, "identical", seeds, None, 0.0, 0.5)
-        if key not in tests:
-            return undefined
+        key = (table, _distinct(table, arms)[ours])
         test, needed, open_because = tests[key], None, None
         verdict: Verdict = "inconclusive"
         if differ[key] <= table.alpha:
             verdict = "better" if table.sign * test.difference > 0 else "worse"
         elif match[key] <= table.alpha:
             verdict = "equivalent"
-        elif table.smallest_p_value(key, baseline) > table.alpha / claims:
+        elif table.smallest_p_value(arm, baseline) > table.alpha / claims:
             verdict, needed = "too_few_seeds", fewest_seeds(claims, table.alpha)
         else:
-            needed = _seeds_to_differ(table, key, test, claims)
-            open_because = _why_open(table, key, test)
-        ours, theirs = (table.sign * scores for scores in table.paired(key, baseline))
+            leader, trailer = (arm, baseline) if ours.mean > theirs.mean else (baseline, arm)
+            if test.difference:
+                needed = table.seeds_to_show(leader, trailer, 0.0, 2 * claims)
+            open_because = _why_open(table, arm, baseline, test)
+        our_pairs, their_pairs = table.paired(arm, baseline)
         return ArmComparison(
             *test[:4],
             differ[key],
             verdict,
             seeds,
             needed,
-            float((ours > theirs).mean()) if len(ours) else math.nan,
-            probability_of_improvement(table.gains(key), table.gains((key[0], baseline))),
+            float((our_pairs > their_pairs).mean()) if len(our_pairs) else math.nan,
+            probability_of_improvement(ours.gains, theirs.gains),
             open_because,
         )
 
-    found = {key: comparison(key) for key in keys}
-    if table.averaged:  # the mean over the tasks, as Agarwal et al. (2021)
-        for arm in others:
-            each = [found[task, arm].probability_of_improvement for task in table.averaged]
-            found[None, arm] = replace(
-                found[None, arm], probability_of_improvement=float(np.mean(each))
-            )
-    return found
+    return [{arm: comparison(table, arm) for arm in arms} for table in tables]
 
 
-def _seeds_to_differ(table: ScoreTable, key: Key, test: PairTest, claims: int) -> int | None:
-    """About how many seeds would show a difference of the size that was seen."""
-    if test.difference == 0:
-        return None
-    leader, trailer = key[1], table.arms[0]
-    if table.sign * test.difference < 0:
-        leader, trailer = trailer, leader
-    return table.seeds_to_show((key[0], leader), trailer, 0.0, 2 * claims)
-
-
-def _why_open(table: ScoreTable, key: Key, test: PairTest) -> OpenBecause:
+def _why_open(table: ScoreTable, arm: str, baseline: str, test: PairTest) -> OpenBecause:
     if min(test.p_differs, test.p_equivalent) <= table.alpha:
         return "many_comparisons"
-    seen = pair_test(table, key, table.arms[0], as_seen=True)
+    seen = pair_test(table, arm, baseline, as_seen=True)
     if min(seen.p_differs, seen.p_equivalent) <= table.alpha:
         return "unseen_failures"
     return "noise"
 
 
-def compare_controls(table: ScoreTable) -> dict[Key, ControlComparison]:
+def compare_controls(tables: Sequence[ScoreTable]) -> list[dict[str, ControlComparison]]:
     """To be better, a schedule must beat every constant, which needs no correction across them.
 
     "A constant is better" picks among them, and pays for that. "Equivalent" means that no constant
     is better by the margin, and that at least one is not worse by it.
     """
-    schedules = [key for key, names in table.constants.items() if names]
-    tested = [key for key in schedules if not _has_twin(table, key)]
-    claims = _family_size(table, tested)
-    strictest = table.alpha / claims
-    tests = {
-        key: {
-            name: pair_test(table, key, name, claims * len(table.constants[key]))
-            for name in table.constants[key]
+    tested = [(t, arm) for t in tables for arm in _distinct(t, list(t.constants)).values()]
+    claims = max(len(tested), 1)
+    tests, beats, keeps_up, wins, losses, matches = {}, {}, {}, {}, {}, {}
+    for key in tested:
+        table, arm = key
+        picked_from = table.constants[arm]
+        tests[key] = {
+            name: pair_test(table, arm, name, claims * len(picked_from)) for name in picked_from
         }
-        for key in tested
-    }
-    # For each constant: against "it is no better than the schedule", and "worse by the margin".
-    beats: dict[Key, dict[str, float]] = {key: {} for key in tests}
-    keeps_up: dict[Key, dict[str, float]] = {key: {} for key in tests}
-    wins, losses, matches = {}, {}, {}
-    for key, each in tests.items():
-        for name, test in each.items():
-            beats[key][name] = table.picked_from(key, name) * test.p_worse
-            keeps_up[key][name] = table.picked_from(key, name) * test.p_not_better
-        wins[key] = max(test.p_better for test in each.values())
+        # For each constant: against "it is no better than the schedule", and "worse by the margin".
+        beats[key] = {name: picked_from[name] * t.p_worse for name, t in tests[key].items()}
+        keeps_up[key] = {name: picked_from[name] * t.p_not_better for name, t in tests[key].items()}
+        wins[key] = max(test.p_better for test in tests[key].values())
         losses[key] = min(beats[key].values())
-        not_worse = max(test.p_not_worse for test in each.values())
+        not_worse = max(test.p_not_worse for test in tests[key].values())
         matches[key] = max(not_worse, min(keeps_up[key].values()))
-    differ = _adjusted(table, {key: min(wins[key], losses[key]) for key in tests})
-    match = _adjusted(table, matches)
+    differ = _adjusted({key: min(wins[key], losses[key]) for key in tested})
+    match = _adjusted(matches)
 
-    def comparison(key: Key) -> ControlComparison:
-        key = table.original(key) if _has_twin(table, key) else key
+    def comparison(table: ScoreTable, arm: str) -> ControlComparison:
+        arm = _distinct(table, list(table.constants))[table.samples[arm]]
+        key, strictest = (table, arm), table.alpha / claims
         verdict: ControlVerdict = "inconclusive"
         shown = list(tests[key])  # the constants of which the verdict is true
         if differ[key] <= table.alpha and wins[key] < losses[key]:
@@ -237,15 +201,10 @@ def compare_controls(table: ScoreTable) -> dict[Key, ControlComparison]:
         elif match[key] <= table.alpha:
             verdict = "equivalent"
             shown = [name for name in shown if keeps_up[key][name] <= max(matches[key], strictest)]
-        lead = {name: table.sign * tests[key][name].difference for name in shown}
-        best = min(shown, key=lambda name: np.nan_to_num(lead[name], nan=np.inf))
-        seeds = min(table.seeds(key), table.seeds((key[0], best)))
-        fewest = fewest_seeds(table.picked_from(key, best) if lead[best] < 0 else 1, strictest)
+        best = max(shown, key=lambda name: table.samples[name].mean)
+        ours, theirs = table.samples[arm], table.samples[best]
+        chances = table.constants[arm][best] if theirs.mean > ours.mean else 1
+        seeds, fewest = min(len(ours), len(theirs)), fewest_seeds(chances, strictest)
         return ControlComparison(best, *tests[key][best][:3], verdict, seeds, fewest)
 
-    return {key: comparison(key) for key in schedules}
-
-
-def _has_twin(table: ScoreTable, key: Key) -> bool:
-    """Whether an earlier arm has the same results, and controls of its own."""
-    return key in table.same_as and bool(table.constants.get(table.original(key)))
+    return [{arm: comparison(table, arm) for arm in table.constants} for table in tables]

@@ -5,14 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
-from ppo_anneal.analysis.existing_runs import Judged, Options, Runs, as_study, checked_options
-from ppo_anneal.analysis.judge import judge_table
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.errors import InputError, did_you_mean
+from ppo_anneal.outcome.existing_runs import Options, Runs, checked_options, decide_existing
+from ppo_anneal.outcome.gate import FEWEST_RUNS, worse_than_baseline
+from ppo_anneal.outcome.judge import judge_table
+from ppo_anneal.outcome.outcome import Outcome
 from ppo_anneal.outputs.files import write_text
 from ppo_anneal.outputs.layout import REPORT
 from ppo_anneal.pipeline.exits import warn
-from ppo_anneal.report.files import write_report
+from ppo_anneal.report.pages import write_report
 from ppo_anneal.report.report import Report
 from ppo_anneal.report.terminal import print_report
 from ppo_anneal.trainers.logs.arms import REPORT_MARK, LoggedArms, read_arms
@@ -33,7 +35,9 @@ def judge(
     baseline: str | None,
     margin: str,
     alpha: float,
-) -> None:
+    fail_if_worse: bool,
+) -> bool:
+    """It returns whether the check of `fail_if_worse` has failed."""
     options = checked_options(margin=None if margin == "null" else margin, alpha=alpha)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file: give a folder for the report")
@@ -48,7 +52,7 @@ def judge(
     if is_table and not holds_curves(path, step):
         if curve or step or short != "reached":
             raise InputError(f"--curve, --step and --short are for curves, and {path} has none")
-        study, remarks = _judge_scores(path, metric, baseline, options)
+        outcome = _judge_scores(path, metric, baseline, options)
     else:
         patterns = arms_in(path, curve, step) if is_table else _patterns(sources)
         if metric not in (None, *METRICS):
@@ -56,27 +60,35 @@ def judge(
                 f"--metric {metric}: logs give no such score; {did_you_mean(str(metric), METRICS)}"
             )
         logged = read_arms(patterns, curve, step, short, _progress(), out)
-        study, remarks = _judge_logs(logged, metric, baseline, options)
-    report = Report([study], options.alpha, remarks=remarks)
-    report.summary()  # whatever is wrong with the runs shows before anything is written
+        outcome = _judge_logs(logged, metric, baseline, options)
+    few = [name for name, result in outcome.results.items() if len(result.runs) < FEWEST_RUNS]
+    if fail_if_worse and few:
+        raise InputError(
+            f"--fail-if-worse could never fail, since {few[0]} has under {FEWEST_RUNS} runs"
+        )
+    report = Report([outcome], options.alpha)
     write_text(out / REPORT_MARK, "")
     write_report(report, out)
     print_report(report)
     print(f"Report: {out / REPORT / 'index.html'}")
+    failures = worse_than_baseline(outcome, outcome.comparisons) if fail_if_worse else []
+    for failure in failures:
+        warn(f"failed: {failure}")
+    return bool(failures)
 
 
-def _judge_scores(path: Path, metric: str | None, baseline: str | None, options: Options) -> Judged:
+def _judge_scores(
+    path: Path, metric: str | None, baseline: str | None, options: Options
+) -> Outcome:
     if metric:
         return judge_table(read_scores(path, metric.removeprefix("-")), metric, baseline, options)
-    study, remarks = judge_table(read_scores_by_column(path), "score", baseline, options)
-    return Judged(
-        study, ["Each column was read as one arm's scores, higher being better.", *remarks]
-    )
+    remark = "Each column was read as one arm's scores, higher being better."
+    return judge_table(read_scores_by_column(path), "score", baseline, options, [remark])
 
 
 def _judge_logs(
     logged: LoggedArms, metric: str | None, baseline: str | None, options: Options
-) -> Judged:
+) -> Outcome:
     """Without a `metric`, the final policy decides: its evaluation, or else its last returns."""
     is_evaluated = any("evaluate" in run.tables for runs in logged.runs.values() for run in runs)
     if metric == FINAL_POLICY and not is_evaluated:
@@ -88,8 +100,8 @@ def _judge_logs(
     diagnostics.step_name = logged.step_name
     runs: Runs = {(None, arm): its_runs for arm, its_runs in logged.runs.items()}
     options = options.model_copy(update={"tiebreak": "return_auc"})
-    study = as_study(runs, metric or FINAL_POLICY, baseline, options, diagnostics)
-    return Judged(study, logged.remarks)
+    metric = metric or FINAL_POLICY
+    return decide_existing(runs, metric, baseline, options, diagnostics, logged.remarks)
 
 
 def _patterns(sources: Sequence[str]) -> Mapping[str, list[str]]:

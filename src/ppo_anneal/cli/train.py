@@ -1,4 +1,4 @@
-"""`ppo-anneal train`: the configured run alone, without DVC."""
+"""`ppo-anneal train`: the user's settings alone, without DVC."""
 
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,12 @@ from ppo_anneal.config.run_config import PHASES
 from ppo_anneal.outputs.files import read_json
 from ppo_anneal.outputs.layout import ArmFolders
 from ppo_anneal.outputs.reader import stored_arm
-from ppo_anneal.pipeline.output_folder import OutputFolder, as_extension
+from ppo_anneal.pipeline.output_folder import LATEST, OutputFolder, as_extension
 from ppo_anneal.pipeline.run import RunOptions, run_and_print
 
 
 def train(settings: dict[str, Any], out: Path | None, tracks: bool = True) -> None:
-    folder = OutputFolder(out, remember=True)
+    folder = OutputFolder(out, remember=LATEST)
     options = RunOptions(claim_outputs=folder.claim, tracks=tracks)
     run_and_print(settings | {"ablation": {}}, [*PHASES, "report"], options)
     metrics = read_json(ArmFolders.of(folder.path, parse({})[0].configured).metrics)

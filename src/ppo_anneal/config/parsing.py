@@ -11,12 +11,18 @@ from ppo_anneal.config.params_file import preset_path, read_params
 from ppo_anneal.config.params_models import PARAMS_OF, PPOParams, split_by_trainer
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.config.project import (
+    BEST_CONSTANT,
+    BEST_SCHEDULE,
     CONFIGURED,
+    FEW_SEEDS,
+    MAX_ARMS,
+    MAX_SEEDS,
     SEARCH_BASELINE,
     USUAL_MAX_SEEDS,
     Arm,
     Params,
     Project,
+    Role,
     Study,
     StudySection,
 )
@@ -49,7 +55,11 @@ def parse(
     params, problems = validate(PARAMS_OF[kind], data)
     problems += kwargs_problems(data)
     config = _run_config(kind, params)
-    configured = Arm(None, CONFIGURED, resolve(config, config), params.seeds)
+    sections = params.ablation.studies.values()
+    refuse([f"a study may have {MAX_ARMS} arms" for each in sections if len(each.arms) > MAX_ARMS])
+    plain = (each for each in sections if not each.tasks and each.lengths == (1,))
+    host = next((each for each in plain if each.pinned is None), None)
+    configured = Arm(None, CONFIGURED, resolve(config, config), _first_seeds(host, params))
     problems += configured.config.contradictions()
     problems += _name_problems("ablation.studies", params.ablation.studies, *STUDY_NAME)
     studies = {
@@ -57,6 +67,14 @@ def parse(
         for name in params.ablation.studies
     }
     return Project(params, configured, studies, tuple(unused)), problems
+
+
+def _first_seeds(options: StudySection | None, params: Params) -> tuple[int, ...]:
+    """Under a budget, a study starts small unless `seeds` is given, and then adds what it needs."""
+    has_budget = options and (options.max_runs or options.max_hours)
+    if has_budget and "seeds" not in params.model_fields_set:
+        return params.seeds[:FEW_SEEDS]
+    return params.seeds
 
 
 def valid_project(data: Mapping[str, Any]) -> Project:
@@ -97,6 +115,9 @@ def _parse_study(
         problems.extend(found)
         return config
 
+    seeds, (roles, declared, logs) = _first_seeds(options, params), _declared_arms(options)
+    if isinstance(top, PPOConfig) and logs.keys() & declared.keys():
+        problems.append(f"{key}.arms: with our PPO, an arm that has `logs` takes no settings")
     arms = []
     tasks: dict[Any, Any] = options.tasks or {None: {}}
     for task, task_overrides in tasks.items():
@@ -113,9 +134,7 @@ def _parse_study(
         base = layered(start.without_schedules(), base_overrides, "base", on_task, on_task)
         if task:
             base = layered(base, task_overrides, f"tasks.{task}", on_task, on_task)
-        declared = options.arms
         if options.search:
-            declared = {SEARCH_BASELINE: {}}
             found = read_ranges(options.search, resolve(base, base))[1]
             problems += [f"{key}.search.ranges{text}" for text in found]
         for arm, overrides in declared.items():
@@ -130,16 +149,36 @@ def _parse_study(
             where = f"{key}.arms.{arm}, on {task}" if task else f"{key}.arms.{arm}"
             found = config.contradictions()
             problems += [f"{where}: {text}" for text in found if text not in problems]
-            arms.append(Arm(name, arm, config, params.seeds, task))
-    options = options.model_copy(update={"max_seeds": _max_seeds(options, params, arms)})
+            arms.append(Arm(name, arm, config, seeds, task))
+    options = options.model_copy(update={"max_seeds": _max_seeds(options, params, seeds, arms)})
     metric = options.metric or params.ablation.metric
     tiebreak = options.tiebreak or params.ablation.tiebreak
-    study = Study(name, tuple(arms), options, metric, params.ablation.alpha, tiebreak)
+    study = Study(name, tuple(arms), options, metric, params.ablation.alpha, tiebreak, roles, logs)
     try:
         return _with_lengths(study)
     except InputError as error:
         problems.append(f"{key}.lengths: {error}")
         return study
+
+
+def _declared_arms(
+    options: StudySection,
+) -> tuple[dict[str, Role], dict[str, Any], dict[str, list[str]]]:
+    """Return each arm's role, the settings of those that are trained, and the others' logs."""
+    roles: dict[str, Role] = {}
+    trained, logs = dict[str, Any](), {}
+    if options.search:
+        roles = {SEARCH_BASELINE: "yours", BEST_CONSTANT: "tuned_constant"}
+        roles[BEST_SCHEDULE], trained[SEARCH_BASELINE] = "tuned_schedule", {}
+    for name, given in options.arms.items():
+        overrides = {key: value for key, value in given.items() if key != "logs"}
+        roles[name] = "other" if given else "unchanged"
+        if "logs" in given:
+            patterns = given["logs"] if isinstance(given["logs"], list | tuple) else [given["logs"]]
+            logs[name] = [str(pattern) for pattern in patterns]
+        if overrides or "logs" not in given:
+            trained[name] = overrides
+    return roles, trained, logs
 
 
 def _with_lengths(study: Study) -> Study:
@@ -160,15 +199,17 @@ def _with_lengths(study: Study) -> Study:
     return replace(study, arms=tuple(by_task), unstretched=study.arms)
 
 
-def _max_seeds(options: StudySection, params: Params, arms: Sequence[Arm]) -> int | None:
-    """How many seeds an arm can come to have, or None if the study can add none."""
+def _max_seeds(
+    options: StudySection, params: Params, seeds: Sequence[int], arms: Sequence[Arm]
+) -> int | None:
+    """Return how many seeds an arm can come to have, or None if the study can add none."""
     most = options.max_seeds or 0
     if "max_seeds" not in options.model_fields_set and "seeds" not in params.model_fields_set:
-        most = USUAL_MAX_SEEDS
-    count, seed = len(params.seeds), max(params.seeds) + 1
+        most = max(USUAL_MAX_SEEDS, min(options.max_runs or 0, MAX_SEEDS))
+    count, seed = len(seeds), max(seeds) + 1
     while count < most and all(arm.config.can_train(seed) for arm in arms):
         count, seed = count + 1, seed + 1
-    return count if count > len(params.seeds) else None
+    return count if count > len(seeds) else None
 
 
 def _roughly_layered(below: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:
@@ -186,16 +227,22 @@ def _option_problems(key: str, options: StudySection, params: Params) -> list[st
     found = _name_problems(f"{key}.arms", options.arms, *ARM_NAME)
     found += _name_problems(f"{key}.tasks", options.tasks, *ARM_NAME)
     if CONFIGURED in options.arms:
-        found.append(f"{key}.arms: the name {CONFIGURED!r} belongs to the run that train makes")
-    if options.search and options.arms:
-        found.append(f"{key} has both arms and search, but a search makes its own arms: keep one")
+        found.append(f"{key}.arms: the name {CONFIGURED!r} belongs to your own settings")
+    with_logs = [name for name, given in options.arms.items() if "logs" in given]
+    if with_logs and (options.tasks or options.lengths != (1,)):
+        found.append(f"{key}.arms: `logs` cannot be used beside `tasks` or `lengths`")
+    if options.search and len(with_logs) < len(options.arms):
+        found.append(
+            f"{key} has both arms and search, but a search makes its own arms: keep one, or give"
+            " each arm `logs`"
+        )
     elif not options.search and not options.arms:
         found.append(f"{key}.arms is empty: it needs at least a baseline, as in constant: {{}}")
     # The usual limit, which the shipped file spells out, gives way to more seeds.
-    most = options.max_seeds
-    if most and most != USUAL_MAX_SEEDS and most < len(params.seeds):
+    most, seeds = options.max_seeds, _first_seeds(options, params)
+    if most and most != USUAL_MAX_SEEDS and most < len(seeds):
         found.append(
-            f"{key}.max_seeds = {most} is below the {len(params.seeds)} seeds that"
+            f"{key}.max_seeds = {most} is below the {len(seeds)} seeds that"
             " the study starts with: raise it, or set it to null"
         )
     if isinstance(options.margin, dict):

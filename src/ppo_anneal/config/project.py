@@ -1,7 +1,7 @@
 """The whole of params.yaml: the configured run, its studies, and where and how to run them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from ppo_anneal.config.compute import Compute
 from ppo_anneal.config.lengths import Length, Lengths
 from ppo_anneal.config.run_config import RunConfig
+from ppo_anneal.config.schedules import Schedule
 from ppo_anneal.config.search import Search, Tunable
 from ppo_anneal.config.value_types import (
     Section,
@@ -19,10 +20,11 @@ from ppo_anneal.config.value_types import (
     number_in,
 )
 
-CONFIGURED = "configured"
+CONFIGURED, REFERENCE = "configured", "reference"  # the arms for the user's settings and rule
 # A search's arms: the user's own settings, and the best that it found of each kind.
 SEARCH_BASELINE, BEST_CONSTANT, BEST_SCHEDULE = "constant", "best_constant", "best_schedule"
-MAX_SEEDS = 10_000
+MAX_SEEDS, MAX_ARMS = 10_000, 200
+FEW_SEEDS = 3  # that each arm starts with, under a budget
 USUAL_MAX_SEEDS = 80  # of a study that says nothing, if `seeds` is not given either
 FINAL_POLICY = "evaluation_return"
 
@@ -77,6 +79,9 @@ def _one_margin(margin: Any) -> Any:
 Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
 Alpha = Annotated[float, number_in(0.001, 0.5)]
 ScoreName = Annotated[str, AfterValidator(_score_name)]
+# What an arm is to the user. `yours` is their settings, `unchanged` an arm that changes nothing,
+# and `rule` their hand-written policy. A search finds the two that are tuned.
+Role = Literal["yours", "unchanged", "tuned_constant", "tuned_schedule", "rule", "other"]
 Margin = float | Literal["auto"] | None
 
 
@@ -121,6 +126,17 @@ class Params(Section):
     compute: Compute = Field(default_factory=Compute)
 
 
+class UnknownSettings(RunConfig):
+    """These stand for the settings of runs that exist already."""
+
+    phases = ("train", "evaluate")
+    start_section = ""
+    no_effect = ()
+
+    def schedules(self) -> dict[str, Schedule]:
+        return {}
+
+
 @dataclass(frozen=True)
 class Arm:
     """One configuration, and the seeds to train it on."""
@@ -144,44 +160,55 @@ class Study:
     """A study's arms, and the rules by which they are judged."""
 
     name: str
-    arms: tuple[Arm, ...]  # task by task; each task's first arm is its baseline
+    arms: tuple[Arm, ...]  # those that are trained, task by task
     options: StudySection
     metric: str
     alpha: float
     tiebreak: str | None = None
+    roles: Mapping[str, Role] = field(default_factory=dict)  # by arm. The first is the baseline.
+    logs: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by arm: runs that exist
     lengths: Mapping[str, Length] = field(default_factory=dict)  # by task, if it has several
     unstretched: tuple[Arm, ...] = ()  # with `lengths`: the arms as they were declared
 
     @property
     def tasks(self) -> list[str | None]:
-        return list(dict.fromkeys(arm.task for arm in self.arms))
+        return list(dict.fromkeys(arm.task for arm in self.arms)) or [None]
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        """The seeds that its arms start with."""
+        return self.arms[0].seeds if self.arms else ()
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.options.max_runs or self.options.max_hours)
+
+    def role(self, arm: str) -> Role:
+        return self.roles.get(arm, "other")
+
+    def named(self, role: Role) -> str | None:
+        """Return the name of the last arm that has this role."""
+        return next((arm for arm in reversed(list(self.roles)) if self.roles[arm] == role), None)
 
     @property
     def tuned_on(self) -> list[Arm]:
-        """Of a search: the user's own settings for each declared task, at the run's own length."""
+        """A search starts from these: the user's settings on each declared task, unstretched."""
         return [arm for arm in self.unstretched or self.arms if arm.name == SEARCH_BASELINE]
 
     def declared_task(self, task: str | None) -> str | None:
-        """The same task without its length."""
+        """Return the same task without its length."""
         return self.lengths[task].of if task and task in self.lengths else task
 
     @property
     def longest_tasks(self) -> list[str | None]:
-        """Those for which the pick is made."""
+        """The pick is made for these tasks: all of them, at the longest of `lengths`."""
         if not self.lengths:
             return self.tasks
         longest = max(self.options.lengths)
         return [task for task, length in self.lengths.items() if length.times == longest]
 
-    @property
-    def main_task(self) -> str | None:
-        """With the `lengths` of a single task, the longest. Otherwise the pick is over all."""
-        if self.lengths and len(self.longest_tasks) == 1:
-            return self.longest_tasks[0]
-        return None
-
     def at_each_length(self, arm: Arm) -> list[Arm]:
-        """Of an arm on a declared task."""
+        """Stretch an arm on a declared task to each of the study's lengths."""
         if not self.lengths:
             return [arm]
         return [
@@ -191,7 +218,7 @@ class Study:
         ]
 
     def tunables(self, task: str | None) -> list[Tunable]:
-        """What its search tunes on that task. Empty if it has none."""
+        """Return the settings that its search tunes on that task, if it has a search."""
         for own in self.tuned_on:
             if self.options.search and own.task == self.declared_task(task):
                 return self.options.search.tunables(own.config)
@@ -199,14 +226,14 @@ class Study:
 
     @property
     def search_sides(self) -> int:
-        """Two, for constants and schedules. One with nothing to schedule, and 0 with no search."""
+        """A search has one side for constants, and a second if it can try schedules."""
         if not self.options.search:
             return 0
         tunables = [each for own in self.tuned_on for each in self.tunables(own.task)]
         return 2 if any(each.scheduled for each in tunables) else 1
 
     def margin(self, task: str | None) -> Margin:
-        """As it was declared. `StudyResult.margin` has what `auto` becomes."""
+        """Return the margin as it was declared, which may be `auto`."""
         margin = self.options.margin
         return margin.get(task or "", "auto") if isinstance(margin, dict) else margin
 
@@ -225,14 +252,25 @@ class Project:
 
     @property
     def host(self) -> Study | None:
-        """The study in which the configured run is judged: the first that has no `tasks`."""
+        """The user's settings are judged in this study, the first that has no `tasks`."""
         if not self.judges_configured:
             return None
         following = [study for study in self.studies.values() if study.options.pinned is None]
         return next((study for study in following if not study.options.tasks), None)
 
     def as_judged(self, study: Study) -> Study:
-        """The study with the configured run as its last arm, if that is judged there."""
+        """Return the study with the user's settings as its last arm, if it is their host."""
         if study is not self.host:
             return study
-        return replace(study, arms=(*study.arms, self.configured))
+        roles: dict[str, Role] = {}
+        for name, role in study.roles.items():  # a search's start may lack the user's schedules
+            differs = role == "yours" and study.arms[0].config != self.configured.config
+            roles[name] = "unchanged" if differs else role
+        roles[CONFIGURED] = "yours"
+        return replace(study, arms=(*study.arms, self.configured), roles=roles)
+
+    def alone(self) -> Study:
+        """Return a study of the user's settings alone, for a project in which none judges them."""
+        ablation, roles = self.params.ablation, dict[str, Role]({CONFIGURED: "yours"})
+        arms = (self.configured,)
+        return Study(CONFIGURED, arms, StudySection(), ablation.metric, ablation.alpha, None, roles)

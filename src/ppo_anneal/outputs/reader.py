@@ -13,7 +13,7 @@ import numpy as np
 from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.table import Row, Table
 from ppo_anneal.config.params_models import split_by_trainer
-from ppo_anneal.config.project import Arm, Project, Study
+from ppo_anneal.config.project import Arm, Project, Study, UnknownSettings
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import read_csv, read_json, read_output
@@ -26,7 +26,8 @@ from ppo_anneal.outputs.layout import (
     study_folder,
 )
 
-NOT_FACTS = ("version", "seeds", "settings", "fingerprint", "late_reads")
+STOPPED = "_stopped.txt"  # in the folder of a stage that did not end as planned, with the reason
+NOT_FACTS = ("unfinished_seeds", "version", "seeds", "settings", "fingerprint", "late_reads")
 
 
 def stored_arm(folders: ArmFolders, arm: Arm) -> tuple[Arm, list[Phase]]:
@@ -46,11 +47,15 @@ def stored_arm(folders: ArmFolders, arm: Arm) -> tuple[Arm, list[Phase]]:
 
 
 def read_arm(folders: ArmFolders, arm: Arm) -> ArmResult:
-    """With every phase that its files hold."""
+    """Read every phase that the arm's files hold."""
     stored, phases = stored_arm(folders, arm)
     manifest = folders.read_manifest("train")
     facts = {name: value for name, value in manifest.items() if name not in NOT_FACTS}
-    return replace(read_phases(folders, stored, phases), facts=facts)
+    unfinished = tuple(
+        Run(seed, {}, state="unfinished", note="it was started, and has not ended")
+        for seed in manifest.get("unfinished_seeds", ())
+    )
+    return replace(read_phases(folders, stored, phases), facts=facts, unscored=unfinished)
 
 
 def read_phases(folders: ArmFolders, arm: Arm, phases: list[Phase]) -> ArmResult:
@@ -116,7 +121,8 @@ def _listed_arms(folder: Path, study: Study) -> list[Arm]:
     """They are listed rather than looked for, since DVC leaves a removed arm's files on disk."""
     if not (folder / ARM_LIST).exists():
         return []
-    return [replace(study.arms[0], **listed) for listed in read_json(folder / ARM_LIST)]
+    like = study.arms[0] if study.arms else Arm(study.name, "", UnknownSettings(), ())
+    return [replace(like, **listed) for listed in read_json(folder / ARM_LIST)]
 
 
 def read_study(
@@ -128,22 +134,27 @@ def read_study(
         outputs.append((project.configured, ArmFolders.of(root, project.configured)))
         if with_controls_stage:
             outputs += controls_outputs(root, study)
+    may_lack_arms = study.logs or study.has_budget or why_stopped(root, project, study)
     results: dict[Any, ArmResult] = {}
     for arm, folders in outputs:
+        if may_lack_arms and not folders.manifest("train").exists():
+            continue
         result, key = read_arm(folders, arm), (arm.task, arm.name)
-        if "evaluate" not in result.runs[0].tables:
+        if result.runs and "evaluate" not in result.runs[0].tables:
             raise InputError(f"{folders.table('evaluate')} is missing or old: run `dvc repro`")
         results[key] = results[key].with_more_seeds(result) if key in results else result
-    first, *others = results.values()
-    for other in others:
-        if any(a != b for a, b in zip(first.ordered_seeds, other.ordered_seeds, strict=False)):
-            raise InputError(
-                f"the arms of {study.name} were trained on different seeds: run `dvc repro`"
-            )
     return list(results.values())
 
 
+def why_stopped(root: Path, project: Project, study: Study) -> str:
+    """Return a sentence if one of the study's stages did not end as planned."""
+    stages = [study, None] if study is project.host else [study]
+    notes = [study_folder(root, stage) / STOPPED for stage in stages]
+    return next((note.read_text("utf-8") for note in notes if note.exists()), "")
+
+
 def read_candidates(root: Path, study: Study) -> list[Row]:
-    if not study.options.search:
+    path = study_folder(root, study) / CANDIDATES
+    if not study.options.search or (path.with_name(STOPPED).exists() and not path.exists()):
         return []
-    return list(read_csv(study_folder(root, study) / CANDIDATES))
+    return list(read_csv(path))

@@ -18,19 +18,24 @@ from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.job import Job
 from ppo_anneal.runner.workspace import STATE
 
+ONLY_STUDIES = ".only-studies"  # marks a folder in which the user's settings join no study
 SETTINGS = "settings.json"
 # Ours has all of these, which marks it: an editor's settings.json does not.
 SETTINGS_KEYS = {"schedule", "ablation", "tracking", "compute"}
 LATEST = STATE / "latest"  # names the folder of the run that was started last
+LATEST_STUDY = STATE / "latest-study"  # and that of the last `compare` or `search`
 
 
 class OutputFolder:
     """It may hold the same run, or one that this run only adds to: seeds, arms or steps."""
 
     def __init__(
-        self, path: Path | None, from_python: bool = False, remember: bool = False
+        self, path: Path | None, from_python: bool = False, remember: Path | None = None
     ) -> None:
-        """With no `path`, it is named after settings and code, so the same command finds it."""
+        """With no `path`, it is named after settings and code, so the same command finds it.
+
+        Its path is written to the file `remember`.
+        """
         self._given, self._from_python, self._remember = path, from_python, remember
 
     def claim(self, project: Project, job: Job) -> Path:
@@ -45,8 +50,10 @@ class OutputFolder:
         elif taken:
             raise InputError(f"{self.path} already has {', '.join(taken)}: choose another --out")
         write_json(self.path / SETTINGS, _storable(project.params))
+        if not project.judges_configured:
+            write_text(self.path / ONLY_STUDIES, "")
         if self._remember:
-            write_text(LATEST, str(self.path))
+            write_text(self._remember, str(self.path))
         return self.path
 
     def _stored_project(self, stored: dict[str, Any], project: Project, job: Job) -> Project:
@@ -69,10 +76,11 @@ class OutputFolder:
                     new, config=new.config.with_length_of(made.config), seeds=made.seeds
                 )
                 late_reads = folders.read_manifest("train").get("late_reads", {})
-                if made.fingerprint != job.fingerprint(again) or job.history.stale(late_reads):
+                if not job.reuse.may_add_to(again, made.fingerprint, late_reads):
                     raise InputError(
-                        f"{self.path} holds a run that other code or data made: {elsewhere}. To"
-                        " go on from its weights, use pretrain.method = checkpoint"
+                        f"{self.path} holds a run that other code or data made: {elsewhere}. If"
+                        " the change does not affect its runs, run `ppo-anneal keep`. To go on from"
+                        " its weights, use pretrain.method = checkpoint"
                     )
             elif old.study is None and project.judges_configured and not self._from_python:
                 first_step = job.store.get(job.runs_of(new)[0].key())

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from ppo_anneal.config.project import Arm, Project, Study
 from ppo_anneal.errors import InputError, ProbeFailed, install_hint, refuse
 from ppo_anneal.runner.protocol import Trainer
-from ppo_anneal.study.seed_needs import seed_needs
+from ppo_anneal.study.logged_arms import read_logged_arms
+from ppo_anneal.study.seed_needs import distinct_arms, seed_needs
 
 
 def check_project(project: Project, trainer: Trainer, problems: list[str]) -> list[str]:
@@ -35,6 +36,7 @@ def check_project(project: Project, trainer: Trainer, problems: list[str]) -> li
         remarks += arm.config.remarks()
         seen.update(found)
     for study in project.studies.values():
+        problems += _study_problems(project, study) if not problems else []
         if study.options.search:  # too few seeds would make its whole budget a waste
             needs = seed_needs(project.as_judged(study))
             remarks += [sentence for enough, sentence in needs if not enough]
@@ -47,6 +49,30 @@ def check_project(project: Project, trainer: Trainer, problems: list[str]) -> li
     except InputError as error:
         raise (ProbeFailed(str(error)) if probe_failed else error) from None
     return [f"warning: {remark}" for remark in remarks]
+
+
+def _study_problems(project: Project, study: Study) -> list[str]:
+    """Its logs must be readable, and its budget must give each arm a run."""
+    least, key = (
+        distinct_arms(study) if study.options.max_runs else 0,
+        f"ablation.studies.{study.name}",
+    )
+    if study is project.host:
+        least += len(project.configured.seeds)
+    problems = []
+    if study.options.max_runs and study.options.max_runs < least:
+        yours = f", with {len(project.configured.seeds)} for your settings" * (
+            study is project.host
+        )
+        problems.append(
+            f"{key}.max_runs = {study.options.max_runs} is too few: its arms and controls take"
+            f" {least} runs at least{yours}. Raise it, or lower `seeds`"
+        )
+    try:
+        read_logged_arms(study)
+    except InputError as error:
+        problems.append(f"{key}.arms: {error}")
+    return problems
 
 
 def _metric_problems(

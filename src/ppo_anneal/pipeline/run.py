@@ -1,28 +1,32 @@
 """Check the settings, then run some stages: the one way in for DVC, commands and Python."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ppo_anneal.config.overrides import train_command
-from ppo_anneal.config.project import CONFIGURED, Arm, Project, Study, StudySection
-from ppo_anneal.config.run_config import PHASES, Phase
-from ppo_anneal.outputs.files import write_csv
-from ppo_anneal.outputs.layout import CANDIDATES, ArmFolders, study_folder
-from ppo_anneal.outputs.reader import read_arm, read_candidates, read_study
-from ppo_anneal.outputs.writer import StageWriter, write_arm_list, write_unused_phase
+from pydantic import ValidationError
+
+from ppo_anneal.config.overrides import train_command, write_overrides
+from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.parsing import parse
+from ppo_anneal.config.project import Arm, Project
+from ppo_anneal.config.run_config import PHASES, Phase, RunConfig
+from ppo_anneal.errors import InputError, without_credentials
+from ppo_anneal.outputs.layout import REPORT, ArmFolders
+from ppo_anneal.outputs.reader import read_arm, why_stopped
+from ppo_anneal.outputs.writer import StageWriter, write_unused_phase
+from ppo_anneal.pipeline import studies
 from ppo_anneal.pipeline.exits import warning_once
 from ppo_anneal.pipeline.open_project import OpenProject, open_project
 from ppo_anneal.pipeline.preflight import check_project
 from ppo_anneal.runner.job import Job
 from ppo_anneal.runner.listener import Listener
-from ppo_anneal.runner.machine import worker_count
 from ppo_anneal.runner.progress import ProgressDisplay
 from ppo_anneal.runner.workspace import Workspace, open_store
-from ppo_anneal.study.loop import run_study
-from ppo_anneal.study.study_arms import StudyArms, analyse
+from ppo_anneal.study.study_arms import StudyArms
 from ppo_anneal.tracking.sync import sync
 from ppo_anneal.tracking.tracker import Tracker
 
@@ -30,6 +34,8 @@ if TYPE_CHECKING:
     from ppo_anneal.report.report import Report
 
 EVERY_STAGE = (*PHASES, "ablate", "controls", "report")
+PARAMS = Path("params.yaml")
+SO_FAR = Path("runs/so-far")  # gets an early report of a DVC project, whose outputs must not change
 
 
 @dataclass(frozen=True)
@@ -40,25 +46,29 @@ class RunOptions:
     more_problems: Callable[[Project], list[str]] = lambda project: []
     # The folder for the outputs. It is asked once the settings have passed their checks.
     claim_outputs: Callable[[Project, Job], Path] = lambda project, job: Path()
-    command: Callable[[Arm], str] = train_command  # what trains an arm, for the user to paste
+    command: Callable[[Arm], str] | None = None  # what trains an arm, if that is no command
     python_objects: Mapping[str, Any] | None = None  # see `open_project`
-    judges_configured: bool = True  # whether the configured run joins a study
+    judges_configured: bool = True  # whether the user's settings join a study
     tracks: bool = True
+    report_so_far: Path | None = None  # to train nothing, and write an early report there
 
 
 def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions) -> "Report | None":
-    """`stages` are named as in dvc.yaml, and `ablate` means every study. It returns any report."""
+    """`stages` are named as in dvc.yaml, and `ablate` means every study. It returns any report.
+
+    After Ctrl-C it writes and prints the report of the runs that have finished, and then raises.
+    """
     say = warning_once()
     with ExitStack() as stack:
         opened = stack.enter_context(checked(settings, options, say))
         project, trainer, home = opened.project, opened.trainer, Workspace.here().home
         phases = [phase for phase in PHASES if phase in stages]
-        studies = [
+        wanted = [
             study
             for study in project.studies.values()
             if "ablate" in stages or f"ablate@{study.name}" in stages
         ]
-        starting = [arm for study in studies for arm in study.arms]
+        starting = [arm for study in wanted for arm in study.arms]
         if project.configured.config.phases[0] in phases:
             starting.append(project.configured)
         for arm in starting:
@@ -69,19 +79,28 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
         job = Job(trainer, store, opened.history, opened.workers, progress, say)
         root = options.claim_outputs(project, job)
         tracker = stack.enter_context(Tracker(project.params.tracking, home, root, say))
-        # Opening MLflow takes seconds. So only training is streamed, and the report adds the rest.
-        listener = tracker if options.tracks and "train" in phases else Listener()
-        if phases:
-            _run_configured(job, project.configured, phases, root, listener)
-        for study in studies:
-            _run_ablate(job, study, root)
-        if "controls" in stages:
-            _run_controls(job, project, root)
+        # A job that has every stage trains the user's settings with their study, seed by seed.
+        is_one_job = bool(project.host and phases and "controls" in stages)
+        if phases and not is_one_job:
+            # Opening MLflow takes seconds, so only training is streamed. The report adds the rest.
+            listener = tracker if options.tracks and "train" in phases else Listener()
+            _train_yours(job, project.configured, phases, root, listener)
+        carried_out = {}
+        for study in wanted:
+            if study is project.host and not is_one_job:
+                studies.carry_out_without_yours(job, project, root)
+            else:
+                carried_out[study.name] = studies.carry_out(job, project.as_judged(study), root)
+        if "controls" in stages and not is_one_job:
+            studies.add_yours(job, project, root)
+        if job.interrupted:
+            _report_after_interruption(job, project, settings, root, options, carried_out)
+            raise KeyboardInterrupt
         report = None
         if "report" in stages:
             if options.tracks:  # MLflow opens meanwhile
                 tracker.submit(lambda publisher: None)
-            report = _run_report(job, project, root, options)
+            report = _write_report(job, project, settings, root, options, {})
             if options.tracks:  # also what DVC restored from its cache, for which no code ran
                 tracker.submit(lambda publisher: sync(publisher, project, root, say))
         job.forget_unrepeatable()
@@ -91,7 +110,7 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
 def run_and_print(
     settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions
 ) -> "Report":
-    """For stages that end in the report."""
+    """Run stages that end in the report, and print its first screen."""
     report = run(settings, stages, options)
     from ppo_anneal.report.terminal import print_report
 
@@ -104,7 +123,7 @@ def run_and_print(
 def checked(
     settings: Mapping[str, Any], options: RunOptions, say: Callable[[str], None]
 ) -> Iterator[OpenProject]:
-    """Raises one error that lists every problem."""
+    """Open the project, or raise one error that lists every problem."""
     with open_project(settings, say, options.python_objects) as opened:
         project = replace(opened.project, judges_configured=options.judges_configured)
         problems = opened.problems + options.more_problems(project)
@@ -113,7 +132,7 @@ def checked(
         yield replace(opened, project=project)
 
 
-def _run_configured(job: Job, arm: Arm, phases: list[Phase], root: Path, tracker: Listener) -> None:
+def _train_yours(job: Job, arm: Arm, phases: list[Phase], root: Path, tracker: Listener) -> None:
     used = [phase for phase in phases if phase in arm.config.phases]
     if not used:
         write_unused_phase(ArmFolders.of(root, arm), phases[0])
@@ -122,48 +141,91 @@ def _run_configured(job: Job, arm: Arm, phases: list[Phase], root: Path, tracker
         stage.train([arm])
 
 
-def _run_ablate(job: Job, study: Study, root: Path) -> None:
-    """The study without the configured run, so that a change to that one reruns no study."""
-    with job.stage(StageWriter(root), Listener(), max_hours=study.options.max_hours) as stage:
-        arms = StudyArms(study, stage)
-        run_study(arms)
-    declared = {(arm.task, arm.name) for arm in study.arms}
-    if study.options.controls or study.options.search:
-        write_arm_list(
-            root, study, (each.arm for key, each in arms.results.items() if key not in declared)
-        )
-    if arms.candidates:
-        write_csv(study_folder(root, study) / CANDIDATES, arms.candidates)
+def _report_after_interruption(
+    job: Job,
+    project: Project,
+    settings: Mapping[str, Any],
+    root: Path,
+    options: RunOptions,
+    carried_out: Mapping[str, StudyArms],
+) -> None:
+    from ppo_anneal.report.terminal import print_report
+
+    destination = SO_FAR if root == Path() else root
+    options = replace(options, report_so_far=destination)
+    with suppress(NoRunYet):
+        print_report(_write_report(job, project, settings, root, options, carried_out))
+        if options.python_objects is None:
+            print(f"Report: {destination / REPORT / 'index.html'}", flush=True)
 
 
-def _run_controls(job: Job, project: Project, root: Path) -> None:
-    """The configured run joins its study, which goes on from the outputs of the earlier stages."""
-    writer = StageWriter(root, ArmFolders.in_controls_stage)
-    with job.stage(writer, Listener()) as stage:
-        if host := project.host:
-            earlier = read_study(root, project, host, with_controls_stage=False)
-            run_study(
-                StudyArms(project.as_judged(host), stage, earlier, read_candidates(root, host))
-            )
-    write_arm_list(root, None, (result.arm for result in stage.trained.values()))
+class NoRunYet(InputError):
+    pass
 
 
-def _run_report(job: Job, project: Project, root: Path, options: RunOptions) -> "Report":
-    from ppo_anneal.report.files import write_report
+def _write_report(
+    job: Job,
+    project: Project,
+    settings: Mapping[str, Any],
+    root: Path,
+    options: RunOptions,
+    carried_out: Mapping[str, StudyArms],
+) -> "Report":
+    """`carried_out` holds the studies whose runs are at hand, by name."""
+    from ppo_anneal.report.pages import write_report
     from ppo_anneal.report.report import Report
 
-    ablation, configured, results = project.params.ablation, project.configured, []
-    if project.judges_configured and not project.host:
-        alone = Study(CONFIGURED, (configured,), StudySection(), ablation.metric, ablation.alpha)
-        results.append(
-            analyse(alone, [read_arm(ArmFolders.of(root, configured), configured)], job.trainer)
-        )
+    found, yours, configured = [], None, project.configured
+    folders = ArmFolders.of(root, configured)
+    is_needed = not project.host and not options.report_so_far
+    if project.judges_configured and (is_needed or folders.manifest("evaluate").exists()):
+        yours = read_arm(folders, configured)
+    if yours and not project.host:
+        found.append((StudyArms(project.alone(), studies.StoredRuns.of(job), [yours]), ""))
     for study in project.studies.values():
-        members, candidates = read_study(root, project, study), read_candidates(root, study)
-        result = analyse(project.as_judged(study), members, job.trainer, candidates)
-        seconds = {key: job.run_seconds(each.arm) for key, each in result.results.items()}
-        workers = worker_count(project.params.compute, [job.trainer.cost(study.arms[0].config)])
-        results.append(replace(result, run_seconds=seconds, workers=workers))
-    report = Report(results, ablation.alpha, configured.config, options.command)
-    write_report(report, root)
+        if study.name in carried_out:
+            found.append((carried_out[study.name], why_stopped(root, project, study)))
+        elif options.report_so_far:
+            found.append(studies.runs_so_far(job, project, study, root))
+        else:
+            runs = studies.finished_runs(job, project, study, root)
+            found.append((runs, why_stopped(root, project, study)))
+    outcomes = [studies.decide_study(job, project, runs, why, yours) for runs, why in found]
+    if not any(outcomes):
+        raise NoRunYet("no run has finished yet with these settings and this code")
+    report = Report(
+        [outcome for outcome in outcomes if outcome],
+        project.params.ablation.alpha,
+        configured.config,
+        options.command or _train_command(project),
+    )
+    if options.python_objects is None:
+        adopt = "ppo-anneal adopt" + (f" {shlex.quote(str(root))}" if root != Path() else "")
+        has_file = PARAMS.exists() and not options.report_so_far
+        report = replace(report, written=_as_written(project, settings), adopt=has_file * adopt)
+    write_report(report, options.report_so_far or root)
     return report
+
+
+def _train_command(project: Project) -> Callable[[Arm], str]:
+    """The command trains an arm where the study trained it."""
+    given = project.params.compute.model_dump(mode="json", exclude_defaults=True)
+    if "scheduler" in given and given["scheduler"] != without_credentials(given["scheduler"]):
+        del given["scheduler"]
+    compute = write_overrides({f"compute.{key}": value for key, value in given.items()})
+    return lambda arm: train_command(arm, *compute)
+
+
+def _as_written(project: Project, settings: Mapping[str, Any]) -> RunConfig:
+    """Return the user's settings without what a command's flags have changed in them."""
+    resolved, in_file = project.configured.config, {}
+    with suppress(InputError):
+        in_file = read_params(PARAMS)
+    written = parse(in_file | {"ablation": {}})[0].configured.config
+    if type(written) is not type(resolved):
+        return type(resolved)()
+    undone = written.changes_from(parse({**settings, "ablation": {}})[0].configured.config)
+    try:
+        return resolved.with_settings(undone)
+    except ValidationError:  # a flag has added a setting, and its schedule
+        return written

@@ -13,6 +13,7 @@ from ppo_anneal.outputs.layout import REPORT
 from ppo_anneal.pipeline.dvc_rules import dvc_options, require_current_pipeline
 from ppo_anneal.pipeline.exits import collect_garbage_rarely, plain_errors, stop_with_dvc
 from ppo_anneal.pipeline.inputs import write_inputs
+from ppo_anneal.pipeline.output_folder import LATEST_STUDY
 from ppo_anneal.pipeline.run import checked, run
 
 
@@ -33,25 +34,26 @@ def inputs() -> None:
 
 @plain_errors()
 def run_step(phase: Phase) -> None:
-    """One phase of the configured run."""
+    """Carry out one phase of the user's settings."""
     data = _begin()
     run(data, [phase], dvc_options(data))
 
 
 @plain_errors()
 def ablate() -> None:
-    """One whole study. Its name comes from DVC, and so never meets a shell."""
+    """Carry out one study. Its name comes from DVC, and so never meets a shell."""
     data, stage = _begin(), os.environ.get("DVC_STAGE", "")
     study = stage.partition("@")[2]
     if not has_key(data, f"ablation.studies.{study}"):
         hint = did_you_mean(study, parse(data)[0].studies)
         raise InputError(f"run this as `dvc repro ablate@<study>`; {hint}")
+    LATEST_STUDY.unlink(missing_ok=True)  # so that `ppo-anneal report` means this one
     run(data, [f"ablate@{study}"], dvc_options(data))
 
 
 @plain_errors()
 def controls() -> None:
-    """The configured run's controls and added seeds."""
+    """Judge the user's settings in their study, with the controls and seeds that this takes."""
     data = _begin()
     run(data, ["controls"], dvc_options(data))
 
@@ -60,7 +62,7 @@ def controls() -> None:
 def report() -> None:
     data = _begin()
     made = run(data, ["report"], dvc_options(data))
-    from ppo_anneal.report.files import write_verdict
+    from ppo_anneal.report.pages import write_verdict
     from ppo_anneal.report.terminal import print_report
 
     assert made

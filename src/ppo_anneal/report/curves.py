@@ -6,131 +6,146 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ppo_anneal.analysis.results import ArmResult, mean
-from ppo_anneal.analysis.study_result import StudyResult
-from ppo_anneal.report import names
-from ppo_anneal.report.notices import has_curves
-from ppo_anneal.report.phrases import is_overall
-from ppo_anneal.report.ranking import RankedArm, Ranking
-from ppo_anneal.report.svg import Chart, Series, chart
+from ppo_anneal.outcome.outcome import Effect, Outcome
+from ppo_anneal.report.svg import Axis, Chart, Series, chart, score_axis
+from ppo_anneal.report.tables import is_marked
 
 MEAN_POINTS, SEED_POINTS = 120, 50  # a curve is averaged over at most so many stretches
 MOST_SEEDS, MOST_LINES = 100, 6  # in one chart
-RETURN = "episode return"
+COLOURS = 8  # the classes c0 to c7 of the style sheet
+RETURN = "return during training"
 
 
-def overview(ranking: Ranking) -> list[Chart]:
-    """The leading arms' returns, and each setting that one of them schedules."""
-    study, task = ranking.study, ranking.task
-    if is_overall(study, task):
-        return [performance_profile(ranking)] if ranking.rows else []
-    if not has_curves(study.baseline(task)) or not ranking.rows:
+def style(outcome: Outcome, arm: str) -> str:
+    """Return classes of the style sheet. A control has a shade of its schedule's colour."""
+    arms = [name for name, each in outcome.results.items() if not each.arm.control_of]
+    owner = outcome.results[arm].arm.control_of
+    twins = [
+        name for name in arms if outcome.originals[name] == outcome.originals.get(owner or arm)
+    ]
+    index = arms.index(twins[0]) if twins else 0
+    colour = f"c{(index - 1) % COLOURS}" if index else "base"
+    return f"{colour} control {arm.rpartition('@')[2]}" if owner else colour
+
+
+def ranking_axis(outcome: Outcome) -> Axis:
+    scores = [run.score for row in outcome.standings for run in row.runs]
+    return score_axis(scores, outcome.higher_is_better)
+
+
+def overview(outcome: Outcome) -> list[Chart]:
+    """Chart the leading arms' returns, and each setting that one of them schedules."""
+    if outcome.is_overall:
+        return [performance_profile(outcome)] if outcome.standings else []
+    arms = [arm for arm in _leading(outcome) if outcome.results[arm].has_curves]
+    if not arms:
         return []
-    arms = [row.arm for row in _leading(ranking)]
-    charts = [_means(study, task, arms, RETURN, None)]
-    scheduled = {arm: study.results[task, arm].config.scheduled() for arm in arms}
+    charts = [_means(outcome, arms, RETURN, None)]
+    scheduled = {arm: outcome.results[arm].config.scheduled() for arm in arms}
     for setting in dict.fromkeys(name for each in scheduled.values() for name in each):
-        drawn = [arm for arm in arms if setting in scheduled[arm]]
-        drawn = list(dict.fromkeys([study.arms[0], *drawn]))
-        charts.append(_means(study, task, drawn, f"{setting}, as applied", f"schedule/{setting}"))
+        drawn = [outcome.baseline, *(arm for arm in arms if setting in scheduled[arm])]
+        title, column = f"{setting}, as applied", f"schedule/{setting}"
+        charts.append(_means(outcome, list(dict.fromkeys(drawn)), title, column))
     return charts
 
 
-def _leading(ranking: Ranking) -> list[RankedArm]:
-    """The pick, the baseline and the user's run, then the best arms that are no controls."""
-    marked = [row for row in ranking.rows if row.marks]
-    others = [row for row in ranking.rows if not row.marks and row.arm in ranking.study.arms]
-    return [*marked, *others][:MOST_LINES]
+def _leading(outcome: Outcome) -> list[str]:
+    """Return the pick, the baseline and the user's own, then the best arms that are no controls."""
+    marked = [row.arm for row in outcome.standings if is_marked(outcome, row)]
+    others = [row.arm for row in outcome.standings if not outcome.results[row.arm].arm.control_of]
+    return list(dict.fromkeys([*marked, *others]))[:MOST_LINES]
 
 
-def of_arm(study: StudyResult, task: str | None, name: str) -> Iterator[Chart]:
-    """Each seed's return. Then, beside the baseline and its controls: its mean return, each of its
-    schedules and what that acts on."""
-    if is_overall(study, task) or not has_curves(study.results[task, name]):
+def of_arm(outcome: Outcome, name: str) -> Iterator[Chart]:
+    """Chart each run's return. Then, beside the baseline and the arm's controls, chart its mean
+    return, each of its schedules and what that acts on."""
+    arm = outcome.results[name]
+    if outcome.is_overall or not arm.has_curves:
         return
-    arm = study.results[task, name]
-    yield _seeds(study, task, name)
-    rivals = [study.arms[0], *study.table.constants.get((task, name), ())]
-    distinct = {study.table.original((task, each)): each for each in reversed([name, *rivals])}
-    drawn = [each for each in dict.fromkeys([*rivals, name]) if each in distinct.values()]
-    yield _means(study, task, drawn, RETURN, None)
+    yield _runs(outcome, name)
+    rivals = [outcome.baseline, *outcome.constants.get(name, ())]
+    drawn = list({outcome.originals[each]: each for each in [*rivals, name]}.values())
+    yield _means(outcome, drawn, RETURN, None)
     for setting in arm.config.scheduled():
-        yield _means(study, task, drawn, f"{setting}, as applied", f"schedule/{setting}")
-        words = study.diagnostics.words_for(setting, arm.config)
+        yield _means(outcome, drawn, f"{setting}, as applied", f"schedule/{setting}")
+        words = outcome.diagnostics.words_for(setting, arm.config)
         if words.effect_column:
             title = words.effect_title.removeprefix("the ")
-            yield _means(study, task, drawn, title, words.effect_column)
+            yield _means(outcome, drawn, title, words.effect_column)
     for ramp in arm.config.ramps():
-        yield _means(study, task, drawn, f"{ramp}, as applied", f"schedule/{ramp}")
-    for title, column in study.diagnostics.more_curves(arm):
-        yield _means(study, task, drawn, title, column)
+        yield _means(outcome, drawn, f"{ramp}, as applied", f"schedule/{ramp}")
+    if name not in outcome.study.logs:
+        for title, column in outcome.diagnostics.more_curves(arm):
+            yield _means(outcome, drawn, title, column)
 
 
 def _thinned(arm: ArmResult, curves: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
-    """The steps at which stretches of updates end, and each seed's mean over them."""
+    """Return the steps at which stretches of updates end, and each run's mean over them."""
     size = math.ceil(len(arm.steps) / points)
     padded = np.pad(curves, ((0, 0), (0, -len(arm.steps) % size)), constant_values=np.nan)
     steps = np.append(arm.steps[size - 1 : -1 : size], arm.steps[-1])
     return steps, mean(padded.reshape(len(curves), -1, size), 2)
 
 
-def _with_most_seeds(study: StudyResult, task: str | None, name: str) -> ArmResult:
-    """Arms with the same settings share their seeds."""
-    own, twin = study.results[task, name], study.results[study.table.original((task, name))]
-    return twin if twin.config == own.config else own
-
-
-def _means(
-    study: StudyResult, task: str | None, arms: Sequence[str], title: str, column: str | None
-) -> Chart:
-    """Of that column, or else of the return. A band is one standard error."""
+def _means(outcome: Outcome, arms: Sequence[str], title: str, column: str | None) -> Chart:
+    """Chart the mean of that column, or else of the return. A band is one standard error."""
     series = []
     for name in arms:
-        arm = _with_most_seeds(study, task, name)
+        arm = outcome.results[outcome.originals[name]]
         steps, curves = _thinned(arm, arm.curves(column) if column else arm.returns, MEAN_POINTS)
         centre, error = mean(curves, 0), None
         if column is None:
             steps = steps + arm.pretraining_steps.mean()
         if column is None and not arm.arm.control_of:
             error = np.sqrt(mean((curves - centre) ** 2, 0) / max(len(curves) - 1, 1))
-        legend, style = names.with_settings(study, task, name), names.style(study, name)
-        series.append(Series(legend, style, steps, centre, error, name=names.label(study, name)))
+        legend, look = outcome.with_settings(name), style(outcome, name)
+        series.append(Series(legend, look, steps, centre, error, name=outcome.titles[name]))
     defined = [each for each in series if np.isfinite(each.y).any()]
-    x_label = study.diagnostics.step_name if column else _charged_steps_label(study, task)
+    x_label = outcome.diagnostics.step_name if column else _charged_steps_label(outcome)
     return chart(title, x_label, defined or series[-1:])
 
 
-def _charged_steps_label(study: StudyResult, task: str | None) -> str:
+def _charged_steps_label(outcome: Outcome) -> str:
     """A return is drawn after the steps that its score is charged."""
-    if any(each.pretraining_steps.any() for each in study.on(task)):
+    if any(each.pretraining_steps.any() for each in outcome.results.values()):
         return "steps, with those of pretraining"
-    return study.diagnostics.step_name
+    return outcome.diagnostics.step_name
 
 
-def _seeds(study: StudyResult, task: str | None, name: str) -> Chart:
-    arm, style = _with_most_seeds(study, task, name), f"{names.style(study, name)} seed"
+def _runs(outcome: Outcome, name: str) -> Chart:
+    arm, look = outcome.results[outcome.originals[name]], f"{style(outcome, name)} seed"
     steps, curves = _thinned(arm, arm.returns[:MOST_SEEDS], SEED_POINTS)
-    series: list[Series] = []
-    for run, run_name, curve in zip(arm.ordered, arm.run_names, curves, strict=False):
-        if run.divergence:  # its curve ends there
-            curve[steps > run.table("train")["step"][-1]] = np.nan
-        before = arm.pretraining_steps[len(series)]
-        series.append(Series("", style, steps + before, curve, name=run_name))
-    which = "each seed" if len(arm.seeds) <= MOST_SEEDS else f"the first {MOST_SEEDS} seeds"
-    return chart(f"{RETURN} of {which}", _charged_steps_label(study, task), series)
+    series = []
+    for run, curve, before in zip(arm.ordered, curves, arm.pretraining_steps, strict=False):
+        if run.state != "finished":  # its curve ends early
+            curve[steps > run.table("train")["step"].max(initial=0)] = np.nan
+        series.append(Series("", look, steps + before, curve, name=run.id))
+    which = "each run" if len(arm.runs) <= MOST_SEEDS else f"the first {MOST_SEEDS} runs"
+    return chart(f"{RETURN} of {which}", _charged_steps_label(outcome), series)
 
 
-def performance_profile(ranking: Ranking) -> Chart:
-    """The share of runs, over tasks and seeds, above each level (Agarwal et al., 2021)."""
-    study, levels, series = ranking.study, np.linspace(0, 1, 101), []
-    for row in _leading(ranking):
+def performance_profile(outcome: Outcome) -> Chart:
+    """Chart the share of runs, over tasks and seeds, above each level (Agarwal et al., 2021)."""
+    levels, series = np.linspace(0, 1, 101), []
+    tasks = [each for each in outcome.every_task if each.task in outcome.study.longest_tasks]
+    for arm in _leading(outcome):
         shares = []
-        for task in study.table.averaged:
-            low, high = study.spans[task]
-            normalised = (study.table.scores[task, row.arm] - low) / (high - low or 1)
-            if not study.table.higher_is_better:
+        for task in tasks or outcome.every_task:
+            low, high = task.span
+            normalised = (task.scores[task.metric][task.originals[arm]] - low) / (high - low or 1)
+            if not outcome.higher_is_better:
                 normalised = 1 - normalised
             shares.append((normalised[:, None] > levels).mean(0))
-        legend = names.with_settings(study, None, row.arm)
-        series.append(Series(legend, row.style, levels, np.mean(shares, 0), name=row.label))
+        legend, look = outcome.with_settings(arm), style(outcome, arm)
+        series.append(Series(legend, look, levels, np.mean(shares, 0), name=outcome.titles[arm]))
     title = "share of runs above each level (performance profile)"
-    return chart(title, f"{study.metric}, as a share of its task's range", series, y_range=[0, 1])
+    return chart(title, "the score, as a share of its task's range", series, y_range=[0, 1])
+
+
+def effect_axis(outcome: Outcome, effects: Sequence[Effect]) -> Axis:
+    """It covers zero and the margin too."""
+    margin = outcome.margin or 0.0
+    values = [-margin, margin]
+    for effect in effects:
+        values += [effect.test.ci_low, effect.test.difference, effect.test.ci_high]
+    return score_axis(values, outcome.higher_is_better)

@@ -1,38 +1,49 @@
-"""The report as one self-contained HTML page, and as Markdown for a pull request."""
+"""The report's files: one self-contained page, Markdown for a pull request, and the data."""
 
+import math
 import re
+from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from ppo_anneal.analysis.formatting import listed, number
-from ppo_anneal.report import (
-    curves,
-    first_screen,
-    names,
-    phrases,
-    search,
-    search_charts,
-    svg,
-    tables,
-    verdicts,
-)
+from ppo_anneal.analysis import formatting
+from ppo_anneal.outputs.files import write_csv, write_json, write_text
+from ppo_anneal.outputs.layout import REPORT, VERDICT
+from ppo_anneal.report import curves, paste, search, svg, tables
 from ppo_anneal.report.paste import Snippet
 from ppo_anneal.report.report import Report
 
 # What the templates may call.
 MODULES = {
-    "curves": curves,
-    "first_screen": first_screen,
-    "names": names,
-    "phrases": phrases,
-    "search": search,
-    "search_charts": search_charts,
-    "svg": svg,
-    "tables": tables,
-    "verdicts": verdicts,
+    module.__name__.rpartition(".")[2]: module
+    for module in (curves, formatting, paste, search, svg, tables)
 }
+
+
+def write_report(report: Report, root: Path) -> None:
+    write_csv(root / REPORT / "scores.csv", report.score_rows())
+    write_json(root / REPORT / "summary.json", report.summary())
+    write_text(root / REPORT / "index.html", html(report))
+    write_text(root / REPORT / "report.md", markdown(report))
+
+
+def write_verdict(report: Report, root: Path) -> None:
+    """Write the verdict on the user's settings, as a DVC metric."""
+    outcome = report.with_yours
+    verdict: dict[str, Any] = dict.fromkeys(
+        ("difference", "verdict", "against_constant", "chance_better")
+    )
+    if outcome and (effect := outcome.comparisons.get(str(outcome.yours))):
+        control, difference = outcome.controls.get(effect.arm), effect.test.difference
+        verdict = {
+            "difference": None if math.isnan(difference) else difference,
+            "verdict": effect.test.verdict,
+            "against_constant": control and control.test.verdict,
+            "chance_better": effect.chance_better,
+        }
+    write_json(root / VERDICT, verdict)
 
 
 def html(report: Report) -> str:
@@ -52,9 +63,9 @@ def _render(template: str, report: Report, **escaping: Any) -> str:
         keep_trailing_newline=True,
         **escaping,
     )
-    environment.filters |= {"fenced": _fenced, "number": number}
-    environment.globals |= MODULES | {"report": report, "listed": listed}
-    scores = {name: score for study in report.studies for name, score in study.score_kinds.items()}
+    environment.filters |= {"fenced": _fenced, "number": formatting.number}
+    environment.globals |= MODULES | {"report": report}
+    scores = {name: score for study in report.studies for name, score in study.kinds.items()}
     scores.pop("diverged", None)
     return environment.get_template(template).render(glossary=scores)
 

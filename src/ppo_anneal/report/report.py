@@ -1,4 +1,4 @@
-"""Every study's results together, and the rows that `summary.json` and `scores.csv` hold."""
+"""Every study's outcome together, and the rows that `summary.json` and `scores.csv` hold."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -6,156 +6,160 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ppo_anneal.analysis.caveats import Warning, warnings_of
-from ppo_anneal.analysis.results import ArmResult
-from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.overrides import settings_to_reach, train_command
-from ppo_anneal.config.project import CONFIGURED, Arm
+from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import RunConfig
-
-Row = dict[str, Any]
+from ppo_anneal.outcome.outcome import Effect, Outcome
 
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    studies: Sequence[StudyResult]
+    studies: Sequence[Outcome]
     alpha: float
-    # The settings that a recommendation is a change to. None for runs that were made elsewhere.
-    yours: RunConfig | None = None
+    # The settings in the user's file, to which a pick is a change. None if there is no such file.
+    written: RunConfig | None = None
     command: Callable[[Arm], str] = train_command  # what trains that arm
-    remarks: Sequence[str] = ()  # for the first screen, on how the runs were read
-
-    @property
-    def configured(self) -> tuple[StudyResult, ArmResult] | None:
-        found = (
-            (s, s.results[None, CONFIGURED])
-            for s in self.studies
-            if (None, CONFIGURED) in s.results
-        )
-        return next(found, None)
+    adopt: str = ""  # the command that writes a pick into params.yaml, without its options
 
     @cached_property
-    def warnings(self) -> list[tuple[StudyResult, Warning]]:
-        return [(study, warning) for study in self.studies for warning in warnings_of(study)]
+    def with_yours(self) -> Outcome | None:
+        """The outcome that has the runs of the top of params.yaml, which belong to no study."""
+        return next((each for each in self.studies if each.yours), None)
 
-    def settings_for(self, arm: ArmResult) -> dict[str, Any]:
-        """What turns the user's settings into this arm's, whatever their schedules are now."""
-        if self.yours is None:
-            return {}
-        return settings_to_reach(arm.config, self.yours, self.yours.without_schedules())
+    @property
+    def in_order(self) -> list[Outcome]:
+        """The study that judges the user's settings comes first. Alone, they come last."""
+        return sorted(self.studies, key=lambda each: (each.is_alone, not each.yours))
 
-    def command_for(self, study: StudyResult, arm: ArmResult) -> str:
-        """It trains the seeds that the study began with, however many the race added."""
-        return self.command(replace(arm.arm, seeds=study.study.arms[0].seeds))
+    def arm_to_paste(self, outcome: Outcome) -> Arm | None:
+        """Return the pick on the seeds that its study began with, if it is ours to train."""
+        if self.written is None or not outcome.has_settings_to_use:
+            return None
+        return replace(outcome.results[str(outcome.pick)].arm, seeds=outcome.study.seeds)
 
-    def recommendation(self, study: StudyResult, task: str | None) -> Row:
-        """Over all tasks, the settings and command are those for the first."""
-        decision = study.decision(task)
-        row: Row = {"arm": decision.pick, "settings": {}, "command": None}
-        if decision.pick is not None and self.yours is not None:
-            result = study.results[task or study.study.longest_tasks[0], decision.pick]
-            row["settings"] = self.settings_for(result)
-            row["command"] = self.command_for(study, result)
-            if code := study.diagnostics.code_to_paste(result):
-                row["code"] = code
-        return row | {
-            "regret_bound": _plain(decision.regret_bound),
-            "margin": decision.margin,
-            "settled": decision.settled,
-            "reason": decision.reason,
-            "tied": list(decision.tied),
-            "metric": study.metric,
-        }
-
-    def constant_settings(self, study: StudyResult, task: str | None, arm: str) -> dict[str, Any]:
-        """The levels at which that scheduled arm's best constant holds its schedules."""
-        name = study.controls[task, arm].constant
-        if task is None and study.study.options.tasks:
-            return {
-                str(each): _levels(study, each, arm, study.table.on_task(each, name))
-                for each in study.study.longest_tasks
-            }
-        return _levels(study, task, arm, name)
+    def settings_for(self, arm: Arm) -> dict[str, Any]:
+        """Return what turns the user's file into this arm, whatever schedules it has by then."""
+        assert self.written
+        return settings_to_reach(arm.config, self.written, self.written.without_schedules())
 
     def score_rows(self) -> list[Row]:
-        names = dict.fromkeys(name for study in self.studies for name in study.all_scores)
+        names = [name.removeprefix("-") for study in self.studies for name in study.kinds]
         return [
-            self._place(study, member.arm.task, member.name)
+            self._place(outcome, arm)
             | {"seed": run.name.removeprefix("seed ") or run.seed}
-            | dict.fromkeys(name.removeprefix("-") for name in names)
+            | dict.fromkeys(names)
             | {
-                name.removeprefix("-"): _plain(each[key][index].item())
-                for name, each in study.all_scores.items()
+                name.removeprefix("-"): _plain(by_arm[arm][index].item())
+                for name, by_arm in outcome.scores.items()
             }
-            for study in self.studies
-            for key, member in study.results.items()
-            for index, run in enumerate(member.ordered)
+            for outcome in self._tasks()
+            for arm, result in outcome.results.items()
+            for index, run in enumerate(result.ordered)
         ]
 
     def summary(self) -> dict[str, Any]:
+        yours = self.with_yours and self.with_yours.results[str(self.with_yours.yours)]
+        rows = [*self._tasks(), *(each for each in self.studies if each.is_overall)]
+        rows.sort(key=lambda each: [study.name for study in self.studies].index(each.name))
         return {
             "alpha": self.alpha,
-            "configured_fingerprint": self.configured and self.configured[1].arm.fingerprint,
+            "configured_fingerprint": yours and yours.arm.fingerprint,
             "comparisons": [
-                self._place(study, *key)
-                | {"baseline": study.arms[0], "metric": study.metric}
-                | {name: _plain(value) for name, value in asdict(comparison).items()}
-                for study in self.studies
-                for key, comparison in study.comparisons.items()
+                self._comparison(each, effect)
+                for each in rows
+                for effect in each.comparisons.values()
             ],
-            "controls": [row for study in self.studies for row in self._control_rows(study)],
+            "controls": [
+                self._control(each, effect) for each in rows for effect in each.controls.values()
+            ],
             "recommendations": [
-                self._recommendation_row(study)
-                for study in self.studies
-                if study.name != CONFIGURED or study.comparisons
+                self._study_row(study) for study in self.studies if not study.is_alone
             ],
+            "standings": [row for each in rows for row in self._standings(each)],
+            "runs": [row for each in self._tasks() for row in self._runs(each)],
             "warnings": [
-                self._place(study, task, arm) | {"message": message}
-                for study, (task, arm, message) in self.warnings
+                self._place(each, arm) | {"message": message}
+                for each in self._tasks()
+                for arm, message in each.warnings
             ],
-            "remarks": list(self.remarks),
+            "remarks": list(dict.fromkeys(remark for each in rows for remark in each.remarks)),
             "fingerprints": {
-                m.arm.label: m.arm.fingerprint for s in self.studies for m in s.members
+                result.arm.label: result.arm.fingerprint
+                for each in self._tasks()
+                for result in each.results.values()
             },
         }
 
-    def _place(self, study: StudyResult, task: str | None, arm: str) -> Row:
-        has_tasks = any(each.study.options.tasks for each in self.studies)
-        if has_tasks:
-            return {"study": study.name, "task": task, "arm": arm}
-        return {"study": study.name, "arm": arm}
+    def _tasks(self) -> list[Outcome]:
+        return [task for study in self.studies for task in study.every_task]
 
-    def _control_rows(self, study: StudyResult) -> Iterator[Row]:
-        for (task, arm), control in study.controls.items():
-            numbers = {
-                name: _plain(getattr(control, name)) for name in ("difference", "ci_low", "ci_high")
-            }
-            yield (
-                self._place(study, task, arm)
-                | {"constant": self.constant_settings(study, task, arm), **numbers}
-                | {
-                    "verdict": control.verdict,
-                    "constant_arm": control.constant,
-                    "seeds": control.seeds,
+    def _place(self, outcome: Outcome, arm: str) -> Row:
+        if any(each.study.options.tasks for each in self.studies):
+            return {"study": outcome.name, "task": outcome.task, "arm": arm}
+        return {"study": outcome.name, "arm": arm}
+
+    def _comparison(self, outcome: Outcome, effect: Effect) -> Row:
+        row = self._place(outcome, effect.arm) | {
+            "baseline": effect.other,
+            "metric": outcome.metric,
+        }
+        row |= {name: _plain(value) for name, value in asdict(effect.test).items()}
+        return row | {"chance_better": effect.chance_better}
+
+    def _control(self, outcome: Outcome, effect: Effect) -> Row:
+        row = self._place(outcome, effect.arm) | {"constant": effect.levels}
+        for name in ("difference", "ci_low", "ci_high", "verdict"):
+            row[name] = _plain(getattr(effect.test, name))
+        return row | {"constant_arm": effect.other, "seeds": effect.test.seeds}
+
+    def _standings(self, outcome: Outcome) -> Iterator[Row]:
+        for standing in outcome.standings:
+            for arm in standing.names:
+                yield self._place(outcome, arm) | {
+                    "label": outcome.titles[arm],
+                    "mean": standing.mean,
+                    "deviation": standing.deviation,
+                    "runs": len(standing.runs),
+                    "chance_best": standing.chance_best,
                 }
-            )
 
-    def _recommendation_row(self, study: StudyResult) -> Row:
-        row = {"study": study.name, **self.recommendation(study, None)}
-        if study.study.options.tasks:
-            row["settings_for"] = study.study.longest_tasks[0]
-            row["tasks"] = {task: self.recommendation(study, task) for task in study.study.tasks}
+    def _runs(self, outcome: Outcome) -> Iterator[Row]:
+        for arm, result in outcome.results.items():
+            for run in (*result.ordered, *result.unscored):
+                seed = run.name.removeprefix("seed ") or run.seed
+                yield self._place(outcome, arm) | {
+                    "seed": seed,
+                    "state": run.state,
+                    "note": run.note,
+                }
+
+    def _study_row(self, outcome: Outcome) -> Row:
+        row = {"study": outcome.name, **self._recommendation(outcome)}
+        if outcome.study.options.tasks:
+            row["settings_for"] = outcome.results[outcome.baseline].arm.task
+            row["tasks"] = {each.task: self._recommendation(each) for each in outcome.every_task}
         return row
 
-
-def _levels(study: StudyResult, task: str | None, arm: str, constant: str) -> dict[str, Any]:
-    config = study.results[task, constant].config
-    held = [
-        name
-        for name in study.results[task, arm].config.scheduled()
-        if name not in config.scheduled()
-    ]
-    return {config.start_key(name): config.schedules()[name].start for name in held}
+    def _recommendation(self, outcome: Outcome) -> Row:
+        """Over all tasks, the settings and the command are those for the first."""
+        row: Row = {"arm": outcome.pick, "settings": {}, "command": None}
+        if arm := self.arm_to_paste(outcome):
+            row |= {"settings": self.settings_for(arm), "command": self.command(arm)}
+            if code := outcome.diagnostics.code_to_paste(outcome.results[arm.name]):
+                row["code"] = code
+        return row | {
+            "chance_best": outcome.chance_best,
+            "expected_regret": outcome.expected_regret,
+            "likely_regret": outcome.likely_regret,
+            "regret_bound": _plain(outcome.regret_bound),
+            "margin": outcome.margin,
+            "settled": outcome.settled,
+            "reason": outcome.reason,
+            "why": outcome.why,
+            "tied": list(outcome.tied),
+            "metric": outcome.metric,
+        }
 
 
 def _plain(value: Any) -> Any:

@@ -1,103 +1,47 @@
-"""What a search found, in words: which settings mattered, what failed, and what the pick costs."""
+"""A search's candidates, as a table and as charts."""
 
-import math
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ppo_anneal.analysis.formatting import counted, listed
-from ppo_anneal.analysis.importance import Importance, importances
-from ppo_anneal.analysis.study_result import StudyResult
-from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE
+import numpy as np
+
+from ppo_anneal.analysis.formatting import counted, number
+from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.run_config import RunConfig
-from ppo_anneal.config.search import ADAPTIVE, Tunable, as_written
-from ppo_anneal.report.phrases import assignments, is_overall
+from ppo_anneal.config.search import Tunable, as_written
+from ppo_anneal.outcome.outcome import Outcome
+from ppo_anneal.report.svg import Chart, Dot, scatter
 
 LARGE_SHARE = 0.2  # of the variance among the candidates
-SAME_TIME = 1.15  # a ratio of times within this is not worth a number
 
 
-def is_shown_for(study: StudyResult, task: str | None) -> bool:
-    """A task is searched once, whatever its lengths."""
-    return bool(study.candidates) and task in study.study.longest_tasks
+def _varied(outcome: Outcome) -> list[Tunable]:
+    """Return the settings that differ between constant candidates, those that mattered first."""
+    tunables = outcome.study.tunables(outcome.task)
+    places = {name: place for place, name in enumerate(outcome.importances)}
+    varied = [each for each in tunables if not each.adapts and len(each.choices) != 1]
+    return sorted(varied, key=lambda each: places.get(each.name, 0))
 
 
-def candidates(study: StudyResult, task: str | None, side: str = "") -> list[Mapping[str, Any]]:
-    declared = study.study.declared_task(task)
-    return [
-        row for row in study.candidates if row["task"] == declared and side in ("", row["side"])
-    ]
+def how_it_ran(outcome: Outcome) -> str:
+    runs = counted(sum(row["seeds"] for row in outcome.candidates), "run")
+    return f"The search made {runs}, on seeds that judge nothing."
 
 
-def varied(study: StudyResult, task: str | None) -> list[Tunable]:
-    """The settings that differ between constant candidates. Those that mattered come first."""
-    found = _importances(study, task)
-    return sorted(_varied(study, task), key=lambda each: -found[each.name].share if found else 0)
-
-
-def _varied(study: StudyResult, task: str | None) -> list[Tunable]:
-    tunables = study.study.tunables(task)
-    return [each for each in tunables if each.name != ADAPTIVE and len(each.choices) != 1]
-
-
-@lru_cache(maxsize=16)
-def _importances(study: StudyResult, task: str | None) -> dict[str, Importance]:
-    """Among the constants. A candidate that failed ranks last."""
-    rows = candidates(study, task, "constant")
-    gains = [-math.inf if row["score"] is None else study.table.sign * row["score"] for row in rows]
-    values = {
-        each.name: [each.position(row[each.key]) or 0.0 for row in rows]
-        for each in _varied(study, task)
-    }
-    return importances(values, gains) if values else {}
-
-
-def what_mattered(study: StudyResult, task: str | None) -> str:
-    found = _importances(study, task)
-    if not found:
-        return "There were too few candidates to tell which settings mattered."
-    clear = [name for name, each in found.items() if each.is_clear]
-    if not clear:
-        return "The constants that were tried do not show which setting mattered."
-    rest = " The others had no clear effect." if len(clear) < len(found) else ""
-    return f"What mattered: {listed(clear)}.{rest}"
-
-
-def failures(study: StudyResult, task: str | None) -> str:
-    """It names the first candidate that failed. Empty if none did."""
-    rows = candidates(study, task)
-    failed = [row for row in rows if row.get("failure")]  # 0.2 wrote no such column
-    if not failed or not is_shown_for(study, task):
-        return ""
-    first = {each.name: failed[0].get(each.key) for each in _varied(study, task)}
-    count = "Every candidate" if len(failed) == len(rows) else counted(len(failed), "candidate")
-    return f"{count} failed, and lost. The first had {assignments(first)}: {failed[0]['failure']}."
-
-
-def how_it_ran(study: StudyResult) -> str:
-    assert study.study.options.search
-    budget = f"{study.study.options.search.budget} runs"
-    if study.study.search_sides == 2:
-        return f"Constants and schedules had {budget} each, on seeds that judge nothing."
-    return f"It had {budget}, on seeds that judge nothing."
-
-
-def settings_table(study: StudyResult, task: str | None) -> list[list[str]]:
-    found = _importances(study, task)
-    winners = [arm for arm in (BEST_CONSTANT, BEST_SCHEDULE) if (task, arm) in study.results]
-    rows = [["setting", "its effect", "yours", *winners, "searched"]]
-    for each in varied(study, task):
-        effect = "not clear"
-        if found and found[each.name].is_clear:
-            effect = "large" if found[each.name].share >= LARGE_SHARE else "small"
-        own = study.baseline(task).config
-        yours = _course(own, each)
-        place = each.position(own.value_of(each.key))
+def settings_table(outcome: Outcome) -> list[list[str]]:
+    winners = [arm for arm in outcome.results if outcome.study.role(arm).startswith("tuned")]
+    rows = [["setting", "its effect", "yours", *map(outcome.titles.get, winners), "searched"]]
+    own = outcome.results[outcome.baseline].config
+    for each in _varied(outcome):
+        effect, found = "not clear", outcome.importances.get(each.name)
+        if found and found.is_clear:
+            effect = "large" if found.share >= LARGE_SHARE else "small"
+        yours, place = _course(own, each), each.position(own.value_of(each.key))
         if place is None or not 0 <= place <= 1:
             yours += ", not searched"
-        best = [_course(study.results[task, arm].config, each) for arm in winners]
+        best = [_course(outcome.results[arm].config, each) for arm in winners]
         rows.append([each.name, effect, yours, *best, each.describe()])
-    return rows
+    return rows  # type: ignore[return-value]
 
 
 def _course(config: RunConfig, tunable: Tunable) -> str:
@@ -106,13 +50,58 @@ def _course(config: RunConfig, tunable: Tunable) -> str:
     return as_written(config.value_of(tunable.key))
 
 
-def time_of_pick(study: StudyResult, task: str | None, pick: str) -> str:
-    """Beside the user's own settings. Empty for any other study, or if it is not known."""
-    if not study.study.options.search or is_overall(study, task) or pick == study.arms[0]:
-        return ""
-    ours, yours = (study.run_seconds.get((task, arm)) for arm in (pick, study.arms[0]))
-    if not ours or not yours:
-        return ""
-    if 1 / SAME_TIME < ours / yours < SAME_TIME:
-        return "It takes about as long to train as your settings."
-    return f"It takes about {float(f'{ours / yours:.2g}'):g}× as long to train as your settings."
+def charts(outcome: Outcome) -> Iterator[Chart]:
+    """Chart the constants' scores by each setting, and then the schedules by start and end."""
+    constants, schedules = (
+        [row for row in outcome.candidates if row["side"] == side and row["score"] is not None]
+        for side in ("constant", "schedule")
+    )
+    own = outcome.results[outcome.baseline].config
+    for each in _varied(outcome) if constants else ():
+        dots = [_dot(row, _place(each, row[each.key]), row["score"], 0.45) for row in constants]
+        yield scatter(
+            "constants: estimated score",
+            each.name,
+            dots,
+            (each.scale == "log", False),
+            _place(each, own.value_of(each.key)),
+            [as_written(choice) for choice in each.choices],
+        )
+    for each in _varied(outcome):
+        if each.scheduled:
+            yield from _by_start_and_end(outcome, each, schedules)
+
+
+def _place(tunable: Tunable, value: Any) -> float:
+    """A choice lies at its index. A value that has no place on the axis gets NaN."""
+    position = tunable.position(value)
+    if position is None:
+        return np.nan
+    return position * (len(tunable.choices) - 1) if tunable.choices else value
+
+
+def _by_start_and_end(outcome: Outcome, tunable: Tunable, rows: Sequence[Row]) -> Iterator[Chart]:
+    end, title, end_scale = f"schedule.{tunable.name}_final", "its end", tunable.scale
+    for each in outcome.study.tunables(outcome.task):
+        if each.adapts == tunable.name:
+            end, title, end_scale = each.key, "the target KL", each.scale
+    if not (rows := [row for row in rows if row.get(end) is not None]):
+        return
+    sign = 1 if outcome.higher_is_better else -1
+    ranks = np.argsort(np.argsort([sign * row["score"] for row in rows]))
+    shades = 0.04 + 0.96 * (ranks / max(len(rows) - 1, 1)) ** 3
+    yield scatter(
+        f"schedules of {tunable.name}: {title}; fuller is better",
+        f"{tunable.name} at the start",
+        [_dot(r, r[tunable.key], r[end], shade) for r, shade in zip(rows, shades, strict=True)],
+        (tunable.scale == "log", end_scale == "log"),
+        _place(tunable, outcome.results[outcome.baseline].config.value_of(tunable.key)),
+    )
+
+
+def _dot(row: Row, x: float, y: float, opacity: float) -> Dot:
+    runs, radius = counted(row["seeds"], "run"), min(2.2 * row["seeds"] ** 0.4, 8)
+    title = f"estimated at {number(row['score'])}, with {runs} of its own"
+    if row["chosen"]:
+        return Dot(x, y, radius, 1.0, "c1", title, "chosen")
+    return Dot(x, y, radius, opacity, "c0", title, "1 run" if row["seeds"] == 1 else "several runs")

@@ -1,136 +1,215 @@
-"""The report's tables, as plain text."""
+"""The report's tables and captions, as plain text."""
 
+import math
 import re
 from collections.abc import Sequence
 
-from ppo_anneal.analysis.formatting import listed, number
+from ppo_anneal.analysis.formatting import (
+    assignments,
+    chance,
+    confidence,
+    listed,
+    number,
+    sentences,
+)
 from ppo_anneal.analysis.results import mean
 from ppo_anneal.analysis.scores import reached_threshold
-from ppo_anneal.analysis.statistics import interquartile_mean
-from ppo_anneal.analysis.study_result import StudyResult
-from ppo_anneal.config.project import CONFIGURED
-from ppo_anneal.report import verdicts
-from ppo_anneal.report.names import label
-from ppo_anneal.report.notices import has_curves
-from ppo_anneal.report.phrases import assignments, confidence, gap, is_overall, sentences
-from ppo_anneal.report.ranking import RankedArm, Ranking
+from ppo_anneal.outcome.outcome import Effect, Outcome, Standing
 from ppo_anneal.report.report import Report
 
 Table = list[list[str]]  # the header, then the rows
+FIRST_ROWS = 10  # the first screen has so many, and always the pick, the baseline and the user's
 
 
 def _table(rows: Sequence[dict[str, str]]) -> Table:
-    return [list(rows[0]), *(list(row.values()) for row in rows)]
+    return [list(rows[0]), *(list(row.values()) for row in rows)] if rows else []
 
 
-def ranking_table(ranking: Ranking, shown: Sequence[RankedArm]) -> Table:
-    study, rows = ranking.study, []
+def split_ranking(outcome: Outcome) -> tuple[list[Standing], list[Standing]]:
+    """Return the rows of the first screen, and the others."""
+    rows = list(outcome.standings)
+    if len(rows) <= FIRST_ROWS + 2:  # "and 1 more" would take as much room
+        return rows, []
+    unmarked = [row.arm for row in rows if not is_marked(outcome, row)]
+    hidden = set(unmarked[FIRST_ROWS - (len(rows) - len(unmarked)) :])
+    return [r for r in rows if r.arm not in hidden], [r for r in rows if r.arm in hidden]
+
+
+def is_marked(outcome: Outcome, row: Standing) -> bool:
+    return bool(row.marks) or row.arm == outcome.pick or outcome.study.role(row.arm) != "other"
+
+
+def score_text(outcome: Outcome, score: float) -> str:
+    """Over all tasks only differences mean something, so a score is given beside the pick's."""
+    return outcome.gap(score, "+") if outcome.is_overall else number(score)
+
+
+def tiebreak_heading(outcome: Outcome) -> str:
+    """It is empty where the ranking has no such column."""
+    if outcome.tiebreak is None or outcome.is_overall:
+        return ""
+    return "in training" if outcome.tiebreak == "return_auc" else outcome.tiebreak
+
+
+def ranking_caption(outcome: Outcome) -> str:
+    """Explain the words of the ranking, for a reader who has met none of them."""
+    meaning = outcome.kinds[outcome.metric].meaning
+    if outcome.is_overall:
+        meaning += ", beside the pick's, as a share of each task's range"
+    said = [
+        "An arm is one choice of settings, and a run is one training of it from its own seed.",
+        f"The score is {meaning}{'' if outcome.higher_is_better else ', and lower is better'}.",
+    ]
+    if heading := tiebreak_heading(outcome):
+        meaning = outcome.kinds[str(outcome.tiebreak)].meaning
+        said.append(f'"{heading}" is {meaning}, which decides among close scores.')
+    if outcome.margin:
+        said.append(f"A gap under {outcome.gap(outcome.margin)} is taken not to matter.")
+    return sentences(*said)
+
+
+def ranking_table(outcome: Outcome, shown: Sequence[Standing]) -> Table:
+    rows, worst = [], min if outcome.higher_is_better else max
     for each in shown:
-        marks = [mark for mark in each.marks if mark not in ("pick", each.label)]
-        scores = [seed.score for seed in each.seeds]
+        title = outcome.titles[each.arm]
         row = {
-            "arm": f"{each.label} ({', '.join(marks)})" if marks else each.label,
-            "mean": ranking.text(each.mean),
-            "worst seed": ranking.text(min(scores, key=lambda score: study.table.sign * score)),
-            "seeds": str(len(scores)),
+            "arm": f"{title} ({', '.join(each.marks)})" if each.marks else title,
+            "score": score_text(outcome, each.mean),
+            "worst run": score_text(outcome, worst(run.score for run in each.runs)),
+            "runs": str(len(each.runs)),
         }
-        if ranking.shows_tiebreak and not is_overall(study, ranking.task):
-            row[str(study.tiebreak)] = number(each.tiebreak)
-        rows.append(row | {"standing": each.status, "settings": each.settings})
+        if heading := tiebreak_heading(outcome):
+            row[heading] = number(each.tiebreak)
+        if shows_chances(outcome):
+            row["chance best"] = chance(each.chance_best or 0)
+        rows.append(row | {"standing": each.status, "settings": outcome.settings[each.arm]})
     return _table(rows)
 
 
-def verdict_table(study: StudyResult, task: str | None) -> Table:
+def shows_chances(outcome: Outcome) -> bool:
+    """Once the pick is shown to be as good as any, it no longer matters which is the very best."""
+    return outcome.chance_best is not None and not outcome.settled
+
+
+def task_table(outcome: Outcome) -> Table:
     rows = []
-    for effect in verdicts.against_baseline(study, task):
-        key = (task, effect.arm)
-        each = study.comparisons[key]
+    for each in outcome.every_task:
+        top = next((row for row in each.standings if row.arm == each.pick), None)
+        rows.append(
+            {
+                "task": str(each.task),
+                "its own pick": each.with_settings(top.arm) if top else "nothing",
+                "score": number(top.mean) if top else "",
+                "chance best": "" if each.chance_best is None else chance(each.chance_best),
+                "settled": "yes" if each.settled else "no",
+            }
+        )
+    return _table(rows)
+
+
+def shown_effects(outcome: Outcome, effects: Sequence[Effect]) -> list[Effect]:
+    """The user's settings have no row of their own if an arm has the very same."""
+    twins = next((row.names for row in outcome.standings if outcome.yours in row.names), ())
+    return [each for each in effects if each.arm != outcome.yours or len(twins) < 2]
+
+
+def uncontrolled(outcome: Outcome) -> list[str]:
+    """Return the scheduled arms that were not compared with a single value."""
+    if outcome.study.options.search or outcome.study.options.controls or outcome.is_overall:
+        return []
+    effects = shown_effects(outcome, list(outcome.comparisons.values()))
+    arms = [each.arm for each in effects if outcome.study.role(each.arm) != "rule"]
+    return [outcome.titles[arm] for arm in arms if outcome.results[arm].config.scheduled()]
+
+
+def verdict_table(outcome: Outcome) -> Table:
+    rows = []
+    for effect in shown_effects(outcome, list(outcome.comparisons.values())):
+        test, interval = effect.test, "unbounded"
+        if math.isfinite(test.ci_low + test.ci_high):
+            interval = f"{outcome.gap(test.ci_low, '+')} to {outcome.gap(test.ci_high, '+')}"
         row = {
-            "arm": label(study, effect.arm),
-            f"against {label(study, study.arms[0])}": effect.word,
-            "difference": gap(study, task, each.difference, "+"),
-            f"{confidence(study.study.alpha)} interval": verdicts.interval(study, task, each),
-            "adjusted p": f"{each.p_adjusted:.2g}",
-            "seeds": str(each.seeds),
-            "probability of improvement": number(each.probability_of_improvement),
+            "arm": outcome.titles[effect.arm],
+            f"against {outcome.titles[outcome.baseline]}": effect.word,
+            "difference": outcome.gap(test.difference, "+"),
+            f"{confidence(outcome.study.alpha)} interval": interval,
+            "chance better": "" if effect.chance_better is None else chance(effect.chance_better),
+            "adjusted p": f"{test.p_adjusted:.2g}",  # type: ignore[union-attr]
+            "runs": effect.runs,
+            "probability of improvement": number(test.probability_of_improvement),  # type: ignore[union-attr]
         }
-        if any(on == task for on, _ in study.controls):
-            control = study.controls.get(key)
-            row["against one value"] = verdicts.in_words(control.verdict) if control else ""
+        if outcome.controls:
+            control = outcome.controls.get(effect.arm)
+            row["against one value"] = control.word if control else ""
         rows.append(row)
-    return _table(rows) if rows else []
+    return _table(rows)
 
 
-def other_scores_table(study: StudyResult, task: str | None) -> Table:
-    """The mean of every score that is defined, for each arm and control with results of its own."""
+def other_scores_table(outcome: Outcome) -> Table:
+    """Give the mean of every score that is defined, for each arm with runs of its own."""
     scores = {
         name: by_arm
-        for name, by_arm in study.all_scores.items()
-        if name != "diverged" and number(mean(by_arm[task, study.arms[0]])) != "–"
+        for name, by_arm in outcome.scores.items()
+        if name != "diverged" and number(mean(by_arm[outcome.baseline])) != "–"
     }
-    rows = []
-    for result in study.on(task):
-        key = (task, result.name)
-        if key in study.table.same_as:
+    rows, threshold = [], outcome.results[outcome.baseline].reward_threshold
+    for arm, result in outcome.results.items():
+        if outcome.originals[arm] != arm:
             continue
-        row = {"arm": label(study, result.name)}
+        row = {"arm": outcome.titles[arm]}
         for name, by_arm in scores.items():
-            row[name] = number(mean(by_arm[key]))
+            row[name] = number(mean(by_arm[arm]))
             if name == "final_return":
-                row["its interquartile mean"] = number(interquartile_mean(by_arm[key]))
-                row["its worst seed"] = number(by_arm[key].min())
-        if (threshold := study.baseline(task).reward_threshold) is not None:
-            reached = reached_threshold(result).any(1).sum()
-            row[f"seeds that reached {number(threshold)}"] = f"{reached} of {len(result.seeds)}"
-        rows.append(row | {"seeds that diverged": str(result.diverged.sum())})
+                ordered, cut = sorted(by_arm[arm]), len(by_arm[arm]) // 4
+                middle = ordered[cut : len(ordered) - cut]
+                row["its interquartile mean"] = number(sum(middle) / len(middle))
+                row["its worst run"] = number(by_arm[arm].min())
+        if threshold is not None:
+            reached = f"{reached_threshold(result).any(1).sum()} of {len(result.runs)}"
+            row[f"runs that reached {number(threshold)}"] = reached if result.has_curves else ""
+        rows.append(row | {"runs that failed": str(result.diverged.sum())})
     return _table(rows)
 
 
-def settings_table(report: Report, study: StudyResult, task: str | None) -> Table:
-    baseline, *others = study.on(task)
-    if report.yours is None or not others:
-        return []
-    rows = [["arm", f"what it changes in {label(study, baseline.name)}"]]
-    for each in others:
-        changes = each.config.changes_from(baseline.config)
-        rows.append([label(study, each.name), assignments(changes, 9) or "nothing"])
-    return rows
+def settings_table(outcome: Outcome) -> Table:
+    trained = [arm for arm in outcome.results if arm not in outcome.study.logs]
+    trained = [arm for arm in trained if outcome.study.role(arm) != "rule"]
+    rows = []
+    for arm in trained[1:]:
+        changes = outcome.results[arm].config.changes_from(outcome.results[trained[0]].config)
+        what = ", ".join(assignments(changes, 9)) or "nothing"
+        rows.append({"arm": arm, f"what it changes in {outcome.titles[trained[0]]}": what})
+    return _table(rows)
 
 
-def grouped_warnings(report: Report) -> list[tuple[str, str]]:
-    """(arms, message). Messages that differ only in their numbers are said once, for the first."""
-    groups: dict[str, list[tuple[str, str]]] = {}
-    for study, (task, arm, message) in report.warnings:
-        twin = study.table.original((task, arm))[1]
-        if (study, (task, twin, message)) in report.warnings:
-            arm = twin
-        name = label(study, arm) if arm != CONFIGURED else arm
-        if task:
-            name = f"{task}/{name}"
-        if len(report.studies) > 1 and study.name != CONFIGURED:
-            name = f"{study.name}/{name}"
-        groups.setdefault(re.sub(r"[-−+]?\d[\d,.e+-]*", "", message), []).append((name, message))
+def diagnoses(outcome: Outcome) -> list[tuple[str, str]]:
+    """Return (arms, message). Messages that differ only in their numbers are given once."""
+    groups: dict[str, dict[str, str]] = {}
+    for each in outcome.every_task:
+        for arm, message in each.warnings:
+            twin = each.originals[arm]
+            name = each.titles[twin if (twin, message) in each.warnings else arm]
+            name += f" on {each.task}" if each.task else ""
+            groups.setdefault(re.sub(r"[-−+]?\d[\d,.e+-]*", "", message), {})[name] = message
     found = []
-    for (first, message), *others in groups.values():
-        names = list(dict.fromkeys([first, *(name for name, _ in others)]))
-        if len(names) == 1 or all(text == message for _, text in others):
-            found.append((listed(names), message))
+    for group in groups.values():
+        (first, message), *others = group.items()
+        if all(text == message for _, text in others):
+            found.append((listed(group), message))
         else:
-            found.append((first, f"{message} The same goes for {listed(names[1:])}."))
+            found.append((first, f"{message} The same goes for {listed(n for n, _ in others)}."))
     return found
 
 
-def setup(report: Report, study: StudyResult, task: str | None) -> str:
-    """What every arm of a study shares."""
-    baseline, parts = study.baseline(task), []
-    if has_curves(baseline):
-        steps = f"{number(baseline.steps[-1])} {study.diagnostics.step_name}"
-        run = "A run" if report.yours is None else f"A run of {baseline.config.title}"
-        parts.append(f"{run} has {steps}.")
-    if margin := study.margin(task):
-        parts.append(f"The margin is {number(margin)}: a smaller gap is taken not to matter.")
-    if report.yours is not None:
-        base = baseline.config.changes_from(report.yours.without_schedules())
-        if base:
-            parts.append(f"The baseline sets {assignments(base, 9)}, and the arms build on that.")
-    return sentences(*parts)
+def setup(report: Report, outcome: Outcome) -> str:
+    """Say what every arm of a study shares."""
+    baseline, said = outcome.results[outcome.baseline], []
+    is_trained = report.written is not None and outcome.baseline not in outcome.study.logs
+    if baseline.has_curves:
+        steps = f"{number(baseline.steps[-1])} {outcome.diagnostics.step_name}"
+        said.append(f"A run{f' of {baseline.config.title}' if is_trained else ''} has {steps}.")
+    written = report.written.without_schedules() if is_trained and report.written else None
+    if written and (base := baseline.config.changes_from(written)):
+        settings = ", ".join(assignments(base, 9))
+        said.append(f"The baseline sets {settings}, and the arms build on that.")
+    return sentences(*said)

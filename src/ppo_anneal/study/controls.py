@@ -14,9 +14,10 @@ LEVELS = ("first", "mean", "last")
 def controls_of(
     arm: Arm, result: Callable[[Arm], ArmResult], only: Iterable[str] | None = None
 ) -> list[Arm]:
-    """One for each level at which it can learn, named `<arm>@<level>`. Curricula stay as they are.
+    """Return a control named `<arm>@<level>` for each level at which the arm can learn.
 
-    All its schedules, or `only` those, are held together. `result` is asked for an adaptive one.
+    All its schedules, or `only` those, are held together. Curricula stay as they are.
+    `result` gives the arm's runs, which are needed if a schedule is adaptive.
     """
     config, levels = arm.config, {}
     for name, schedule in config.scheduled().items():
@@ -49,3 +50,7 @@ def controls_of(
                 replace(arm, name=f"{arm.name}@{level}", config=constant, control_of=arm.name)
             )
     return controls
+
+
+def is_adaptive(arm: Arm) -> bool:
+    return any(schedule.target_kl for schedule in arm.config.schedules().values())

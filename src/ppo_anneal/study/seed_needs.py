@@ -1,24 +1,30 @@
-"""Whether a study has the seeds for a verdict, which is known before it runs."""
+"""How many runs a study will have, and what they can show. That is known before it starts."""
 
 from collections.abc import Iterator
 
+from ppo_anneal.analysis.formatting import counted
 from ppo_anneal.analysis.statistics import fewest_seeds
 from ppo_anneal.config.project import Arm, Study
-from ppo_anneal.study.controls import LEVELS
+from ppo_anneal.study.controls import LEVELS, controls_of, is_adaptive
+from ppo_anneal.study.search_plan import search_runs
 
 
 def seed_needs(study: Study) -> Iterator[tuple[bool, str]]:
-    """For each kind of verdict: whether the seeds are enough, and that as a sentence."""
-    options, last_task = study.options, study.tasks[-1]
-    arms = [arm for arm in study.arms if arm.task == last_task]
-    configs = {arm.config.model_dump_json(): arm.config for arm in arms}.values()
+    """Yield sentences on the study's runs, each with whether they are enough for what it says."""
+    options = study.options
+    if study.has_budget:
+        yield True, _use_of_the_budget(study)
+    if study.has_budget or not study.arms:
+        return
+    last_task = [arm for arm in study.arms if arm.task == study.tasks[-1]]
+    configs = {repr(arm.config): arm.config for arm in last_task}.values()
     rows = len(study.tasks) + (len(study.longest_tasks) > 1)
-    against_baseline = len(configs) - 1 + study.search_sides
+    against_baseline = len(configs) - 1 + study.search_sides + len(study.logs)
     against_constants = len(LEVELS) * options.controls * sum(bool(c.scheduled()) for c in configs)
     if study.search_sides == 2:
         # The best constant and the user's, and perhaps the best schedule's controls.
         against_constants = 2 + len(LEVELS) * options.controls
-    most = options.max_seeds or len(arms[0].seeds)
+    most = options.max_seeds or len(study.seeds)
     seeds = f"up to {most}" if options.max_seeds else most
     for aim, count in (
         ("for a verdict", rows * against_baseline),
@@ -33,14 +39,44 @@ def seed_needs(study: Study) -> Iterator[tuple[bool, str]]:
             )
 
 
+def distinct_arms(study: Study) -> int:
+    """Count the arms and controls that it starts with. Those with the same settings count once."""
+    settings, unknown = set(), study.search_sides * len(study.tasks)
+    for arm in study.arms:
+        settings.add(repr(arm.config))
+        if not study.options.controls or (arm.study and study.options.search):
+            continue
+        if is_adaptive(arm):
+            unknown += len(LEVELS)
+        else:
+            settings |= {repr(each.config) for each in controls_of(arm, lambda _: NotImplemented)}
+    return len(settings) + unknown
+
+
+def _use_of_the_budget(study: Study) -> str:
+    options, arms, first = study.options, max(distinct_arms(study), 1), len(study.seeds)
+    said, rest = [], "Further runs go"
+    if options.max_runs:
+        left = options.max_runs - search_runs(study)
+        first = min(first, left // arms)
+        said.append(f"It makes at most {options.max_runs} runs in all.")
+        rest = f"The other {left - first * arms} go" if left > first * arms else ""
+    said.append(f"First each of its {counted(arms, 'arm')} gets {counted(first, 'run')}.")
+    if rest and options.max_seeds:
+        said.append(f"{rest} to the leader and its closest rivals, until the pick is settled.")
+    if options.max_hours:
+        said.append(f"No run starts that would end after {options.max_hours:g} hours.")
+    return " ".join(said)
+
+
 def planned_seeds(arm: Arm, study: Study | None) -> int:
-    """The most runs whose outputs this arm can lead to."""
+    """Return the most runs whose outputs this arm can lead to."""
     if study is None or not arm.study:
         return len(arm.seeds)
-    options = study.options
-    arms = 1
+    options, arms = study.options, 1
     if options.search:  # the best constant, the best schedule and its controls
         arms += 2 + len(LEVELS)
     elif options.controls and arm.config.scheduled():
         arms += len(LEVELS)
-    return arms * (options.max_seeds or len(arm.seeds))
+    most = arms * (options.max_seeds or len(arm.seeds))
+    return min(most, options.max_runs or most)

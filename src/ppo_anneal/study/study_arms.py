@@ -1,16 +1,20 @@
-"""A study's arms and their results, while more arms and seeds are added."""
+"""A study's table of runs, while arms and seeds are added to it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain, count, islice
 from typing import Protocol
 
 from ppo_anneal.analysis.results import ArmResult
-from ppo_anneal.analysis.score_table import Key
-from ppo_anneal.analysis.study_result import StudyResult
+from ppo_anneal.analysis.study_scores import StudyScores
 from ppo_anneal.analysis.table import Row
-from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, Arm, Study
+from ppo_anneal.config.project import Arm, Study
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.runner.protocol import Trainer
+from ppo_anneal.study.logged_arms import read_logged_arms
+
+Key = tuple[str | None, str]  # an arm's task and name
 
 
 class Runner(Protocol):
@@ -19,11 +23,25 @@ class Runner(Protocol):
     @property
     def trainer(self) -> Trainer: ...
 
+    @property
+    def stopped(self) -> bool:
+        """Whether it will train nothing more. Its results may then lack some runs."""
+
+    @property
+    def seconds_left(self) -> float:
+        """The time until `max_hours` have passed, which is infinite without that."""
+
+    @property
+    def runs_at_once(self) -> int: ...
+
+    def expected_seconds(self, arm: Arm) -> float | None:
+        """Estimate how long one of the arm's runs takes, if anything says so."""
+
     def train(self, arms: Sequence[Arm]) -> list[ArmResult]:
-        """These become part of the study's outputs."""
+        """Train runs that become part of the study's outputs."""
 
     def try_out(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> list[ArmResult]:
-        """These only guide a search."""
+        """Train runs that only guide a search."""
 
     def show_search(self, study: str, done: int, total: int, note: str) -> None: ...
 
@@ -39,55 +57,98 @@ class StudyArms:
         """`results` and a search's `candidates` are those that an earlier stage has left."""
         self.study, self.runner, self.candidates = study, runner, candidates
         self.results: dict[Key, ArmResult] = {(each.arm.task, each.name): each for each in results}
+        self.logged, self.remarks = read_logged_arms(study)
 
     def result(self, arm: Arm) -> ArmResult:
         return self.results[arm.task, arm.name]
 
+    def everything(self) -> list[ArmResult]:
+        """Return each arm with all its runs, whether they were trained here or existed."""
+        results = dict(self.results)
+        for name, logged in self.logged.items():
+            trained = results.get((None, name))
+            results[None, name] = trained.with_more_seeds(logged) if trained else logged
+        baselines = {arm.task: arm.config for arm in reversed(self.study.arms)}
+        for arm in self.study.arms:
+            result = results.get((arm.task, arm.name))
+            if result and self.runner.trainer.rewards_differ(arm.config, baselines[arm.task]):
+                facts = {**result.facts, "rewards_differ": True}
+                results[arm.task, arm.name] = replace(result, facts=facts)
+        return list(results.values())
+
+    def scores(self) -> StudyScores:
+        return StudyScores(self.study, self.everything(), self.runner.trainer.diagnostics)
+
+    def _paid_for(self) -> set[tuple[str, int]]:
+        """Arms that have the same settings share their runs, which count once."""
+        paid: set[tuple[str, int]] = set()
+        for result in self.results.values():
+            settings = repr(result.config)
+            paid |= {(settings, seed) for seed in result.seeds}
+        return paid
+
+    def runs_left(self) -> float:
+        """Return how many more runs `max_runs` allows."""
+        if not self.study.options.max_runs:
+            return math.inf
+        searched = sum(row["seeds"] for row in self.candidates)
+        return self.study.options.max_runs - searched - len(self._paid_for())
+
     def train(self, arms: Iterable[Arm]) -> bool:
-        """Train the seeds that are missing. False if none was."""
-        wanted = []
-        for arm in arms:
-            known = self.results.get((arm.task, arm.name))
-            if missing := tuple(seed for seed in arm.seeds if not known or seed not in known.seeds):
-                wanted.append(replace(arm, seeds=missing, may_fail=self._is_from_search(arm)))
-        if not wanted:
+        """Train the seeds that are missing, as far as the budget goes. It says whether any was."""
+        wanted = self._within_budget([self._missing(arm) for arm in arms])
+        if not (wanted := [arm for arm in wanted if arm.seeds]):
             return False
         for result in self.runner.train(wanted):
             key = (result.arm.task, result.name)
-            self.results[key] = (
-                self.results[key].with_more_seeds(result) if key in self.results else result
-            )
+            known = self.results.get(key)
+            self.results[key] = known.with_more_seeds(result) if known else result
         return True
 
-    def _is_from_search(self, arm: Arm) -> bool:
-        is_winner = (arm.control_of or arm.name) in (BEST_CONSTANT, BEST_SCHEDULE)
-        return is_winner and bool(self.study.options.search)
+    def _missing(self, arm: Arm) -> Arm:
+        """Runs that exist take the place of an arm's first seeds."""
+        known = self.results.get((arm.task, arm.name))
+        done = set(known.seeds if known else ())
+        if arm.name in self.logged:
+            done |= set(islice(self._all_seeds(), len(self.logged[arm.name].runs)))
+        seeds = tuple(seed for seed in arm.seeds if seed not in done)
+        is_found = self.study.role(arm.control_of or arm.name).startswith("tuned")
+        return replace(arm, seeds=seeds, may_fail=is_found)
 
-    def with_seeds(self, key: Key, count: int) -> Arm:
-        """That arm on the study's own seeds, and then on the numbers that follow the largest."""
-        first = self.study.arms[0].seeds
-        added = range(max(first) + 1, max(first) + 1 + count - len(first))
-        arm = self.results[key].arm
+    def _within_budget(self, arms: Sequence[Arm]) -> list[Arm]:
+        """Go seed by seed across the arms, until `max_runs` is used up."""
+        if (left := self.runs_left()) == math.inf:
+            return list(arms)
+        paid, settings = self._paid_for(), [repr(arm.config) for arm in arms]
+        kept: list[list[int]] = [[] for _ in arms]
+        for seed, index in sorted((s, index) for index, arm in enumerate(arms) for s in arm.seeds):
+            if (settings[index], seed) not in paid and left > 0:
+                paid.add((settings[index], seed))
+                left -= 1
+            if (settings[index], seed) in paid:
+                kept[index].append(seed)
+        return [replace(arm, seeds=tuple(seeds)) for arm, seeds in zip(arms, kept, strict=True)]
+
+    def _all_seeds(self) -> Iterable[int]:
+        """Yield the study's own seeds, and then the numbers that follow the largest."""
+        return chain(self.study.seeds, count(max(self.study.seeds) + 1))
+
+    def _declared(self, arm: Arm) -> Arm:
+        """Return the arm of params.yaml from which that one comes."""
         declared = [each for each in self.study.arms if each.task == arm.task]
-        origin = next(
-            (each for each in declared if each.name == (arm.control_of or arm.name)), declared[0]
-        )
+        name = arm.control_of or arm.name
+        return next((each for each in declared if each.name == name), declared[0])
+
+    def with_added_seeds(self, key: Key, added: int) -> Arm:
+        """Return that arm with the next seeds that it lacks."""
+        if key in self.results:
+            arm = self.results[key].arm
+        else:  # it has only logs so far
+            arm = next(each for each in self.study.arms if (each.task, each.name) == key)
         # Files hold no setting that changes no result, such as a timeout, but workers need those.
-        unkept = {name: origin.config.dotted()[name] for name in origin.config.no_effect}
-        return replace(arm, config=arm.config.with_settings(unkept), seeds=(*first, *added))
-
-    def analyse(self) -> StudyResult:
-        return analyse(
-            self.study, list(self.results.values()), self.runner.trainer, self.candidates
-        )
-
-
-def analyse(
-    study: Study, members: Sequence[ArmResult], trainer: Trainer, candidates: Sequence[Row] = ()
-) -> StudyResult:
-    other_rewards = []
-    for arm in study.arms:
-        baseline = next(each for each in study.arms if each.task == arm.task)
-        if trainer.rewards_differ(arm.config, baseline.config):
-            other_rewards.append((arm.task, arm.name))
-    return StudyResult(study, members, trainer.diagnostics, other_rewards, candidates)
+        declared = self._declared(arm).config
+        config = arm.config.with_settings({k: declared.value_of(k) for k in declared.no_effect})
+        had = len(arm.seeds) + (len(self.logged[arm.name].runs) if arm.name in self.logged else 0)
+        seeds = tuple(islice(self._all_seeds(), had + added))
+        arm = self._missing(replace(arm, config=config, seeds=seeds))
+        return replace(arm, seeds=arm.seeds[:added])

@@ -5,23 +5,11 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Context, Option
-from typer.core import TyperGroup
 
 from ppo_anneal import __version__
-from ppo_anneal.errors import FROM_FIRST_RELEASE
-from ppo_anneal.pipeline.exits import collect_garbage_rarely, plain_errors, warn
-
-
-class Commands(TyperGroup):
-    def get_command(self, context: Any, name: str) -> Any:
-        if name == "mirror":  # the first stage of such a project
-            warn(f"error: {FROM_FIRST_RELEASE}")
-            raise typer.Exit(2)
-        return super().get_command(context, name)
-
+from ppo_anneal.pipeline.exits import collect_garbage_rarely, plain_errors
 
 app = typer.Typer(
-    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -86,8 +74,8 @@ def main(
 ) -> None:
     """Find out which PPO schedule to ship, or that a constant does as well.
 
-    Exit codes: 0 for success, 1 if work failed, 2 for bad input, 3 if `compare --fail-if-worse`
-    finds the configured run worse, 130 if interrupted.
+    Exit codes: 0 for success, 1 if work failed, 2 for bad input, 3 if `--fail-if-worse` finds
+    an arm worse, 130 if interrupted.
     """
     collect_garbage_rarely()
     context.with_resource(plain_errors())

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from ppo_anneal.cli.commands.app import MarginOption, app
 
@@ -38,8 +38,15 @@ def judge(
     baseline: Annotated[str | None, Option(help="An arm's name. Default: the first.")] = None,
     margin: MarginOption = "auto",
     alpha: Annotated[float, Option(help="The risk of a wrong bound or verdict.")] = 0.05,
+    fail_if_worse: Annotated[
+        bool,
+        Option(
+            "--fail-if-worse", help="Exit with 3 if an arm is very likely worse than the baseline."
+        ),
+    ] = False,
 ) -> None:
     """Pick among runs that exist: TensorBoard events, Monitor files, or tables."""
     from ppo_anneal.cli.judge import judge
 
-    judge(sources, out, metric, curve, step, short, baseline, margin, alpha)
+    if judge(sources, out, metric, curve, step, short, baseline, margin, alpha, fail_if_worse):
+        raise Exit(3)

@@ -1,5 +1,6 @@
 """The arguments of the commands that train."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,27 @@ from ppo_anneal.cli.commands.app import (
     flag,
     settings_of,
 )
+
+MaxRuns = Annotated[
+    int | None, Option(help="The most runs that a study may have in all, stored ones too.")
+]
+MaxHours = Annotated[
+    float | None, Option(help="Start no run that would end later than this, for each study.")
+]
+
+
+def _seeds_are_given(context: Context) -> bool:
+    overrides = context.params["overrides"] or ()
+    return context.params["seeds"] is not None or any(o.startswith("seeds=") for o in overrides)
+
+
+def _with_budget(context: Context) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the settings and the budget. Under a budget, a study chooses its own seeds."""
+    given, settings = context.params, settings_of(context)
+    budget = {name: given[name] for name in ("max_runs", "max_hours") if given[name] is not None}
+    if budget and not _seeds_are_given(context):
+        settings.pop("seeds", None)
+    return settings, budget
 
 
 @app.command()
@@ -70,16 +92,21 @@ def compare(
     env: Env = None,
     total_steps: TotalSteps = None,
     seeds: Seeds = None,
+    max_runs: MaxRuns = None,
+    max_hours: MaxHours = None,
     out: Out = None,
     fail_if_worse: Annotated[
         bool,
-        Option("--fail-if-worse", help="Exit with 3 if the configured run is worse, for CI."),
+        Option(
+            "--fail-if-worse",
+            help="Exit with 3 if your settings are very likely worse than the baseline.",
+        ),
     ] = False,
 ) -> None:
     """Run every study of params.yaml and write the report, without DVC."""
     from ppo_anneal.cli.compare import compare
 
-    if compare(settings_of(context), out, fail_if_worse):
+    if compare(*_with_budget(context), out, fail_if_worse):
         raise typer.Exit(3)
 
 
@@ -93,9 +120,13 @@ def search(
             help="Such as policy_lr, epochs=2:20 or minibatch_size=64,256. None: the usual ones.",
         ),
     ] = None,
+    max_runs: MaxRuns = None,
+    max_hours: MaxHours = None,
     budget: Annotated[
-        int, Option(help="Runs for the constants, and as many for the schedules.")
-    ] = 128,
+        int | None,
+        Option(help="Runs for the candidates of each kind. Default: by --max-runs, or 128."),
+    ] = None,
+    schedules: Annotated[bool, Option(help="Whether to try schedules beside constants.")] = True,
     metric: Annotated[
         str | None, Option(help="The score to tune. Default: ablation.metric.")
     ] = None,
@@ -122,5 +153,19 @@ def search(
         options["max_seeds"] = max_seeds
     if lengths:
         options["lengths"] = lengths.strip("[] ").split(",")
-    seeds_are_given = seeds is not None or any(o.startswith("seeds=") for o in overrides or ())
-    search(settings_of(context), settings or [], budget, options, seeds_are_given, out)
+    data, limits = _with_budget(context)
+    search(
+        data, settings or [], budget, options | limits, _seeds_are_given(context), out, schedules
+    )
+
+
+@app.command()
+def report(
+    folder: Annotated[
+        Path | None, Argument(help="The --out of a study. Default: the one that was started last.")
+    ] = None,
+) -> None:
+    """Answer from the runs that have finished, also while a study goes on. It trains nothing."""
+    from ppo_anneal.cli.compare import report
+
+    report(folder)

@@ -11,23 +11,14 @@ import numpy as np
 import pandas as pd
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
-from ppo_anneal.analysis.existing_runs import (
-    Judged,
-    Options,
-    Runs,
-    as_study,
-    checked_options,
-    failed_runs,
-)
-from ppo_anneal.analysis.formatting import counted, listed
 from ppo_anneal.analysis.results import ArmResult, Run
-from ppo_anneal.analysis.score_table import Key
 from ppo_anneal.analysis.scores import LOWER_IS_BETTER, Score, evaluated
-from ppo_anneal.analysis.study_result import StudyResult
 from ppo_anneal.analysis.table import Table
 from ppo_anneal.analysis.table_words import NO_SCORE, STEP_COLUMNS, plain_name
 from ppo_anneal.config.project import Margin
 from ppo_anneal.errors import InputError, did_you_mean
+from ppo_anneal.outcome.existing_runs import Key, Options, Runs, checked_options, decide_existing
+from ppo_anneal.outcome.outcome import Outcome
 
 
 def judge(
@@ -38,35 +29,49 @@ def judge(
     alpha: float = 0.05,
     margin: Margin = None,
 ) -> pd.DataFrame:
-    """Judge each arm against `baseline`, or else the first, as a study with fixed seeds is.
+    """Judge each arm against a baseline, from a table of scores that you have.
 
-    `scores` has a row for each run, with the columns `arm` and `metric`. Runs with the same `seed`
-    are paired, each `task` is judged apart, and a run with no score counts as failed. Higher is
-    better, unless `metric` is one of our scores for which it is not, or starts with `-`. The result
-    has the columns of `Comparison.verdicts`, and a `note` on how the runs were treated.
+    Args:
+        scores: A row for each run, with the columns `arm` and `metric`. Runs with the same `seed`
+            are paired, each `task` is judged apart, and a run with no score counts as failed.
+        metric: The column of the scores. Higher is better, unless it is one of our scores for which
+            it is not, or you write a `-` before it.
+        baseline: An arm's name. By default it is the first arm.
+        alpha: The risk of a false verdict.
+        margin: The largest difference that does not matter, which `equivalent` needs.
+
+    Returns:
+        The columns of `Comparison.verdicts`, and a `note` on how the runs were counted. For the
+        pick and the report too, call `compare(scores=scores, metric=metric)`.
+
+    Example:
+        scores = pd.DataFrame({"arm": list("aaabbb"), "reward": [3, 4, 2, 9, 8, 9]})
+        print(ppo_anneal.judge(scores, "reward"))
     """
-    study = judge_table(scores, metric, baseline, checked_options(alpha=alpha, margin=margin)).study
+    study = judge_table(scores, metric, baseline, checked_options(alpha=alpha, margin=margin))
     as_given = {_name(arm): arm for arm in scores["arm"].tolist()}
     rows = []
-    for (task, arm), comparison in study.comparisons.items():
-        row = {"task": task} if study.study.options.tasks else {}
-        row |= {"arm": as_given[arm], "baseline": as_given[study.arms[0]], "metric": metric}
-        rows.append(row | asdict(comparison) | {"note": _note(study, (task, arm))})
+    for outcome in dict.fromkeys([*study.every_task, study]):
+        for arm, effect in outcome.comparisons.items():
+            row: dict[str, Any] = {"task": outcome.task} if study.study.options.tasks else {}
+            row |= {"arm": as_given[arm], "baseline": as_given[outcome.baseline], "metric": metric}
+            row |= asdict(effect.test) | {"chance_better": effect.chance_better}
+            rows.append(row | {"note": " ".join([*outcome.notices, *outcome.remarks])})
     return pd.DataFrame(rows)
 
 
-def judge_table(scores: pd.DataFrame, metric: str, baseline: Any, options: Options) -> Judged:
+def judge_table(
+    scores: pd.DataFrame, metric: str, baseline: Any, options: Options, remarks: Sequence[str] = ()
+) -> Outcome:
     if not isinstance(scores, pd.DataFrame):
         raise InputError(f"scores must be a pandas DataFrame, not a {type(scores).__name__}")
     column = metric if metric in scores else metric.removeprefix("-")
     higher_is_better = not metric.startswith("-") and column not in LOWER_IS_BETTER
-    diagnostics = OneScore(Score(f"the column {column}", higher_is_better, evaluated("return")))
+    diagnostics = OneScore(
+        Score(f"the column {column}", higher_is_better, evaluated("return"), needs_evaluation=True)
+    )
     baseline = None if baseline is None else _name(baseline)
-    study = as_study(_runs(scores, column), metric, baseline, options, diagnostics)
-    remarks = [failed_runs(study, member) for member in study.members]
-    for task in study.study.tasks:
-        remarks += [_pairing(study, (task, arm)) for arm in study.arms[1:]]
-    return Judged(study, list(dict.fromkeys(filter(None, remarks))))
+    return decide_existing(_runs(scores, column), metric, baseline, options, diagnostics, remarks)
 
 
 class OneScore(Diagnostics):
@@ -182,29 +187,3 @@ def _run(place: int, name: str, score: float) -> Run:
         return Run(place, {"evaluate": Table.of([{"return": score}])}, name=name)
     cause = "no score" if math.isnan(score) else f"a score of {score}"
     return Run(place, {"train": Table.of([{"step": 0, "diverged": cause}])}, name=name)
-
-
-def _pairing(study: StudyResult, key: Key) -> str:
-    """Say how the arm's runs were set against the baseline's, unless all are paired."""
-    ours, theirs = study.results[key].run_names, study.baseline(key[0]).run_names
-    paired, baseline = set(ours) & set(theirs), study.arms[0]
-    if len(paired) == len(ours) == len(theirs):
-        return ""
-    where = f" on {key[0]}" if key[0] else ""
-    counts = f"{key[1]} has {counted(len(ours), 'run')}{where} and {baseline} {len(theirs)}"
-    if len(paired) < 2:
-        return f"{counts}, which are compared as independent runs."
-    lone = [name for name in (*theirs, *ours) if name not in paired]
-    return (
-        f"{counts}. The {len(paired)} seeds that both have are paired, and the rest"
-        f" ({listed(lone)}) count as independent runs. If one is missing because it failed, give it"
-        " a row with no score."
-    )
-
-
-def _note(study: StudyResult, key: Key) -> str:
-    if key not in study.results:  # over all tasks
-        return ""
-    both = (study.results[key], study.baseline(key[0]))
-    parts = [_pairing(study, key), *(failed_runs(study, each) for each in both)]
-    return " ".join(filter(None, parts))

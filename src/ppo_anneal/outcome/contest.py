@@ -1,0 +1,204 @@
+"""One table's pick and verdicts, and the phrases in which every sentence speaks of them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from ppo_anneal.analysis.formatting import counted, in_units, number
+from ppo_anneal.analysis.importance import Importance, search_importances
+from ppo_anneal.analysis.odds import Odds
+from ppo_anneal.analysis.race import Race
+from ppo_anneal.analysis.results import ArmResult
+from ppo_anneal.analysis.score_table import ScoreTable
+from ppo_anneal.analysis.study_scores import StudyScores
+from ppo_anneal.analysis.table import Row
+from ppo_anneal.analysis.task_scores import TaskScores
+from ppo_anneal.analysis.verdicts import ArmComparison, ControlComparison
+from ppo_anneal.config.project import Study
+from ppo_anneal.outcome import names
+from ppo_anneal.outcome.outcome import PROBABLE, VERY_LIKELY
+
+Direction = Literal["better", "worse", "level", "open"]
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What an outcome mentions beyond the study's own runs."""
+
+    candidates: Sequence[Row] = ()  # of its search
+    run_seconds: Mapping[str, float | None] | None = None  # about, by the arm's label
+    workers: int = 1
+    yours: ArmResult | None = None  # the runs of the user's settings, if another study has them
+    stopped: str = ""  # why it has fewer runs than were planned
+    remarks: Sequence[str] = ()  # on how runs that exist were read
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    everything: StudyScores
+    parts: Sequence[TaskScores]  # the task, or all those that the table is over
+    table: ScoreTable
+    is_overall: bool
+    comparisons: Mapping[str, ArmComparison]
+    controls: Mapping[str, ControlComparison]
+    # The pick under each other way of counting doubtful runs, where this pick would lose.
+    other_picks: Mapping[str, str]
+    circumstances: Circumstances
+
+    @property
+    def study(self) -> Study:
+        return self.everything.study
+
+    @property
+    def scores(self) -> TaskScores:
+        """Over all tasks, names and settings are those of the first."""
+        return self.parts[0]
+
+    @property
+    def baseline(self) -> str:
+        return self.scores.baseline
+
+    @cached_property
+    def race(self) -> Race:
+        return Race(self.table)
+
+    @property
+    def pick(self) -> str | None:
+        return self.race.pick.arm if self.table.ranked else None
+
+    @cached_property
+    def learned_nothing(self) -> bool:
+        return all(part.learned_nothing for part in self.parts)
+
+    @cached_property
+    def says_nothing(self) -> bool:
+        """Whether the scores hold no sign of learning, so that no bound or chance is given."""
+        has_start = any(sample.start is not None for sample in self.table.samples.values())
+        return self.learned_nothing or (self.table.all_tie and not has_start)
+
+    @property
+    def odds(self) -> Odds | None:
+        return self.race.odds if self.pick and not self.says_nothing else None
+
+    @cached_property
+    def bound(self) -> float:
+        if self.pick is None or (self.says_nothing and len(self.table.ranked) > 1):
+            return math.inf
+        return self.race.bound(self.pick)
+
+    @property
+    def settled(self) -> bool:
+        return self.bound <= (self.table.margin or 0) and not self.other_picks
+
+    def chance_best(self, arm: str) -> float | None:
+        if not self.odds or arm not in self.table.ranked:
+            return None
+        is_shown_best = arm == self.pick and self.bound == 0
+        return max(self.odds.chance_best(arm), is_shown_best * (1 - self.table.alpha))
+
+    def chance_ahead(self, arm: str, other: str, by: float = 0.0) -> float | None:
+        if not self.odds or arm not in self.table.samples or other not in self.table.samples:
+            return None
+        return 0.0 if self.table.is_same(arm, other) else self.odds.chance_ahead(arm, other, by)
+
+    def relation(self, arm: str, other: str, verdict: str) -> tuple[Direction, str]:
+        """Return how the arm's score stands to the other's, and how surely, such as "probably"."""
+        margin = self.table.margin or 0.0
+        ahead = self.chance_ahead(arm, other)
+        if verdict in ("better", "worse"):
+            return "better" if verdict == "better" else "worse", ""
+        if verdict in ("equivalent", "identical"):
+            return "level", ""
+        if ahead is None or self.odds is None:
+            return "open", ""
+        apart = self.odds.chance_ahead(arm, other, margin) + self.odds.chance_ahead(
+            other, arm, margin
+        )
+        if 1 - apart >= PROBABLE and self.table.margin_between(arm, other):
+            return "level", "" if 1 - apart >= VERY_LIKELY else "probably"
+        if max(ahead, 1 - ahead) < PROBABLE:
+            return "open", ""
+        surely = "very likely" if max(ahead, 1 - ahead) >= VERY_LIKELY else "probably"
+        return "better" if ahead > 0.5 else "worse", surely
+
+    def has_role(self, arm: str, role: str) -> bool:
+        """Whether an arm with these very settings has that role."""
+        return any(self.study.role(name) == role for name in self.names_of(arm))
+
+    def names_of(self, arm: str) -> list[str]:
+        if arm not in self.table.samples:
+            return [arm]
+        samples = self.table.samples
+        return [name for name in self.scores.results if samples.get(name) is samples[arm]]
+
+    @cached_property
+    def candidates(self) -> list[Row]:
+        """The rows of its search. A task is searched once, whatever its lengths."""
+        if self.is_overall or self.scores.task not in self.study.longest_tasks:
+            return []
+        task = self.study.declared_task(self.scores.task)
+        return [row for row in self.circumstances.candidates if row["task"] == task]
+
+    @cached_property
+    def importances(self) -> dict[str, Importance]:
+        if not self.candidates:
+            return {}
+        tunables = self.study.tunables(self.scores.task)
+        return search_importances(self.candidates, tunables, self.table.sign)
+
+    # Phrases.
+
+    def title(self, arm: str) -> str:
+        return names.title(self.scores, arm)
+
+    def settings(self, arm: str) -> str:
+        """Over all tasks, it is empty if the arm's settings differ between them."""
+        if not all(arm in part.results for part in self.parts):
+            return ""
+        important = list(self.importances)
+        first, *others = {names.settings_in_words(part, arm, important) for part in self.parts}
+        return "" if others else first
+
+    def with_settings(self, arm: str) -> str:
+        settings = self.settings(arm)
+        return f"{self.title(arm)} ({settings})" if settings else self.title(arm)
+
+    def gap(self, value: float, sign: str = "") -> str:
+        return in_units(value, self.is_overall, sign)
+
+    def amount(self, value: float, sign: str = "") -> str:
+        """Write a difference in the score, with its unit where that is not the score's own."""
+        return self.gap(value, sign) + (" of a task's range" if self.is_overall else "")
+
+    def versus(self, arm: str, other: str, table: ScoreTable | None = None) -> str:
+        """Such as "381 against 399, lower in all 10 seeds". It speaks of one set of runs."""
+        table = table or self.table
+        ours, theirs = table.samples[arm], table.samples[other]
+        means = f"{number(table.sign * ours.mean)} against {number(table.sign * theirs.mean)}"
+        if self.is_overall:
+            means = self.amount(table.sign * (ours.mean - theirs.mean), "+")
+        if len(ours) != len(theirs):
+            return f"{means}, over {len(ours)} and {counted(len(theirs), 'run')}"
+        our_pairs, their_pairs = table.paired(arm, other)
+        if len(our_pairs) < max(len(ours), 2) or ours.mean == theirs.mean:
+            return means
+        differences = table.sign * (our_pairs - their_pairs)
+        is_higher, ties = differences.mean() > 0, int((differences == 0).sum())
+        count = int((differences > 0 if is_higher else differences < 0).sum())
+        agreeing = f"all {count}" if count == len(ours) else f"{count} of {len(ours)}"
+        tied = f" and tied in {ties}" if ties else ""
+        return f"{means}, {'higher' if is_higher else 'lower'} in {agreeing} seeds{tied}"
+
+    def on_tiebreak(self, is_better: bool, title: str = "it") -> str:
+        """Such as "learns faster"."""
+        if self.scores.tiebreak == "return_auc":
+            learns = names.verb(title, "learns", "learn")
+            return f"{learns} faster" if is_better else f"{learns} more slowly"
+        does = names.verb(title, "does", "do")
+        return f"{does} {'better' if is_better else 'worse'} on {self.scores.tiebreak}"
+
+    def tiebreak_figures(self, arm: str, other: str) -> str:
+        meaning = self.scores.kinds[str(self.scores.tiebreak)].meaning
+        return f"{meaning} is {self.versus(arm, other, self.table.tiebreak)}"

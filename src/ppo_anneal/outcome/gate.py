@@ -1,0 +1,32 @@
+"""The check behind `--fail-if-worse`."""
+
+from collections.abc import Iterable
+
+from ppo_anneal.analysis.formatting import chance
+from ppo_anneal.errors import InputError
+from ppo_anneal.outcome.outcome import VERY_LIKELY, Outcome
+
+FEWEST_RUNS = 2  # of an arm. With fewer, nothing says how much its runs differ by luck.
+
+
+def worse_than_baseline(outcome: Outcome, arms: Iterable[str]) -> list[str]:
+    """Return a sentence for each of these arms that is very likely worse by the margin or more.
+
+    An arm that cannot be judged is an error, since a check must not pass for want of evidence.
+    """
+    failures, baseline = [], outcome.titles[outcome.baseline]
+    for arm in arms:
+        effect, result = outcome.comparisons.get(arm), outcome.results.get(arm)
+        if result and result.diverged.all():
+            failures.append(f"every run of {outcome.titles[arm]} failed")
+        elif effect and effect.chance_worse is not None:
+            if effect.chance_worse >= VERY_LIKELY:
+                failures.append(
+                    f"the chance is {chance(effect.chance_worse)} that the score of"
+                    f" {outcome.titles[arm]} is worse than that of {baseline} by the margin or more"
+                )
+        elif not effect or effect.test.difference != 0:
+            raise InputError(
+                f"--fail-if-worse cannot judge {arm} against {baseline}: see the report"
+            )
+    return failures

@@ -1,0 +1,334 @@
+"""Reasons to think twice before shipping the pick, and remarks on how the runs were counted."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ppo_anneal.analysis.formatting import assignments, counted, listed, number
+from ppo_anneal.analysis.race import Race
+from ppo_anneal.analysis.repeats import repeats_of
+from ppo_anneal.analysis.results import FINAL_SHARE, ArmResult, Run, mean
+from ppo_anneal.analysis.scores import metric_for
+from ppo_anneal.analysis.statistics import mean_interval
+from ppo_anneal.config.project import FINAL_POLICY
+from ppo_anneal.outcome.answers import best_policy
+from ppo_anneal.outcome.contest import Contest
+from ppo_anneal.outcome.diagnosis import other_measure
+from ppo_anneal.outcome.names import opening
+
+Notices = Iterator[str]
+OUTLIER = 3  # deviations of the other runs
+LONGEST_NOTE = 160  # characters of a run's note in a sentence; summary.json has all of it
+
+
+def other_picks(contest: Contest, pick: str) -> Notices:
+    for reading, arm in contest.other_picks.items():
+        yield f"This is not settled: {reading}, the pick would be {contest.title(arm)}."
+
+
+def repeated_runs(contest: Contest, pick: str) -> Notices:
+    repeating = {
+        result.name: result
+        for part in contest.parts
+        for result in part.results.values()
+        if repeats_of(result)
+    }
+    if repeating:
+        run = repeats_of(next(iter(repeating.values())))[0]
+        yield (
+            f"Runs of {listed(map(contest.title, repeating))} repeat one another exactly ({run.id}:"
+            f" {run.note}), so they count once. The trainer probably ignores the run's seed: it may"
+            " set a fixed one, or load one with a checkpoint. Copied logs do the same."
+        )
+
+
+def one_run_makes_the_lead(contest: Contest, pick: str) -> Notices:
+    """One run is far from all others, and three quarters of the lead go if it is left out."""
+    race = contest.race
+    if contest.settled or len(race.arms) < 2 or race.best_first[0] != pick:
+        return
+    rival = race.best_first[1]
+    ours, theirs = (np.sort(contest.table.samples[arm].gains) for arm in (pick, rival))
+    lead = ours.mean() - theirs.mean()
+    if lead <= race.margin or min(len(ours), len(theirs)) < 2:
+        return
+    for arm, odd, rest, others in (
+        (pick, ours[-1], ours[:-1], theirs),
+        (rival, theirs[0], theirs[1:], ours),
+    ):
+        spread = np.concatenate([rest - rest.mean(), others - others.mean()]).std(ddof=1)
+        remains = (rest.mean() - others.mean()) * (1 if arm == pick else -1)
+        if remains <= lead / 4 and abs(odd - rest.mean()) > OUTLIER * spread:
+            score = "" if contest.is_overall else f" that scored {number(contest.table.sign * odd)}"
+            side = "behind" if remains < 0 else "ahead of"
+            yield (
+                f"One run makes the lead. Without the run of {contest.title(arm)}{score}, the pick"
+                f" would be {contest.amount(abs(remains))} {side} {contest.title(rival)}."
+            )
+            return
+
+
+def final_policy_disagrees(contest: Contest, pick: str) -> Notices:
+    scores = contest.scores
+    final = metric_for(list(scores.results.values()), FINAL_POLICY)
+    if final == scores.metric or final not in scores.kinds:
+        return
+    table = contest.everything.overall_by(final) if contest.is_overall else scores.table_by(final)
+    rival = Race(table).shown_ahead_of(pick)
+    if rival and contest.study.role(rival) != "rule":
+        yield (
+            f"The final policy disagrees: {contest.title(rival)} ends better"
+            f" ({contest.versus(rival, pick, table)}). This pick is by {scores.metric}, as the"
+            f" study declares. To pick the best policy, set the metric to {final}."
+        )
+
+
+def failed_runs(contest: Contest, pick: str) -> Notices:
+    results = [part.results[part.originals[pick]] for part in contest.parts]
+    failed = np.concatenate([result.diverged for result in results])
+    if failed.any():
+        yield f"{failed.sum()} of its {len(failed)} runs failed. Its score counts them as failures."
+
+
+def failed_candidates(contest: Contest, pick: str) -> Notices:
+    rows = contest.candidates
+    if failed := [row for row in rows if row.get("failure")]:
+        tunables = [t for t in contest.study.tunables(contest.scores.task) if t.key in failed[0]]
+        first = {each.name: failed[0][each.key] for each in tunables if len(each.choices) != 1}
+        count = "Every candidate" if len(failed) == len(rows) else counted(len(failed), "candidate")
+        yield (
+            f"{count} failed, and lost. The first had {', '.join(assignments(first))}:"
+            f" {failed[0]['failure']}."
+        )
+
+
+def unconfirmed_search(contest: Contest, pick: str) -> Notices:
+    """A search that was stopped has a best candidate, though no run has judged it."""
+    if any(contest.study.role(arm).startswith("tuned") for arm in contest.scores.results):
+        return
+    for row in contest.candidates:
+        if row["chosen"] and row["score"] is not None:
+            settings = {
+                key: value for key, value in row.items() if "." in key and value is not None
+            }
+            yield (
+                f"The search's best {row['side']} so far is estimated to score"
+                f" {number(row['score'])}, which no fresh run has confirmed yet. It has"
+                f" {', '.join(assignments(settings))}."
+            )
+
+
+def scored_differently(contest: Contest, pick: str) -> Notices:
+    if not contest.is_overall and contest.scores.is_trained(pick):
+        yield from other_measure(contest.scores, contest.scores.results[pick])
+
+
+def no_better_than_yours(contest: Contest, pick: str) -> Notices:
+    """An arm may win in its own study, and still not reach what the user has."""
+    yours, scores = contest.circumstances.yours, contest.scores
+    if not yours or contest.study.options.tasks or scores.metric != FINAL_POLICY:
+        return
+    config = scores.results[pick].config
+    if not scores.is_trained(pick) or not scores.diagnostics.same_task(config, yours.config):
+        return
+    theirs = float(mean(yours.per_seed("evaluate", "return")))
+    if contest.race.mean(pick) <= theirs + contest.race.margin and config != yours.config:
+        yield f"That holds within this study only: your settings already score {number(theirs)}."
+
+
+def still_improving(contest: Contest, pick: str) -> Notices:
+    """The best policy's return rose from the third quarter of the run to the last, beyond its
+    noise, and by more than lies between the best and the worst arm."""
+    scores, name = contest.scores, best_policy(contest)
+    if contest.is_overall or name is None or len(contest.table.ranked) < 2:
+        return
+    arm = scores.results[scores.originals[name]]
+    if not arm.has_curves or len(arm.steps) < 4:
+        return
+    metric = scores.metric
+    if not scores.kinds[metric].is_return:
+        metric = metric_for(list(scores.results.values()), FINAL_POLICY)
+    by_arm = scores.scores_by(metric)
+    if (by_arm[arm.name] == by_arm[arm.name].max()).mean() > 0.5:  # the score is at its ceiling
+        return
+    quarter, curves = len(arm.steps) // 4, arm.returns[~arm.diverged]
+    rise = curves[:, -quarter:].mean(1) - curves[:, -2 * quarter : -quarter].mean(1)
+    spread = np.ptp([mean(by_arm[scores.originals[each]]) for each in contest.table.ranked])
+    if rise.mean() > spread and mean_interval(rise, contest.study.alpha)[0] > 0:
+        yield (
+            f"Training was still improving: the return of {contest.title(name)} rose by"
+            f" {number(rise.mean())} in the last quarter, and no two arms differ by more than"
+            f" {number(spread)}. Training longer may gain more than this choice does: raise"
+            f" {scores.diagnostics.length_setting}."
+        )
+
+
+def kept_runs(contest: Contest, pick: str) -> Notices:
+    """`ppo-anneal keep` has had these reused across a change."""
+    results = [result for part in contest.parts for result in part.results.values()]
+    yield from dict.fromkeys(said for each in results for said in each.facts.get("kept", ()))
+
+
+NOTICES = (
+    other_picks,
+    repeated_runs,
+    one_run_makes_the_lead,
+    final_policy_disagrees,
+    failed_runs,
+    unconfirmed_search,
+    scored_differently,
+    no_better_than_yours,
+    still_improving,
+)
+
+
+def notices(contest: Contest) -> list[str]:
+    checks = [*NOTICES] if contest.pick else []
+    checks += [failed_candidates, kept_runs]
+    return [notice for check in checks for notice in check(contest, str(contest.pick))]
+
+
+def about_tasks(main: Contest, tasks: Sequence[Contest]) -> Notices:
+    """Say what the reader of the study's own pick must know of the single tasks."""
+    if main.pick is None:
+        return
+    longest = [each for each in tasks if each.scores.task in main.study.longest_tasks]
+    verdicts = {str(each.scores.task): each.comparisons.get(main.pick) for each in longest}
+    if worse := [task for task, test in verdicts.items() if test and test.verdict == "worse"]:
+        yield f"On {listed(worse)}, though, it is worse than {main.title(main.baseline)}."
+    unsettled = [str(each.scores.task) for each in tasks if each.pick and not each.settled]
+    if main.settled and unsettled:
+        yield f"The pick for {listed(unsettled)} alone is not settled."
+    for each in longest:
+        if each.pick and each.has_role(each.pick, "rule"):
+            yield f"On {each.scores.task}, your rule is the pick."
+        for notice in final_policy_disagrees(each, each.pick) if each.pick else ():
+            yield f"On {each.scores.task}, the pick is {each.title(str(each.pick))}. {notice}"
+    if len(main.study.options.lengths) > 1:
+        for each in [*longest, *([] if main.is_overall else [main])]:
+            yield from _about_lengths(each, tasks)
+
+
+def _about_lengths(longest: Contest, tasks: Sequence[Contest]) -> Notices:
+    """Another pick is no change until the shorter run's pick is shown to fall behind."""
+    lengths = longest.study.lengths
+    declared, most = lengths[str(longest.scores.task)]
+    picks = {lengths[str(each.scores.task)]: each.pick for each in (*tasks, longest)}
+    shorter = {length.times: pick for length, pick in picks.items() if length.of == declared}
+    subject = f"On {declared}, the answer" if declared else "The answer"
+    if longest.pick is None or any(arm not in longest.table.samples for arm in shorter.values()):
+        return
+    others = {times: str(arm) for times, arm in shorter.items() if arm != longest.pick}
+    if not others:
+        same = listed(f"{times:g}×" for times in sorted(shorter))
+        yield f"{subject} did not change with the length: it is the same at {same}."
+        return
+    overtaken = [times for times, arm in others.items() if longest.race.shown_ahead_of(arm)]
+    times = (overtaken or list(others))[0]
+    facts = (
+        f"the pick at {times:g}× is {longest.title(others[times])}, which at {most:g}× scores"
+        f" {longest.versus(others[times], longest.pick)}"
+    )
+    if overtaken:
+        yield f"{subject} changed with the length: {facts}."
+    else:
+        yield f"{subject} is not shown to change with the length: {facts}."
+
+
+def remarks(contest: Contest) -> Notices:
+    """Account for every arm that is not ranked, and for every run that did not simply finish."""
+    by_reason: dict[str, list[str]] = {}
+    for part in contest.parts if contest.pick else ():
+        for arm, reason in part.not_ranked.items():
+            if arm not in contest.table.ranked and contest.study.role(arm) != "rule":
+                by_reason.setdefault(reason, []).append(contest.title(arm))
+    for reason, arms in by_reason.items():
+        yield f"{opening(listed(dict.fromkeys(arms)))} cannot be ranked, because {reason}."
+    if contest.is_overall:
+        return
+    for name in dict.fromkeys(contest.scores.originals.values()):
+        yield from _about_runs(contest, contest.scores.results[name])
+    if contest.study.logs:
+        yield from _about_pairing(contest)
+    ends = {
+        name: each.steps[-1] for name, each in contest.scores.results.items() if each.has_curves
+    }
+    if contest.study.logs and ends and min(ends.values()) < (1 - FINAL_SHARE) * max(ends.values()):
+        lengths = listed(f"{contest.title(name)} has {number(end)}" for name, end in ends.items())
+        yield f"The arms differ in their {contest.scores.diagnostics.step_name}: {lengths}."
+    if policy := contest.pick and best_policy(contest):
+        yield from _about_episodes(contest, contest.scores.results[policy])
+    if contest.candidates:
+        yield what_mattered(contest)
+
+
+def _about_runs(contest: Contest, result: ArmResult) -> Notices:
+    def named(runs: Sequence[Run]) -> str:
+        notes = (
+            run.note if len(run.note) <= LONGEST_NOTE else f"…{run.note[-LONGEST_NOTE:]}"
+            for run in runs
+        )
+        return listed(f"{run.id} ({note})" for run, note in zip(runs, notes, strict=True))
+
+    others = [run for run in (*result.ordered, *result.unscored) if run not in repeats_of(result)]
+    by_state = {
+        state: [run for run in others if run.state == state]
+        for state in ("failed", "short", "left_out", "unfinished")
+    }
+    scores = contest.scores.scores_by(contest.scores.metric)[result.name][result.diverged]
+    what = {
+        "failed": f"failed, and scored {number(scores.max()) if len(scores) else ''} for that",
+        "short": "ended early, and kept the score reached by then",
+        "left_out": "did not count",
+        "unfinished": "had not ended, and did not count",
+    }
+    for state, runs in by_state.items():
+        if runs and (contest.pick or state != "failed"):
+            which = listed(run.id for run in runs) if state == "unfinished" else named(runs)
+            subject = f"{counted(len(runs), 'run')} of {contest.title(result.name)}"
+            yield f"{subject} {what[state]}: {which}."
+
+
+def _about_pairing(contest: Contest) -> Notices:
+    """Runs that exist may have seeds that the baseline lacks. Every one of them counts."""
+    theirs = [run.id for run in contest.scores.results[contest.baseline].runs]
+    for arm in contest.comparisons:
+        ours = [run.id for run in contest.scores.results[arm].runs]
+        paired = set(ours) & set(theirs)
+        counts = f"{arm} has {counted(len(ours), 'run')} and {contest.baseline} {len(theirs)}"
+        if len(paired) < 2 and len(ours) != len(theirs):
+            yield f"{counts}, which all count, as independent runs."
+        elif 2 <= len(paired) < max(len(ours), len(theirs)):
+            lone = listed(name for name in (*theirs, *ours) if name not in paired)
+            yield (
+                f"{counts}. The {len(paired)} seeds that both have are paired, and the rest"
+                f" ({lone}) count as independent runs. If one is missing because it failed,"
+                " give it a row with no score."
+            )
+
+
+def _about_episodes(contest: Contest, result: ArmResult) -> Notices:
+    """Say so if the luck of each seed's test episodes is at least half of the seeds' variance."""
+    if contest.scores.metric != FINAL_POLICY or len(result.runs) < 3:
+        return
+    returns = [run.table("evaluate")["return"] for run in result.runs if run.state != "failed"]
+    if len(returns) < 3 or min(map(len, returns)) < 2:
+        return
+    by_luck = np.mean([each.var(ddof=1) / len(each) for each in returns])
+    between = np.var([each.mean() for each in returns], ddof=1)
+    if by_luck >= between / 2 and between**0.5 > contest.race.margin:
+        yield (
+            "Each seed is tested on episodes of its own, and their luck explains much of the spread"
+            " between the runs. All arms share those episodes, so it hardly affects a comparison."
+            " More evaluate.episodes would narrow it."
+        )
+
+
+def what_mattered(contest: Contest) -> str:
+    if not contest.importances:
+        return "There were too few candidates to tell which settings mattered."
+    clear = [name for name, each in contest.importances.items() if each.is_clear]
+    if not clear:
+        return "The constants that were tried do not show which setting mattered."
+    rest = " The others had no clear effect." if len(clear) < len(contest.importances) else ""
+    return f"What mattered in the search: {listed(clear)}.{rest}"
