@@ -149,7 +149,7 @@ tracking:  # changing these reruns nothing
 
 compute:  # changing these reruns nothing, except for the device and the backend
   workers: auto  # processes; auto is one per core
-  device: cpu  # cpu, cuda or auto
+  device: cpu  # cpu, cuda, or auto: a GPU only for a network.encoder
   scheduler: null  # tcp:// or tls://host:port of a Dask scheduler
   gpus: null  # [0, 1]: one worker for each entry, which sees only that GPU
   backend: auto  # compiled or torch; auto is compiled on a CPU, unless there is an encoder

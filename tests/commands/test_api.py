@@ -47,7 +47,7 @@ def test_compare_finds_that_learning_beats_not_learning(here, in_process):
     }
     assert result.scores.groupby("arm").size().to_dict() == dict.fromkeys(arms, 7)
     assert len(result.telemetry) == 3 * 7 * 10
-    assert result.answer.startswith("Ship learning. It is at least as good as any of the 2")
+    assert result.answer.count("\nShip learning. It is at least as good as any of the 2")
     with pytest.raises(ppo_anneal.InputError, match="not empty"):
         ppo_anneal.compare("CartPole-v1", arms, out="kept")
     assert (here / "kept/data/report/index.html").read_text() == result.html

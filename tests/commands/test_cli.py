@@ -136,14 +136,14 @@ def test_train_diagnoses_its_run_and_shows_a_small_return_in_full(cli, here):
     write_params(here, counter | {"ppo.value_coef": 0})
     output = cli("train")
     assert "train: 2 runs done, mean return 0.96" in output
-    assert "diagnosis, configured: The critic is frozen, because ppo.value_coef is 0" in output
+    assert "diagnosis, your settings: The critic is frozen, because ppo.value_coef is 0" in output
 
 
 def test_results_of_other_code_are_not_overwritten(cli, here, processes):
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS)
     cli("train --out a")
-    Path("src/user_envs/__init__.py").write_text("# an edit")
+    Path("src/user_envs/__init__.py").write_text("EDITED = True")
     assert "other code" in cli("train --out a", code=2)
 
 

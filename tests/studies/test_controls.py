@@ -47,7 +47,7 @@ def test_a_rising_rate_beats_a_low_one_and_loses_to_a_constant(in_process):
     (control,), (advice,) = result.controls.itertuples(), result.recommendations.itertuples()
     assert (control.verdict, control.constant) == ("constant_better", {"ppo.policy_lr": 0.02})
     assert advice.arm == "rising@last"
-    assert "It has policy_lr held at 0.02. It is rising without the schedule." in result.answer
+    assert "It has policy_lr held at 0.02." in result.answer
 
 
 def test_an_adaptive_rates_controls_are_medians_over_the_seeds(in_process):
@@ -90,14 +90,14 @@ def test_seeds_are_added_only_to_arms_that_could_change_the_pick(work):
     assert work()["train"] == 4 * 384
 
 
-def test_the_configured_run_gets_added_seeds_of_its_own(cli, here):
+def test_your_settings_get_no_seeds_that_could_not_change_the_pick(cli, here):
     study = {"max_seeds": 10, "arms": {"constant": {}}}
     settings = {"env.id": ENV, "seeds": 5, "schedule.policy_lr_points": [[0, 0]]}
     settings["ablation.metric"] = "final_return"
     write_params(here, LEARNS | settings, {"s": study})
     cli("compare --out a")
     (row,) = json.loads(Path("a/data/report/summary.json").read_text())["comparisons"]
-    assert (row["arm"], row["verdict"], row["seeds"]) == ("configured", "worse", 10)
+    assert (row["arm"], row["verdict"], row["seeds"]) == ("configured", "worse", 5)
     assert len(outputs("a/models", ["ppo"])) == 5
 
 

@@ -77,7 +77,7 @@ def test_among_ties_the_users_own_settings_come_first_then_a_constant():
 def test_arms_that_are_the_same_in_their_first_seeds_are_not_taken_to_stay_so():
     def train(run):
         fails = run.seed > 10 and run.seed % 10 == 9 and not run.hyperparams["safe"]
-        return 0 if fails else run.hyperparams["end"]
+        return 0 if fails else min(100, run.hyperparams["end"] + run.seed % 3)
 
     arms = {
         "mine": {},

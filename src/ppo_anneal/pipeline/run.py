@@ -99,10 +99,10 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
         report = None
         if "report" in stages:
             if options.tracks:  # MLflow opens meanwhile
-                tracker.submit(lambda publisher: None)
+                tracker.submit(lambda connection: None)
             report = _write_report(job, project, settings, root, options, {})
             if options.tracks:  # also what DVC restored from its cache, for which no code ran
-                tracker.submit(lambda publisher: sync(publisher, project, root, say))
+                tracker.submit(lambda connection: sync(connection, project, root, say))
         job.forget_unrepeatable()
         return report
 
