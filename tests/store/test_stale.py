@@ -113,7 +113,7 @@ def test_a_level_that_moves_to_another_folder(shop):
 def test_a_file_that_python_never_opens_under_a_linked_folder(settings, shop):
     write({"elsewhere/a.txt": "1", "maps/b.txt": ""})
     Path("maps/linked").symlink_to(Path("elsewhere").absolute())
-    train = shop("os.stat('maps/linked/a.txt').st_size if self.steps > 55 else 0", **settings)
+    train = shop("os.lstat('maps/linked/a.txt').st_size if self.steps > 55 else 0", **settings)
     assert [train(), train()] == [(1, False), (1, True)]
     write({"elsewhere/a.txt": "55555"})
     assert train() == (5, False, "maps")
@@ -288,7 +288,9 @@ def test_check_says_why_runs_are_new_and_a_folder_keeps_its_results(shop, cli, p
         assert re.search("other (code or data|settings)", cli("train --out a", code=2))
 
 
-def test_dvc_reruns_for_a_late_read_and_restores_nothing_stale(shop, here, blank_database):
+def test_dvc_reruns_for_a_late_read_and_restores_nothing_stale(
+    shop, cli, processes, here, blank_database
+):
     shop("number('late.txt') if self.steps > 55 else 0")
     checkout(here, ONE | {"env.id": "shop:Shop-v0"})
     shutil.copy(blank_database, here)
@@ -301,12 +303,14 @@ def test_dvc_reruns_for_a_late_read_and_restores_nothing_stale(shop, here, blank
             -1
         ], "train" in ran
 
-    assert [repro("1"), repro("1")] == [(1, True), (1, False)]
+    assert repro("1") == (1, True)
+    Path(".ppo-anneal").rename("aside")  # as after `dvc pull`
+    assert "0 runs are new. The store holds 0, and `dvc repro` keeps 1 more" in cli("check")
+    assert repro("1") == (1, False)
+    shutil.copytree("aside", ".ppo-anneal", dirs_exist_ok=True)
     assert [repro("5"), repro("1")[0]] == [(5, True), 1]
     assert "file:late.txt" in json.loads(Path("data/train/run.json").read_text())["late_reads"]
     shutil.rmtree(".ppo-anneal")  # as for a colleague who has pulled the outputs
-    line = "0 runs are new. The store holds 0, and `dvc repro` keeps 1 more"
-    assert line in sh(here, "ppo-anneal", "check", **path)
     write({"late.txt": "7"})
-    assert "1 runs are new" in sh(here, "ppo-anneal", "check", **path)
+    assert "1 runs are new" in cli("check")
     assert repro("7") == (7, True)
