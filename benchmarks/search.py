@@ -1,10 +1,9 @@
-"""Reproduce the figures in docs/search.md: python benchmarks/search.py [SECTION ...]
+"""Search real tasks at the default budget: python benchmarks/search.py [SECTION ...]
 
 A task takes 10 to 40 CPU-minutes. Run again, it goes on from the runs that the store holds.
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +11,11 @@ import optuna
 from measuring import run_sections
 
 import ppo_anneal
-from ppo_anneal.config.dotted import nest
-from ppo_anneal.config.parsing import with_only_study
-from ppo_anneal.pipeline.run import RunOptions, checked
-from ppo_anneal.runner.job import Job
-from ppo_anneal.runner.progress import ProgressDisplay
-from ppo_anneal.runner.workspace import Workspace, open_store
-from ppo_anneal.study.search import FIRST_TUNING_SEED, Side
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from searches import carry_out_search, picked
 
 FRESH_SEEDS, FRESH_EPISODES = list(range(1000, 1020)), 100  # they neither tune nor judge
-TRIALS = 256  # as many runs as the two sides of our search have together
 
 
 def on_fresh_seeds(name, env, settings):
@@ -37,12 +28,11 @@ def on_fresh_seeds(name, env, settings):
         f" worst {returns.min():.1f}, in {steps:,} steps, with {settings}",
         flush=True,
     )
-    return returns.mean()
 
 
-def our_search(env, settings, margin="auto"):
-    """As `ppo-anneal search --env ID --total-steps N`."""
-    result = ppo_anneal.search(env, settings=settings, margin=margin)
+def our_search(env, settings):
+    """Do as `ppo-anneal search --env ID --total-steps N --max-seeds 20` does."""
+    result = ppo_anneal.search(env, settings=settings, max_seeds=20)
     (pick,) = result.recommendations.itertuples()
     judged = result.scores.groupby("arm").evaluation_return.agg(["mean", "size"])
     chosen = result.candidates.query("chosen")[["side", "seeds", "score"]]
@@ -51,38 +41,10 @@ def our_search(env, settings, margin="auto"):
     on_fresh_seeds("our pick", env, settings | pick.settings)
 
 
-def usual_practice(env, settings):
-    """Optuna's TPE as it comes, over our constants' space: one seed a trial, and the best taken."""
-    data = with_only_study(nest(settings | {"env.id": env}), "tpe", {"search": {}})
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    trials = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
-    with (
-        checked(data, RunOptions(python_objects={}), print) as opened,
-        open_store(Workspace.here().home, 10, print) as store,
-    ):
-        progress = ProgressDisplay(print)
-        job = Job(opened.trainer, store, opened.history, opened.workers, progress, print)
-        study = opened.project.studies["tpe"]
-        side = Side(study, study.arms[0], False, opened.trainer)
-        for number in range(TRIALS):
-            trial = trials.ask(side.space.axes)
-            arm = side.arm_with(side.space.settings(trial.params))
-            (result,) = job.run(job.runs_of(replace(arm, seeds=(FIRST_TUNING_SEED + number,))))
-            score = -np.inf if result.divergence else result.table("evaluate")["return"].mean()
-            trials.tell(trial, score)
-    fresh = on_fresh_seeds("TPE's pick", env, settings | side.space.settings(trials.best_params))
-    print(
-        f"RESULT {env}, TPE's best trial scored {trials.best_value:.1f} itself,"
-        f" {trials.best_value - fresh:.1f} more than on fresh seeds",
-        flush=True,
-    )
-
-
 def measure(env, steps):
     settings = {"ppo.total_steps": steps}
     our_search(env, settings)
     on_fresh_seeds("the defaults", env, settings)
-    usual_practice(env, settings)
 
 
 def pendulum():
@@ -95,10 +57,6 @@ def mountain_car():
 
 def acrobot():
     measure("Acrobot-v1", 300_000)
-
-
-def acrobot_with_a_small_margin():
-    our_search("Acrobot-v1", {"ppo.total_steps": 300_000}, margin=2)
 
 
 def inventory():
@@ -142,4 +100,4 @@ def rare_failures():
             print(f"{len(names)} settings: {name} fails sometimes in {share:.0%}")
 
 
-run_sections(pendulum, mountain_car, acrobot, acrobot_with_a_small_margin, inventory, rare_failures)
+run_sections(pendulum, mountain_car, acrobot, inventory, rare_failures)

@@ -7,29 +7,39 @@ import math
 
 from simulation import InProcessRunner, study_of
 
+from ppo_anneal.analysis.results import ArmResult, Run
+from ppo_anneal.analysis.table import Table
+from ppo_anneal.runner.protocol import UnreadSchedule
 from ppo_anneal.study.loop import run_study
 from ppo_anneal.study.study_arms import StudyArms
 
 
 class SearchRunner(InProcessRunner):
-    """It keeps the arms that it was asked to try out."""
+    """It keeps the arms that it was asked to try out, and its progress notes."""
 
     seconds_left = math.inf
 
     def __init__(self, function):
         super().__init__(function)
         self.trainer.inputs = lambda config: None  # no worker has to import the function
-        self.tried = []
+        self.tried, self.notes = [], []
 
     def try_out(self, arms, phases):
         self.tried += arms
-        return self.train(arms)
+        return [self._try(arm) for arm in arms]
+
+    def _try(self, arm):
+        try:
+            return self.train([arm])[0]
+        except UnreadSchedule as error:  # as the real runner has it for a candidate
+            row = {"update": 0, "step": 0, "diverged": str(error)}
+            return ArmResult(arm, (Run(arm.seeds[0], {"train": Table.of([row])}),))
 
     def show_search(self, study, done, total, note):
-        pass
+        self.notes.append(note)
 
 
-def carry_out_search(function, hyperparams, ranges, budget, **options):
+def carry_out_search(function, hyperparams, ranges, budget=None, **options):
     """The study's result, and the runs that tuned it, each as an arm with one seed."""
     study = study_of({}, hyperparams, search={"ranges": ranges, "budget": budget}, **options)
     runner = SearchRunner(function)

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -63,6 +64,68 @@ def test_the_setting_decides_what_a_range_holds():
 def test_a_bad_range_is_named(ranges, message):
     (problem,) = parsed(ranges)[1]
     assert re.search(message, problem)
+
+
+def own_trainers(name, **hyperparams):
+    return parsed({name: None}, trainer={"function": "a:b"}, hyperparams=hyperparams)
+
+
+@pytest.mark.parametrize(
+    ("name", "hyperparams", "ends"),
+    [
+        ("gamma", {"gamma": 0.98}, (0.9, 0.999)),
+        ("gamma", {"gamma": 1}, (0.9, 1)),
+        ("ppo.GAE_LAMBDA", {"ppo": {"GAE_LAMBDA": 0.7}}, (0.7, 1)),
+        ("clip_coef", {"clip_coef": 0.2}, (0.05, 0.4)),
+        ("ent_coef", {"ent_coef": 0}, (1e-4, 0.1)),
+        ("agent.lr", {"agent": {"lr": 0.1}}, (1e-3, 10)),
+        ("weight_decay", {"weight_decay": 1e-4}, (1e-6, 1e-2)),
+    ],
+)
+def test_another_trainers_setting_gets_a_range_that_suits_it(name, hyperparams, ends):
+    tunables, problems = own_trainers(name, **hyperparams)
+    assert not problems
+    assert (tunables[name].low, tunables[name].high) == pytest.approx(ends)
+
+
+def test_it_asks_for_the_range_of_what_may_be_a_share():
+    (problem,) = own_trainers("momentum", momentum=0.9)[1]
+    assert "it has no usual range, so give one: momentum=low:high" in problem
+
+
+def test_a_function_that_reads_no_schedule_is_searched_for_constants(in_process):
+    trained = Path("trained").absolute()
+
+    def train(run):
+        with trained.open("a") as file:
+            file.write(".")
+        return -abs(math.log10(run.hyperparams["agent"]["lr"]) + 1) + run.seed % 3 / 100
+
+    settings = {"seeds": 2, "hyperparams.agent.lr": 1.0}
+    for _ in range(2):
+        result = ppo_anneal.search(None, {"agent.lr": [0.01, 1]}, settings, 12, trainer=train)
+        assert len(trained.read_text()) == 12 + 1 + 2 * 2  # one run finds that out, once
+    assert set(result.scores.arm) == {"constant", "best_constant"}
+    assert 0.05 < result.recommendations.settings[0]["hyperparams.agent.lr"] < 0.2
+
+
+@pytest.mark.parametrize("end", ["", "{lr_final}"])
+def test_a_command_gets_only_the_schedules_that_it_can_take(end, cli):
+    Path("script.py").write_text(
+        "import sys\n"
+        "folder, seed, lr = sys.argv[1:4]\n"
+        "with open(folder + '/progress.csv', 'w') as file:\n"
+        "    print('step,return\\n1,0\\n2,', float(lr) + int(seed) % 2, file=file, sep='')\n"
+    )
+    command = f"{sys.executable} -S script.py {{folder}} {{seed}} {{lr}} {{size}} {end}"
+    params = {"seeds": 2, "trainer": {"command": command}, "hyperparams": {"lr": 0.01, "size": 0.5}}
+    Path("params.yaml").write_text(json.dumps(params))
+    cli("search lr=0.01:1 size=0:1 --budget 4 --out a")
+    tried = pd.read_csv("a/data/ablation/search/_candidates.csv")
+    assert tried.failure.isna().all()
+    assert tried.seeds.sum() == (8 if end else 4)
+    assert ("schedule.lr_final" in tried) == bool(end)
+    assert "schedule.size_final" not in tried
 
 
 def test_the_command_line_gives_ranges_and_choices():
