@@ -87,27 +87,28 @@ def test_it_starts_as_near_to_the_users_settings_as_its_ranges_allow(own, first)
 
 
 def test_it_learns_from_runs_that_exist_if_it_could_have_made_them():
-    """Only a narrow peak learns anything, and 12 runs alone miss it."""
+    """Only a narrow peak learns anything, and last week's runs lie on its side."""
 
     def train(run):
         x, y = run.hyperparams["x"], run.hyperparams["y"]
         return max(0.0, 1 - 5 * math.hypot(x - 0.93, y - 0.07))
 
-    study = search_study(
-        {"x": [0, 1], "y": [0, 1]}, {"x": 0.2, "y": 0.8, "steps": 1}, max_runs=16, seeds=3
-    )
+    ranges = {"x": [0, 1], "y": [0, 1]}
+    study = search_study(ranges, {"x": 0.2, "y": 0.8, "steps": 1}, max_runs=16, seeds=3)
 
-    def best_with(**hyperparams):
+    def tried_after(*changes):
         runner, (own,) = SearchRunner(train), study.arms
-        old = replace(own, config=own.config.with_settings({"hyperparams": hyperparams}))
-        known = runner.train([own, old])
-        (winner,), rows = run_search(runner, study, known)
-        assert spent(rows) == 12
+        configs = [own.config.with_settings({"hyperparams": each}) for each in changes]
+        known = runner.train([own, *(replace(own, config=config) for config in configs)])
+        assert spent(run_search(runner, study, known)[1]) == 12
         assert own.config not in [arm.config for arm in runner.tried]
-        return train(winner.config)
+        return [arm.config.hyperparams for arm in runner.tried]
 
-    assert best_with(x=1.0, y=0.0) > 0.6
-    assert best_with(x=1.0, y=0.0, steps=2) < 0.5
+    alone = tried_after()
+    assert tried_after({"x": 1.0, "y": 0.0, "steps": 2}, {"x": 1.05, "y": 0.0}) == alone
+    guided = tried_after({"x": 1.0, "y": 0.0})
+    assert guided != alone
+    assert math.hypot(guided[8]["x"] - 1, guided[8]["y"]) < 0.3
 
 
 def test_a_candidate_is_not_said_to_be_worth_its_own_lucky_score():

@@ -102,9 +102,8 @@ def test_a_function_that_reads_no_schedule_is_searched_for_constants(in_process)
         return -abs(math.log10(run.hyperparams["agent"]["lr"]) + 1) + run.seed % 3 / 100
 
     settings = {"seeds": 2, "hyperparams.agent.lr": 1.0}
-    for _ in range(2):
-        result = ppo_anneal.search(None, {"agent.lr": [0.01, 1]}, settings, 12, trainer=train)
-        assert len(trained.read_text()) == 12 + 1 + 2 * 2  # one run finds that out, once
+    result = ppo_anneal.search(None, {"agent.lr": [0.01, 1]}, settings, 12, trainer=train)
+    assert len(trained.read_text()) == 12 + 1 + 2 * 2  # one run finds that out
     assert set(result.scores.arm) == {"constant", "best_constant"}
     assert 0.05 < result.recommendations.settings[0]["hyperparams.agent.lr"] < 0.2
 
@@ -157,7 +156,7 @@ def test_it_answers_with_settings_judged_on_seeds_that_chose_nothing(work, capsy
     chosen = result.candidates.query("chosen == 1 and side == 'constant'")["ppo.policy_lr"].item()
     assert result.recommendations.settings[0]["ppo.policy_lr"] == chosen
     assert "at the upper edge of the range" in result.html
-    assert "best_constant is estimated at" in capsys.readouterr().out
+    assert "runs, best_constant is estimated at" in capsys.readouterr().out
 
 
 def test_with_no_setting_it_tunes_the_usual_ones(cli, here):

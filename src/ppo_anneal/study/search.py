@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -17,6 +18,7 @@ from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, MAX_SEEDS, Arm, Study
 from ppo_anneal.config.run_config import PHASES
 from ppo_anneal.errors import InputError
+from ppo_anneal.runner.progress import duration
 from ppo_anneal.runner.protocol import Trainer
 from ppo_anneal.study.search_plan import FEWEST_RUNS, plan_of
 from ppo_anneal.study.space import Space
@@ -181,7 +183,7 @@ def run_search(
     for task in tasks:
         for result in known:
             task.learn_from(result, score)
-    done, is_cut_short = 0, False
+    began, done, is_cut_short = time.monotonic(), 0, False
     while not is_cut_short:
         rounds = [[(task, *run) for run in task.next_round()] for task in tasks]
         wanted = [run for turn in zip_longest(*rounds) for run in turn if run]
@@ -199,8 +201,10 @@ def run_search(
             on_one_thread(task.tuner.learn)()
         ended = sum(len(result.runs) for result in results)
         done, is_cut_short = done + ended, ended < len(wanted)
-        if done < total:
-            runner.show_search(study.name, done, total, f"so far {_leaders(tasks, score)}")
+        if 0 < done < total:
+            left = min((time.monotonic() - began) * (total - done) / done, runner.seconds_left)
+            note = f"{_leaders(tasks, score)} so far, about {duration(max(left, 0))} left"
+            runner.show_search(study.name, done, total, note)
     runner.show_search(study.name, done, done, _leaders(tasks, score))
     rows = [row for task in tasks for row in task.rows(_sign(score))]
     return _winning_arms(study, tasks), rows
