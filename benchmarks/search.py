@@ -83,7 +83,7 @@ def rare_failures():
             result = carry_out_search(
                 lambda run: score(run.hyperparams["level"]), own, ranges, 128
             )[0]
-            winner = result.results[None, "best_constant"].config.hyperparams
+            winner = result.results["best_constant"].config.hyperparams
             levels["our tuning's winner"].append(winner["level"])
             levels["our pick"].append(picked(result)["level"])
             trials = optuna.create_study(

@@ -3,9 +3,7 @@
 They go through the real study loop, with a training function.
 """
 
-import math
-
-from simulation import InProcessRunner, study_of
+from simulation import InProcessRunner, outcome_of, study_of
 
 from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.table import Table
@@ -16,8 +14,6 @@ from ppo_anneal.study.study_arms import StudyArms
 
 class SearchRunner(InProcessRunner):
     """It keeps the arms that it was asked to try out, and its progress notes."""
-
-    seconds_left = math.inf
 
     def __init__(self, function):
         super().__init__(function)
@@ -40,14 +36,14 @@ class SearchRunner(InProcessRunner):
 
 
 def carry_out_search(function, hyperparams, ranges, budget=None, **options):
-    """The study's result, and the runs that tuned it, each as an arm with one seed."""
+    """The study's outcome, and the runs that tuned it, each as an arm with one seed."""
     study = study_of({}, hyperparams, search={"ranges": ranges, "budget": budget}, **options)
     runner = SearchRunner(function)
     arms = StudyArms(study, runner)
     run_study(arms)
-    return arms.analyse(), runner.tried
+    return outcome_of(arms), runner.tried
 
 
-def picked(result, task=None):
+def picked(outcome):
     """The hyperparams of the pick."""
-    return result.results[task, result.recommended(task)].config.hyperparams
+    return outcome.results[outcome.pick].config.hyperparams

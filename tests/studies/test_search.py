@@ -49,12 +49,12 @@ def tuning_scores(result):
 
 def test_each_side_spends_its_budget_on_seeds_that_never_judge():
     result, tried = searched(only_the_level_matters, 0.1)
-    assert result.results[None, "best_constant"].config.hyperparams["lr"] == pytest.approx(
+    assert result.results["best_constant"].config.hyperparams["lr"] == pytest.approx(
         0.01, 0.6
     )
     assert sorted(arm.name for arm in tried) == ["best_constant"] * 32 + ["best_schedule"] * 32
     assert min(arm.seeds[0] for arm in tried) >= FIRST_TUNING_SEED
-    assert {member.seeds for member in result.members} == {tuple(range(12))}
+    assert {arm.seeds for arm in result.results.values()} == {tuple(range(12))}
 
 
 def test_a_larger_budget_starts_with_the_runs_of_a_smaller():
@@ -62,17 +62,32 @@ def test_a_larger_budget_starts_with_the_runs_of_a_smaller():
     assert small[:80] == large[:80]
 
 
+def test_more_judging_seeds_change_no_candidate():
+    def train(run):
+        return -abs(run.hyperparams["lr"] - 0.1) + np.random.default_rng(run.seed).normal(0, 0.1)
+
+    few, more = (carry_out_search(train, {"lr": 0.5}, RATE, 16, seeds=n)[1] for n in (2, 3))
+    assert few == more
+
+
+def test_max_runs_is_the_total_of_candidates_and_judging():
+    result, tried = searched(only_the_level_matters, budget=None, seeds=None, max_runs=30)
+    assert len(tried) == 26
+    assert [len(arm.runs) for arm in result.results.values()] == [2, 2]
+    assert result.pick == "best_constant"
+
+
 def test_a_schedule_gets_no_credit_for_luck_and_gets_it_when_due():
     results = [searched(only_the_level_matters, seed=seed)[0] for seed in range(20)]
-    credited = [r.controls[None, "best_schedule"].verdict == "schedule_better" for r in results]
+    credited = [r.controls["best_schedule"].test.verdict == "schedule_better" for r in results]
     assert sum(credited) <= 1
     leads = [tuning_scores(r)["schedule"] > tuning_scores(r)["constant"] for r in results]
     assert sum(leads) >= 5  # a tuner that trusts its own scores would be fooled so often
 
     for seed in range(3):
         result = searched(a_decay_is_best, seed=seed, seeds=None)[0]
-        assert result.controls[None, "best_schedule"].verdict == "schedule_better"
-        assert result.recommended(None) == "best_schedule"
+        assert result.controls["best_schedule"].test.verdict == "schedule_better"
+        assert result.pick == "best_schedule"
 
 
 def test_a_schedule_that_only_found_a_better_level_is_beaten_by_its_own_controls():
@@ -86,21 +101,17 @@ def test_a_schedule_that_only_found_a_better_level_is_beaten_by_its_own_controls
         return only_the_level_matters(decades) - 0.2 * np.ptp(decades) + generator.normal(0, 0.01)
 
     result = carry_out_search(train, {"lr": 1.0}, RATE, 32, seeds=12)[0]
-    means = {arm: scores.mean() for (_, arm), scores in result.table.scores.items()}
+    means = {arm: scores.mean() for arm, scores in result.scores[result.metric].items()}
     assert means["best_schedule"] > max(means["best_constant"], means["constant"]) + 1
-    verdict = result.controls[None, "best_schedule"]
+    verdict = result.controls["best_schedule"].test
     assert verdict.constant.startswith("best_schedule@")
     assert verdict.verdict != "schedule_better"
-    assert result.recommended(None).startswith("best_schedule@")
+    assert result.pick.startswith("best_schedule@")
 
 
 def test_a_schedule_that_is_not_ahead_gets_no_controls():
     result = searched(lambda decades: -np.ptp(decades), 0.01, budget=8)[0]
-    assert [member.name for member in result.members] == [
-        "constant",
-        "best_constant",
-        "best_schedule",
-    ]
+    assert list(result.results) == ["constant", "best_constant", "best_schedule"]
 
 
 def test_whole_numbers_and_choices_are_tuned_on_one_side():
@@ -119,7 +130,7 @@ def test_whole_numbers_and_choices_are_tuned_on_one_side():
         "clip": {"choices": [0.2, None]},
     }
     result, tried = carry_out_search(train, own, ranges, 96, seeds=8)
-    assert result.arms == ["constant", "best_constant"]
+    assert list(result.results) == ["constant", "best_constant"]
     assert len(tried) == 96
     assert picked(result) == {
         "epochs": pytest.approx(7, abs=2),
@@ -173,9 +184,9 @@ def test_a_searchs_winners_are_tuned_once_and_judged_at_each_length():
     ranges = {"lr": {"range": [1e-4, 1], "schedule": False}}
     result, tried = carry_out_search(train, own, ranges, 32, seeds=10, lengths=[1, 10])
     assert [arm.config.hyperparams["total_steps"] for arm in tried] == [100] * 32
-    short, long = (result.results[task, "best_constant"].config for task in ("x1", "x10"))
+    short, long = (task.results["best_constant"].config for task in result.every_task)
     assert long.hyperparams == short.hyperparams | {"total_steps": 1000}
-    picks = [result.recommended(task) for task in ("x1", "x10", None)]
+    picks = [each.pick for each in (*result.every_task, result)]
     assert picks == ["best_constant", "constant", "constant"]
 
 

@@ -11,7 +11,7 @@ from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.search import adapted_by
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outputs.layout import REPORT
-from ppo_anneal.pipeline.output_folder import OutputFolder
+from ppo_anneal.pipeline.output_folder import LATEST_STUDY, OutputFolder
 from ppo_anneal.pipeline.run import RunOptions, run_and_print
 
 STUDY = "search"
@@ -29,7 +29,7 @@ def search(
     """Tune the settings that `words` name, in a study that has these `options`."""
     ranges = search_ranges(words, settings)
     study = {**options, "search": {"ranges": ranges, "budget": budget, "schedules": schedules}}
-    folder = OutputFolder(out)
+    folder = OutputFolder(out, remember=LATEST_STUDY)
     if not (seeds_are_given or study.keys() & {"max_seeds", "max_runs", "max_hours"}):
         # It races as far as the project's own studies do.
         studies = parse(settings)[0].studies.values()

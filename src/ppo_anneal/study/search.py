@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import ValidationError
 from threadpoolctl import ThreadpoolController
 
-from ppo_anneal.analysis.results import ArmResult
+from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.analysis.scores import Score, declared_score, metric_for, score_arms
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, MAX_SEEDS, Arm, Study
@@ -93,7 +93,7 @@ class TaskSearch:
         for run in result.runs:
             gain = math.nan
             if score and not run.divergence:
-                alone = replace(result, arm=replace(result.arm, seeds=(run.seed,)), runs=(run,))
+                alone = _with_runs(result, [run])
                 gain = _sign(score) * float(score_arms([alone], score, [alone], 1)[0][0])
             if not math.isfinite(gain):
                 gain = math.nan
@@ -177,8 +177,8 @@ def run_search(
     the budget is spent or the runner stops. If every candidate fails, there are no winners.
     """
     tasks = [TaskSearch(study, own, runner.trainer) for own in study.tuned_on]
-    first_seed, total = first_tuning_seed(study.arms[0].seeds), tasks[0].plan.runs * len(tasks)
-    known = [result for result in known if result.runs]
+    first_seed, total = first_tuning_seed(study.seeds), tasks[0].plan.runs * len(tasks)
+    known = [each for each in (_lasting_runs(result, study) for result in known) if each.runs]
     score = _deciding_score(known, study, runner.trainer)
     for task in tasks:
         for result in known:
@@ -208,6 +208,16 @@ def run_search(
     runner.show_search(study.name, done, done, _leaders(tasks, score))
     rows = [row for task in tasks for row in task.rows(_sign(score))]
     return _winning_arms(study, tasks), rows
+
+
+def _with_runs(result: ArmResult, runs: Sequence[Run]) -> ArmResult:
+    seeds = tuple(run.seed for run in runs)
+    return replace(result, arm=replace(result.arm, seeds=seeds), runs=tuple(runs))
+
+
+def _lasting_runs(result: ArmResult, study: Study) -> ArmResult:
+    """Keep the runs from logs and the first seed's, so that more `seeds` change no candidate."""
+    return _with_runs(result, [r for r in result.runs if r.name or r.seed == study.seeds[0]])
 
 
 def _try_in_time(

@@ -47,7 +47,7 @@ def _plan(study: Study, sides: int) -> Plan:
     of_one_kind = budget or max_runs or USUAL_BUDGET
     runs = sides * of_one_kind
     if max_runs:
-        usable = arms * (options.max_seeds or len(study.arms[0].seeds))
+        usable = arms * (options.max_seeds or len(study.seeds))
         confirming = max(FEWEST_CONFIRMING * arms, min(round(CONFIRMING_SHARE * max_runs), usable))
         runs = min(runs, (max_runs - confirming) // len(study.tuned_on))
     is_thrifty = not budget and bool(max_runs or options.max_hours)
