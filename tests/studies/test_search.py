@@ -49,9 +49,7 @@ def tuning_scores(result):
 
 def test_each_side_spends_its_budget_on_seeds_that_never_judge():
     result, tried = searched(only_the_level_matters, 0.1)
-    assert result.results["best_constant"].config.hyperparams["lr"] == pytest.approx(
-        0.01, 0.6
-    )
+    assert result.results["best_constant"].config.hyperparams["lr"] == pytest.approx(0.01, 0.6)
     assert sorted(arm.name for arm in tried) == ["best_constant"] * 32 + ["best_schedule"] * 32
     assert min(arm.seeds[0] for arm in tried) >= FIRST_TUNING_SEED
     assert {arm.seeds for arm in result.results.values()} == {tuple(range(12))}

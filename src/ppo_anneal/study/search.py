@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -22,10 +22,8 @@ from ppo_anneal.runner.progress import duration
 from ppo_anneal.runner.protocol import Trainer
 from ppo_anneal.study.search_plan import FEWEST_RUNS, plan_of
 from ppo_anneal.study.space import Space
+from ppo_anneal.study.study_arms import Runner
 from ppo_anneal.study.tuner import SPREAD_FIRST, Candidate, Tuner
-
-if TYPE_CHECKING:
-    from ppo_anneal.study.study_arms import Runner
 
 FIRST_TUNING_SEED, TUNING_SEEDS = 2**30, 1_100_000
 # A round has at least so many runs, or else this share of the runs so far. Neither depends on the
@@ -169,7 +167,7 @@ def search_problems(study: Study, trainer: Trainer) -> Iterator[str]:
 
 
 def run_search(
-    runner: "Runner", study: Study, known: Sequence[ArmResult] = ()
+    runner: Runner, study: Study, known: Sequence[ArmResult] = ()
 ) -> tuple[list[Arm], list[Row]]:
     """Return each task's winners at each length, and a row for every candidate.
 
@@ -221,7 +219,7 @@ def _lasting_runs(result: ArmResult, study: Study) -> ArmResult:
 
 
 def _try_in_time(
-    runner: "Runner", study: Study, arms: Sequence[Arm], evaluate: bool
+    runner: Runner, study: Study, arms: Sequence[Arm], evaluate: bool
 ) -> list[ArmResult]:
     """Try the first of these arms, as many as leave time to judge the winners."""
     phases = PHASES if evaluate else PHASES[:2]
