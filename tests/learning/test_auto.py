@@ -1,7 +1,10 @@
 """What `auto` becomes, and that with it a task's units do not matter."""
 
+import itertools
 import json
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -12,14 +15,17 @@ from gymnasium.wrappers import TransformObservation, TransformReward
 from hypothesis import given
 from hypothesis import strategies as st
 from projects import TINY
+from toy_envs import Counter
 from training import advance, config_of, start, toy, train
 
 import ppo_anneal
 from ppo_anneal.config.dotted import nest
 from ppo_anneal.config.ppo import UNIT_SCALE_VALUES
+from ppo_anneal.envs.interface import Interface
 from ppo_anneal.pipeline.open_project import open_project
 from ppo_anneal.ppo.auto import reward_unit
 from ppo_anneal.ppo.checkpoint import decode, encode
+from ppo_anneal.ppo.costs import run_seconds
 from ppo_anneal.ppo.torch.backend import make_cuda_repeat
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -166,6 +172,36 @@ def test_auto_takes_a_gpu_only_for_an_encoder(encoder, driver_works, device, bac
     with open_project({"compute": {"device": "auto"}}, print) as opened:
         config = opened.project.configured.config.with_settings({"network.encoder": encoder})
         assert (opened.trainer.device(config), opened.trainer.backend(config)) == (device, backend)
+
+
+def remark_for(settings):
+    with open_project(nest(settings), print) as opened:
+        return opened.trainer.cost(opened.project.configured.config).remark
+
+
+@pytest.mark.parametrize(
+    ("step_share", "backend", "ending"),
+    [
+        (
+            0.75,
+            "compiled",
+            "75% of a run's time. As a CompiledEnv, it would make a run at most"
+            " about 4 times as fast.",
+        ),
+        (0.2, "torch", "20% of a run's time."),
+    ],
+)
+def test_the_environments_share_of_the_time_is_told(step_share, backend, ending, monkeypatch):
+    """Only the clock is replaced: a step takes as long as gives that share."""
+    settings = toy("Counter") | {"compute.backend": backend}
+    config = config_of(settings, base={})
+    all_steps = 1.1 * config.updates * config.steps_per_update
+    learning = run_seconds(config, Interface.of(Counter()), None, backend, 0) / all_steps
+    ticks = itertools.count(step=learning * step_share / (1 - step_share))
+    clock = SimpleNamespace(perf_counter=lambda: next(ticks), monotonic=time.monotonic)
+    monkeypatch.setattr("ppo_anneal.envs.probe.time", clock)
+    assert remark_for(settings) == f"Stepping toy_envs:Counter-v0 in Python takes about {ending}"
+    assert remark_for({}) == ""  # CartPole is compiled already
 
 
 def test_cudnn_is_set_to_repeat(monkeypatch):

@@ -111,12 +111,9 @@ def test_gae_is_the_naive_sum_on_both_backends(seed, steps, gamma, gae_lambda):
             expected[first, copy] += (gamma * gae_lambda) ** (t - first) * error
             if done[t, copy]:
                 break
-    reference = ppo.gae(rewards, values, next_values * ~terminated, done, gamma, gae_lambda)
-    hp, ours = (
-        Hyperparameters.of(SETTINGS, gamma=gamma, gae_lambda=gae_lambda),
-        np.empty_like(rewards),
-    )
-    compiled.gae(rewards, values, next_values, terminated, done, hp, ours)
+    arguments = rewards, values, next_values * ~terminated, done, gamma, gae_lambda
+    reference, ours = ppo.gae(*arguments), np.empty_like(rewards)
+    compiled.gae(*arguments, ours)
     np.testing.assert_allclose([reference, ours], [expected] * 2, atol=1e-9)
 
 

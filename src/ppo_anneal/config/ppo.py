@@ -11,7 +11,6 @@ from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationE
 
 from ppo_anneal.config.run_config import AUTO, PHASES, Phase, RunConfig
 from ppo_anneal.config.schedules import Ramp, Schedulable, progress, schedule_section
-from ppo_anneal.config.search import ADAPTIVE
 from ppo_anneal.config.usual_search import usual_ranges
 from ppo_anneal.config.value_types import (
     AnyCase,
@@ -284,7 +283,8 @@ class PPOConfig(RunConfig):
         keys = [f"network.{name}" for name in Network.model_fields]
         keys += [f"pretrain.{name}" for name in Pretrain.model_fields]
         keys += [f"env.{name}" for name in SEARCHABLE_IN_ENV]
-        return names | {key: key for key in keys} | {ADAPTIVE: f"schedule.{ADAPTIVE}"}
+        adaptive = {"policy_lr_target_kl": "schedule.policy_lr_target_kl"}
+        return names | {key: key for key in keys} | adaptive
 
     def usual_search(self) -> dict[str, Any]:
         return usual_ranges(self)

@@ -153,10 +153,8 @@ class PPOTrainer(Trainer):
         remark = f"Stepping {config.env.id} in Python takes about {share:.0%} of a run's time."
         if self.backend(config) == "torch":  # on which a CompiledEnv steps in Python too
             return remark
-        gain = round(1 / (1 - share), 1 if share < 0.9 else None)
-        return (
-            f"{remark} As a CompiledEnv, it would make a run at most about {gain:,} times as fast."
-        )
+        gain = f"{1 / (1 - share):.2g}" if share < 0.9 else f"{1 / (1 - share):,.0f}"
+        return f"{remark} As a CompiledEnv, it would make a run at most about {gain} times as fast."
 
     def facts(self, config: PPOConfig) -> dict[str, Any]:
         traits, heads = self.environment(config).traits, self.interface(config).heads.all

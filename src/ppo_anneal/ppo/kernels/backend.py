@@ -93,8 +93,9 @@ class CompiledBackend:
         rewards = learning_rewards(collector, rollout, hp.gamma)
         values = agent.denormalize_values(rollout.values)
         next_values = agent.denormalize_values(rollout.next_values)
+        next_values[rollout.terminated] = 0
         advantages = np.empty_like(rewards)
-        ppo.gae(rewards, values, next_values, rollout.terminated, rollout.done, hp, advantages)
+        ppo.gae(rewards, values, next_values, rollout.done, hp.gamma, hp.gae_lambda, advantages)
         returns = values + advantages
         agent.popart_update(returns)
         if critic_only:

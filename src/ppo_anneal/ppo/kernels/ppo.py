@@ -50,18 +50,17 @@ def gae(
     rewards: Array,
     values: Array,
     next_values: Array,
-    terminated: Array,
     done: Array,
-    hp: Hyperparameters,
+    gamma: float,
+    gae_lambda: float,
     advantages: Array,
 ) -> None:
     """Fill `advantages` by generalised advantage estimation. Arrays are [steps, num_envs]."""
     for env in range(rewards.shape[1]):
         advantage = 0.0
         for t in range(len(rewards) - 1, -1, -1):
-            following = 0.0 if terminated[t, env] else next_values[t, env]
-            delta = rewards[t, env] + hp.gamma * following - values[t, env]
-            advantage = delta + (0.0 if done[t, env] else hp.gamma * hp.gae_lambda * advantage)
+            delta = rewards[t, env] + gamma * next_values[t, env] - values[t, env]
+            advantage = delta + (0.0 if done[t, env] else gamma * gae_lambda * advantage)
             advantages[t, env] = advantage
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from ppo_anneal.ppo.agent import ADAM_BETAS, ADAM_EPSILON, Agent
 from ppo_anneal.ppo.architecture import GROUPS
@@ -13,15 +14,20 @@ from ppo_anneal.ppo.batch import Batch, Hyperparameters, Minibatches
 from ppo_anneal.ppo.torch.networks import ActorCritic
 
 TensorBatch = Any  # a Batch whose fields are tensors
+GATHER_BYTES = 2**20  # small minibatches are gathered several at a time, up to this size
 
 
 def minibatches(batch: TensorBatch, order: Minibatches, epoch: int) -> Iterator[TensorBatch]:
     """Yield the minibatches of one epoch, whose fields are [steps, chunks, ...]."""
     device = batch.returns.device
     steps = order.stride * torch.arange(order.chunk_steps, device=device)[:, None]
-    for starts in torch.from_numpy(order.permutations[epoch]).to(device).split(order.size):
-        rows = starts + steps
-        yield Batch._make(field[rows] for field in batch)
+    sample_bytes = sum(field.nbytes for field in batch) // len(batch.returns)
+    at_once = max(1, GATHER_BYTES // (sample_bytes * order.size * order.chunk_steps))
+    for starts in (
+        torch.from_numpy(order.permutations[epoch]).to(device).split(at_once * order.size)
+    ):
+        fields = [field[starts + steps].split(order.size, dim=1) for field in batch]
+        yield from map(Batch._make, zip(*fields, strict=True))
 
 
 class Optimizer:
@@ -37,6 +43,10 @@ class Optimizer:
         self.learned = torch.from_numpy(agent.learned).to(device)  # the weights and two moments
         self.steps = torch.from_numpy(agent.adam_steps).to(device)
         self._gradient = torch.zeros_like(self.learned[0])
+        self._adam_states = {  # weights, first moments, second moments and steps
+            group: (*self.learned[:, place], self.steps[GROUPS.index(group)])
+            for group, place in self.groups.items()
+        }
         gradients = agent.architecture.views(self._gradient)
         for name, weights in agent.architecture.views(self.learned[0]).items():
             parameter = network.get_parameter(name)
@@ -49,20 +59,20 @@ class Optimizer:
         return self._gradient.clone()
 
     def norm(self, gradient: Tensor, *groups: str) -> float:
-        return math.hypot(*(gradient[self.groups[group]].norm().item() for group in groups))
+        return math.hypot(*(vector_norm(gradient[self.groups[group]]).item() for group in groups))
 
     def step(self, gradient: Tensor, *groups: str) -> None:
         """Clip the gradient of these groups of parameters together, and take a step of AdamW."""
         hp, norm = self.hp, self.norm(gradient, *groups)
         factor = min(hp.max_grad_norm / (norm + 1e-6), 1.0)
         for group in groups:
-            place, steps = self.groups[group], self.steps[GROUPS.index(group)]
-            if place.stop == place.start:
+            weights, first, second, steps = self._adam_states[group]
+            if not len(weights):
                 continue
-            weights, first, second = self.learned[:, place]
+            clipped = gradient[self.groups[group]] * factor
             # This is the kernel of torch.optim.AdamW(fused=True), which would own the moments.
             torch._fused_adamw_(
-                *([weights], [gradient[place] * factor], [first], [second], [], [steps.add_(1)]),
+                *([weights], [clipped], [first], [second], [], [steps.add_(1)]),
                 lr=hp.value_lr if group == "value" else hp.policy_lr,
                 beta1=ADAM_BETAS[0],
                 beta2=ADAM_BETAS[1],
