@@ -54,9 +54,6 @@ class EnvArrays(NamedTuple):
     final_obs: Array
 
 
-EnvCopies = EnvArrays
-
-
 @intrinsic
 def _call(_: Any, function: Any, method: Any, addresses: Any) -> Any:
     """Call the C function at that address. It returns 0 if the environment raised an error."""
