@@ -17,7 +17,7 @@ PHASES: tuple[Phase, ...] = ("pretrain", "train", "evaluate")
 
 
 class RunConfig(Section):
-    """All that decides a run's results, apart from its seed. Each trainer has a subclass."""
+    """These settings and a seed decide a run's results. Each trainer has a subclass."""
 
     phases: ClassVar[tuple[Phase, ...]]  # those that its runs go through
     start_section: ClassVar[str]  # holds the values at which schedules start
@@ -25,62 +25,62 @@ class RunConfig(Section):
 
     @property
     def title(self) -> str:
-        """What is trained, such as an environment's id."""
+        """Name what is trained, such as by an environment's id."""
         raise NotImplementedError
 
     def schedulable(self) -> Mapping[str, Schedulable]:
         raise NotImplementedError
 
     def searchable(self) -> dict[str, str]:
-        """The dotted key of each setting that a search may tune, by its name in `ranges`."""
+        """Return the dotted key of each setting that a search may tune, by its name there."""
         raise NotImplementedError
 
     def usual_search(self) -> dict[str, Any]:
-        """The `ranges` of a search that names no setting."""
+        """Return the `ranges` for a search that names no setting."""
         return {}
 
     def length_keys(self) -> list[str]:
-        """The dotted settings that grow with the length of the run."""
+        """List the dotted settings that grow with the length of the run."""
         raise NotImplementedError
 
     def read_by(self, phase: Phase) -> dict[str, Any]:
-        """The settings that `phase` may read, as nested plain data."""
+        """Return the settings that `phase` may read, as nested plain data."""
         raise NotImplementedError
 
     def progress_points(self) -> Sequence[float]:
-        """Where in the run, from 0 to 1, its schedules are evaluated."""
+        """List the points of the run, from 0 to 1, at which its schedules are evaluated."""
         raise NotImplementedError
 
     def row_steps(self) -> range | None:
-        """The `step` of each row of training telemetry, if that is known beforehand."""
+        """Return the `step` of each row of training telemetry, if that is known beforehand."""
         return None
 
     def can_train(self, seed: int) -> bool:
-        """False for a seed that a study cannot add, since it has nothing to start from."""
+        """Say whether a study may add this seed, which may need a checkpoint to start from."""
         return True
 
     def extends(self) -> Self | None:
-        """The settings of a shorter run from which this one goes on, if there is one."""
+        """Return the settings of the shorter run from which this one goes on, if there is one."""
         return None
 
     def with_length_of(self, other: Self) -> Self:
-        """These settings, extended by as much as those are."""
+        """Return these settings, extended by as many steps as the other's are."""
         return self
 
     def ramps(self) -> Mapping[str, Any]:
-        """What else follows the run's progress, by its name in the telemetry. Each has `at`."""
+        """Return what else follows the run's progress, such as a curriculum. Each has `at`."""
         return {}
 
     def unresolved(self) -> list[str]:
-        """The dotted keys that are still `auto`. `Trainer.resolve` gives them values."""
+        """List the dotted keys that are still `auto`. `Trainer.resolve` gives them values."""
         return []
 
     def start_key(self, name: str) -> str:
-        """Such as `ppo.policy_lr`."""
+        """Return the key that holds a schedule's starting value, such as `ppo.policy_lr`."""
         return f"{self.start_section}.{name}"
 
     def schedules(self) -> dict[str, Schedule]:
-        """One for each schedulable setting. Without a schedule, it stays at its start."""
+        """Return a schedule for every schedulable setting, which by default is constant."""
         starts, keys = dict(getattr(self, self.start_section)), dict(self.schedule)  # type: ignore[attr-defined]
         starts |= {name: math.nan for name, start in starts.items() if start == AUTO}
         return {
@@ -91,15 +91,15 @@ class RunConfig(Section):
         }
 
     def scheduled(self) -> dict[str, Schedule]:
-        """Only the settings that have a schedule."""
+        """Return only the schedules that are not constant."""
         return {name: schedule for name, schedule in self.schedules().items() if schedule.forms}
 
     def describe_schedules(self) -> str:
-        """Such as `value_clip 10→0.2`. Empty when nothing is scheduled."""
+        """Describe the schedules, as in `value_clip 10→0.2`. Without any, the text is empty."""
         return ", ".join(f"{name} {each.describe()}" for name, each in self.scheduled().items())
 
     def without_schedules(self, names: Iterable[str] | None = None) -> Self:
-        """With these settings, or else all, held at their start."""
+        """Return a copy in which the named settings, or else all, stay at their start."""
         schedulable = self.schedulable()
         if names is None:
             names = schedulable
@@ -112,11 +112,11 @@ class RunConfig(Section):
         )
 
     def plain(self) -> dict[str, Any]:
-        """Nested plain data, as in params.yaml."""
+        """Return the settings as nested plain data, as in params.yaml."""
         return self.model_dump(mode="json")
 
     def effective(self) -> dict[str, Any]:
-        """The same, without the settings that change no result."""
+        """Return the settings as plain data, without those that change no result."""
         everything = self.plain()
         for key in self.no_effect:
             section, name = key.split(".")
@@ -124,18 +124,18 @@ class RunConfig(Section):
         return everything
 
     def dotted(self) -> dict[str, Any]:
-        """Every setting under its dotted name."""
+        """Return every setting under its dotted name."""
         return flatten(self.plain())
 
     def value_of(self, key: str) -> Any:
-        """Of a dotted key, as plain data."""
+        """Return the value of a dotted key, as plain data."""
         value: Any = self.plain()
         for part in key.split("."):
             value = value[part]
         return value
 
     def stretched(self, times: float) -> Self:
-        """The run so many times as long. Schedules follow progress, so they stretch with it."""
+        """Return a run so many times as long. Schedules follow progress, and stretch with it."""
         lengths = {key: math.ceil(self.value_of(key) * times) for key in self.length_keys()}
         try:
             return self.with_settings(lengths)
@@ -143,7 +143,7 @@ class RunConfig(Section):
             raise InputError(f"{times:g} times {', '.join(lengths)} is too long") from None
 
     def changes_from(self, other: "RunConfig") -> dict[str, Any]:
-        """Our value of each setting that differs. None if only `other` has it."""
+        """Return our value of each setting that differs, or None if only `other` has it."""
         ours, theirs = flatten(self.effective()), flatten(other.effective())
         changed = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
         filled = {key.rpartition(".")[0] for key in changed if key in ours}  # mappings, once empty
@@ -153,14 +153,14 @@ class RunConfig(Section):
         return self.model_validate(merge(self.plain(), nest(dotted)))
 
     def remarks(self) -> list[str]:
-        """Settings that are allowed, but probably not what was meant."""
+        """Describe the settings that are allowed, but probably not what was meant."""
         found, schedulable = [], self.schedulable()
         for name, schedule in self.schedules().items():
             found += schedule.remarks(name, schedulable[name].shape)
         return found
 
     def contradictions(self) -> list[str]:
-        """Settings that are each valid, but cannot hold together."""
+        """Describe the settings that are each valid, but cannot hold together."""
         found, schedulable = [], self.schedulable()
         for name, schedule in self.schedules().items():
             found += schedule.contradictions(self.start_section, name, schedulable[name].shape)

@@ -24,7 +24,7 @@ Points = tuple[tuple[float, float], ...]
 
 
 class Schedulable(NamedTuple):
-    """What a trainer says of a setting that can be scheduled."""
+    """A trainer describes each setting that can be scheduled with one of these."""
 
     shape: Shape = "linear"  # the default
     floor: float = 0.0  # the default
@@ -40,7 +40,7 @@ KL_BAND, KL_FACTOR = 2.0, 1.5  # of the adaptive learning rate
 
 
 def progress(update: int, updates: int) -> float:
-    """Exactly 0 at the first update, and exactly 1 from the last on."""
+    """Return the progress of a run: exactly 0 at its first update, and 1 from its last on."""
     return min(update / (updates - 1), 1.0) if updates > 1 else 0.0
 
 
@@ -125,7 +125,7 @@ class Schedule:
         return "→".join(steps[:2] if self.forms == ["warmup"] else steps)
 
     def contradictions(self, section: str, name: str, default_shape: Shape) -> list[str]:
-        """`section` is the one that holds its start."""
+        """Describe the keys that cannot hold together. `section` holds the starting value."""
 
         def key(form: str) -> str:
             return f"schedule.{name}_{form} = {getattr(self, form)}"

@@ -22,7 +22,7 @@ def evaluation_curves(arm: ArmResult) -> np.ndarray:
 
 
 def episodes_without(arm: ArmResult, column: str) -> np.ndarray:
-    """By seed, the held-out episodes in which it was NaN or never given."""
+    """Count, for each seed, the held-out episodes in which `column` was NaN or never given."""
     return np.array([np.isnan(each.table("evaluate")[column]).sum() for each in arm.ordered])
 
 

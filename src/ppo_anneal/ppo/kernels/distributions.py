@@ -27,7 +27,10 @@ def _noisy(outputs: Array, samples: Samples, output: int, j: int) -> Vector:
 def _categorical(
     outputs: Array, probs: Array, samples: Samples, head: Head, j: int
 ) -> tuple[Vector, Vector]:
-    """It leaves each choice's probability in `probs`, and its logarithm in `samples.log_probs`."""
+    """Return the action's log-probability and the entropy, for a categorical head.
+
+    It leaves each choice's probability in `probs`, and its logarithm in `samples.log_probs`.
+    """
     log_probs, first = samples.log_probs[len(samples.entropies) :], head.output
     largest, normaliser = splat(ILLEGAL_LOGIT), splat(0.0)
     for output in range(first, first + head.size):
@@ -53,7 +56,7 @@ def _categorical(
 def _gaussian(
     outputs: Array, saved: Array, samples: Samples, head: Head, j: int
 ) -> tuple[Vector, Vector]:
-    """It leaves z = (action − mean) / std and 1 / std in `saved`."""
+    """Do the same for a Gaussian. It leaves (action − mean) / std and 1 / std in `saved`."""
     log_prob = entropy = splat(0.0)
     for index in range(head.size):
         mean = _noisy(outputs, samples, head.output + index, j)
