@@ -38,8 +38,9 @@ def test_step_for_step_like_gymnasium(env_id, scale):
     ours.reset([8])
     observation, _ = env.reset(seed=episode_seed(8, 0))
     generator, state = np.random.default_rng(0), ours.states.records["state"][0]
+    seen = []
     for _ in range(1200):
-        np.testing.assert_allclose(ours.observations[0], observation, atol=1e-6)
+        seen.append((ours.observations[0].copy(), observation))
         # Rounding grows in a chaotic system, so each step starts from the same state.
         env.unwrapped.state = state.copy()
         action = np.float32([[pumping(env_id, state, generator)]])
@@ -48,8 +49,9 @@ def test_step_for_step_like_gymnasium(env_id, scale):
         assert ours.rewards[0] == pytest.approx(reward, abs=1e-6)
         assert [ours.terminated[0], ours.truncated[0]] == ending
         if any(ending):
-            np.testing.assert_allclose(ours.final_obs[0], observation, atol=1e-6)
+            seen.append((ours.final_obs[0].copy(), observation))
             observation, _ = env.reset(seed=episode_seed(8, len(ours.finished)))
+    np.testing.assert_allclose(*zip(*seen, strict=True), atol=1e-6)
     assert len(ours.finished) >= 3
 
 

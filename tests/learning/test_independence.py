@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from training import BACKENDS, SLOTS, advance, checkpoint_of, config_of, start, toy, train, weights
 
 from ppo_anneal import RunError
@@ -57,11 +55,14 @@ def interrupted(config, stop, **options):
 
 
 @pytest.mark.parametrize("name", SETUPS)
-@settings(max_examples=3)
-@given(st.integers(1, 3))
-def test_resuming_at_any_update_changes_no_bit(name, stop):
+def test_resuming_at_any_update_changes_no_bit(name):
     config = config_of(SETUPS[name], {"schedule.value_clip_final": 0.2})
-    assert interrupted(config, stop, seed=2, tried=True) == (train(config, 2, tried=True), [])
+    rows, whole = train(config, 2, tried=True)
+    trainer = start(config, 2, tried=True)
+    for stop in (1, 2, 3):
+        assert advance(trainer, 1) == [rows[stop - 1]]
+        resumed = start(config, 2, saved=trainer.blobs(), tried=True)
+        assert (advance(resumed), checkpoint_of(resumed), resumed.notes) == (rows[stop:], whole, [])
 
 
 @pytest.mark.parametrize("name", ["gaussian", "masked lstm"])

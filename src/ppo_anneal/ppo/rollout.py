@@ -1,6 +1,6 @@
 """Collect experience: step the environments with the current policy, and keep what happened."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -152,10 +152,6 @@ def take_step(
     except EnvFault as fault:
         fault.step = (steps_before + 1) * envs.num_envs
         raise
-
-
-def act_and_step(*arguments: Any) -> None:
-    take_step(*arguments[:5], *arguments[6:])
 
 
 def _step(collector: Collector, actor: Actor, t: int) -> np.ndarray:

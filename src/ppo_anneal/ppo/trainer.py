@@ -55,8 +55,6 @@ class PPOTrainer(Trainer):
         size = self.environment(config).traits.vector_size
         return merge(settings, {"env": {"num_envs": size}}) if size else settings
 
-    with_factorys_copies = with_factory_num_envs
-
     def resolve(self, config: PPOConfig, task: PPOConfig) -> PPOConfig:
         try:
             choices = self.choices(config, task)
