@@ -4,7 +4,6 @@ Every study goes through the real study loop, with the default rules.
 """
 
 import sys
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +14,16 @@ from simulation import (
     NOISES,
     UNTRAINED,
     Truth,
+    drawn,
     made_up,
-    real_scores,
     resampled,
     simulate,
+    successes,
     trainer_of,
 )
 
-from ppo_anneal.analysis.score_table import ScoreTable
-from ppo_anneal.analysis.statistics import looks
-
-TRIALS, REAL_TRIALS, LONG_TRIALS = 1000, 400, 60
+TRIALS, REAL_TRIALS = 1000, 400
+RATES = [(0.5, 0.5), (0.8, 0.9), (0.9, 1), (0, 0.1)]
 CLAIMS = ("false verdict", "false equivalent", "wrong settled pick", "broken bound")
 
 
@@ -60,35 +58,27 @@ def real():
             print(f"| {task}{label} | {cells} | {shares['runs']:.0f} |", flush=True)
 
 
-def every_pair():
-    """The race's runs, beside those that decide every pair by the same test and margin.
+def ties_and_rare_successes():
+    """These trainers log no curve. Each cell is the worse of racing and 10 fixed seeds."""
 
-    An arm gets seeds, up to 1,000, for as long as one of its pairs is open.
-    """
-    generator = np.random.default_rng(0)
-    for task, untrained in UNTRAINED.items():
-        scores = {arm: values[:, 0] for arm, values in real_scores(task).items()}
-        margin = 0.02 * (max(each.mean() for each in scores.values()) - untrained)
-        pairs, totals = list(combinations(scores, 2)), []
-        for _ in range(LONG_TRIALS):
-            drawn, seeds, open_pairs = generator.integers(200, size=1000), {}, pairs
-            for look in looks(10):
-                seeds |= {arm: min(look, 1000) for pair in open_pairs for arm in pair}
-                so_far = {(None, arm): scores[arm][drawn[: seeds[arm]]] for arm in scores}
-                starts = dict.fromkeys(so_far, untrained)
-                table = ScoreTable(so_far, list(scores), first_seeds=10, starts=starts)
-                open_pairs = [p for p in open_pairs if _is_open(table, *p, margin, len(pairs))]
-                if not open_pairs or look >= 1000:
-                    break
-            totals.append(sum(seeds.values()))
-        race = simulate(resampled(task), LONG_TRIALS, max_seeds=1000)
-        print(f"{task}: every pair {np.mean(totals):.0f} runs; the race {dict(race)}")
+    def sometimes(usual, rare, deviation=0):
+        return lambda generator, size: (
+            np.where(generator.random(size) < 0.1, rare, usual)
+            + generator.normal(0, deviation, size)
+        )
+
+    truths = {f"0 or 1, at rates of {a} and {b}": successes(a, b) for a, b in RATES}
+    truths["500, or 20 in one seed of ten, against 500"] = drawn(
+        baseline=sometimes(500, 20), arm=sometimes(500, 500)
+    )
+    truths["100, against 95 or 495 in one seed of ten"] = drawn(
+        baseline=sometimes(100, 100, 2), arm=sometimes(95, 495, 2)
+    )
+    print(f"| scores | {' | '.join(CLAIMS)} |")
+    for name, truth in truths.items():
+        shares = [simulate(truth, REAL_TRIALS, seeds=seeds) for seeds in (None, 10)]
+        cells = " | ".join(f"{max(each[claim] for each in shares):.1%}" for claim in CLAIMS)
+        print(f"| {name} | {cells} |", flush=True)
 
 
-def _is_open(table, first, second, margin, claims):
-    leads = [table.lead((None, a), b, claims) for a, b in ((first, second), (second, first))]
-    at_least = [lead.at_least(table.alpha / 2 / claims) for lead in leads]
-    return max(at_least) <= 0 and min(at_least) <= -margin
-
-
-run_sections(distributions, rare_losses, real, every_pair)
+run_sections(distributions, rare_losses, real, ties_and_rare_successes)

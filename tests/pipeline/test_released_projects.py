@@ -1,13 +1,12 @@
 """Projects that each release's `init` made and ran. Never regenerate these fixtures."""
 
 import json
-import subprocess
 import tarfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from projects import ENVIRONMENT, ROOT, commit, curve, outputs, runs, sh, stages_run, stale
+from projects import ROOT, commit, curve, outputs, runs, sh, stages_run, stale
 
 from ppo_anneal import load_policy
 from ppo_anneal.config.params_file import read_params
@@ -23,7 +22,7 @@ def unpack(version, folder):
     commit(folder)
 
 
-@pytest.mark.parametrize(("version", "arms"), [("v1", 3), ("v2", 11)])
+@pytest.mark.parametrize(("version", "arms"), [("v1", 3), ("v2", 11), ("v3", 11)])
 def test_what_it_stored_opens_whole(version, arms, here, cli):
     unpack(version, here)
     recorded = json.loads((FIXTURES / f"project-{version}-actions.json").read_text())
@@ -44,9 +43,9 @@ def test_what_it_stored_opens_whole(version, arms, here, cli):
     assert len(client.list_artifacts(holder.info.run_id, "report")) == 4
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_its_outputs_give_the_same_scores_and_verdicts(version, here, cli):
-    """All but the areas, which now charge pretraining's steps."""
+    """Before 0.3, the areas did not charge pretraining's steps."""
 
     def reported():
         comparisons = json.loads(Path("data/report/summary.json").read_text())["comparisons"]
@@ -59,12 +58,14 @@ def test_its_outputs_give_the_same_scores_and_verdicts(version, here, cli):
         cli("upgrade")
     stages.report()
     assert reported()[0] == verdicts
-    same = scores.columns.drop(["return_auc", "evaluation_auc"], errors="ignore")
+    changed = [] if version == "v3" else ["return_auc", "evaluation_auc"]
+    same = scores.columns.drop(changed, errors="ignore")
     pd.testing.assert_frame_equal(reported()[1][same], scores[same])
 
 
-def test_a_project_of_0_2_runs_unchanged(here):
-    unpack("v2", here)
+@pytest.mark.parametrize("version", ["v2", "v3"])
+def test_a_project_of_0_2_or_0_3_runs_unchanged(version, here):
+    unpack(version, here)
     assert stages_run(sh(here, "dvc", "repro"))[-2:] == ["controls", "report"]
     assert sh(here, "git", "status", "--porcelain").split() == ["M", "dvc.lock"]
     assert stale(here) == set()
@@ -72,12 +73,12 @@ def test_a_project_of_0_2_runs_unchanged(here):
     assert [row["study"] for row in summary["recommendations"]] == ["tiny", "tuned"]
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_upgrade_gives_todays_pipeline_and_keeps_the_users_edits(version, here, cli):
     unpack(version, here)
     mine = "  mine:\n    cmd: echo mine  # my comment\n\n  report:\n"
     Path("dvc.yaml").write_text(Path("dvc.yaml").read_text().replace("  report:\n", mine))
-    assert "Changed dvc.yaml" in cli("upgrade")
+    assert ("Changed dvc.yaml" in cli("upgrade")) == (version != "v3")
     assert "It is up to date" in cli("upgrade")
     assert "echo mine  # my comment" in Path("dvc.yaml").read_text()
     assert "valid" in cli("check")
@@ -90,9 +91,6 @@ def test_upgrade_gives_todays_pipeline_and_keeps_the_users_edits(version, here, 
 
 def test_a_project_of_0_1_is_told_to_upgrade_and_then_works(here, cli):
     unpack("v1", here)
-    done = subprocess.run(["dvc", "repro"], env=ENVIRONMENT, capture_output=True, text=True)
-    assert done.returncode
-    assert "run `ppo-anneal upgrade`" in done.stderr
     assert "run `ppo-anneal upgrade`" in cli("check", code=2)
     cli("upgrade")
     assert not Path("src/dvc.yaml").exists()

@@ -1,0 +1,192 @@
+"""A study spends a budget, counts the runs that exist, and always has an answer."""
+
+import json
+import os
+import signal
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ruamel.yaml import YAML
+from simulation import NOISES, carry_out, made_up, named_arms, simulate, study_of, trainer_of
+
+from ppo_anneal import InputError
+
+TRAINER = """
+import os, signal
+from pathlib import Path
+import numpy as np
+
+def train(run):
+    calls = Path("calls.txt")
+    with calls.open("a") as file:
+        file.write(f"{run.hyperparams['level']}:{run.seed} ")
+    if str(len(calls.read_text().split())) == os.environ.get("INTERRUPTED_CALL"):
+        os.kill(os.getpid(), signal.SIGINT)
+        import time; time.sleep(1)
+    luck = np.random.default_rng([run.seed, run.hyperparams["level"]]).normal(0, 5, 10)
+    for step in range(10):
+        run.log(100 * (step + 1), run.hyperparams["level"] * min(step / 5, 1) + luck[step])
+    return run.hyperparams["level"] + luck[0]
+"""
+
+
+def levels(**arms):
+    return {name: {"hyperparams": {"level": level}} for name, level in arms.items()}
+
+
+def project(arms, level=100, **more):
+    Path("toy.py").write_text(TRAINER)
+    params = {
+        "trainer": {"function": "toy:train", "files": ["!calls.txt", "!$INTERRUPTED_CALL"]},
+        "hyperparams": {"level": level},
+        "compute": {"workers": 1},
+        "ablation": {"studies": {"s": {"arms": arms}}},
+    }
+    YAML().dump(params | more, Path("params.yaml"))
+
+
+def calls():
+    return Path("calls.txt").read_text().split()
+
+
+def summary(folder):
+    return json.loads(Path(folder, "data/report/summary.json").read_text())
+
+
+def finished(folder):
+    return Counter(row["arm"] for row in summary(folder)["runs"] if row["state"] == "finished")
+
+
+def write_logs(name, level, runs):
+    for run in range(runs):
+        luck = np.random.default_rng([run, level, 1]).normal(0, 5, 10)
+        rows = [f"{100 * (i + 1)},{level * min(i / 5, 1) + luck[i]}\n" for i in range(10)]
+        Path(f"logs/{name}_{run}").mkdir(parents=True)
+        header = "time/total_timesteps,rollout/ep_rew_mean\n"
+        Path(f"logs/{name}_{run}/progress.csv").write_text("".join([header, *rows]))
+
+
+def test_runs_go_to_every_arm_first_and_then_to_those_that_can_change_the_pick():
+    generator = np.random.default_rng(0)
+    means = {"far": 100, "good": 400, "close": 395, "farther": 50}
+    scores = {arm: generator.normal(mean, 30, 80) for arm, mean in means.items()}
+    result, runs = carry_out(named_arms(means, max_runs=30), trainer_of(scores, untrained=0))
+    counts = {row.arm: len(row.runs) for row in result.standings}
+    assert runs == 30
+    assert counts["far"] == counts["farther"] == 3
+    assert counts["good"] == counts["close"] == 12
+
+
+def test_that_loses_less_than_equal_shares_do():
+    means = {"a": -0.4, "b": 0, "c": -0.3, "d": -3, "e": -3, "f": -3}
+    truth = made_up({"steady": -3} | means, NOISES["gaussian"])
+    shared_out = simulate(truth, 150, max_runs=42, margin=0.01)
+    assert shared_out["regret"] < simulate(truth, 150, seeds=6, margin=0.01)["regret"]
+
+
+@pytest.mark.parametrize("max_runs", [5, 7, 16])
+@pytest.mark.parametrize("seeds", [None, 10])
+def test_max_runs_is_a_total_with_the_controls(max_runs, seeds):
+    arms = {"constant": {}, "decay": {"schedule": {"x_final": 0.5}}}
+    study = study_of(arms, {"x": 1.0}, seeds, controls=True, max_runs=max_runs)
+
+    def train(run):
+        return (
+            run.at(0)["x"] / 99
+            + np.random.default_rng([run.seed, int(99 * run.at(0.3)["x"])]).normal()
+        )
+
+    result, _ = carry_out(study, train)
+    counts = [len(row.runs) for row in result.standings]
+    assert (len(counts), sum(counts)) == (4, max_runs)
+
+
+def test_compare_takes_a_budget_which_check_explains_and_a_larger_one_adds_to(cli):
+    project(levels(a=100, b=102, c=20), seeds=10)
+    assert "max_runs = 4 is too few" in cli("compare --max-runs 4", code=2)
+    assert not Path("calls.txt").exists()
+    cli("compare --max-runs 14 --out o")
+    assert len(calls()) == 14
+    assert calls()[:6] == ["100:0", "102:0", "20:0", "100:1", "102:1", "20:1"]
+    cli("compare --max-runs 20 --out o")
+    assert len(calls()) == len(set(calls())) == 20
+    project(levels(a=100, b=102, c=20))
+    said = cli("check -S +ablation.studies.s.max_runs=14")
+    assert "First each of its 3 arms gets 3 runs. The other 5 go to the leader" in said
+
+
+def test_ctrl_c_leaves_a_report_on_level_arms_and_report_gives_it_again(cli, monkeypatch):
+    project(levels(a=100, b=150, c=20), seeds=8)
+    monkeypatch.setenv("INTERRUPTED_CALL", "19")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        said = cli("compare --out o", code=130)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert "Ship b" in said
+    assert "The study has not ended." in said
+    assert finished("o") == {"a": 6, "b": 6, "c": 6, "configured": 6}
+    assert len(os.listdir("o/models/ablation/s/b/ppo")) >= 6
+
+    Path("o/data/report/summary.json").unlink()
+    assert "Ship b" in cli("report")
+    assert finished("o") == {"a": 6, "b": 6, "c": 6, "configured": 6}
+    assert len(calls()) == 19
+    assert "has not ended" not in cli("compare --out o") + cli("report o")
+    assert (len(calls()), finished("o")["b"]) == (25, 8)
+
+
+def test_report_says_so_if_no_run_has_finished(cli):
+    project(levels(a=100, b=150), seeds=2)
+    assert "no run has finished yet" in cli("report", code=2)
+    assert "no study was started in nowhere" in cli("report nowhere", code=2)
+
+
+def test_runs_that_exist_cost_nothing_and_may_get_more(cli):
+    write_logs("old", 100, 5)
+    write_logs("mine", 150, 2)
+    arms = {"old": {"logs": "logs/old_*"}, "mine": {"logs": "logs/mine_*"} | levels(x=150)["x"]}
+    project(arms, level=20, seeds=3)
+    cli("compare --out o")
+    assert sorted(calls()) == ["150:2", "20:0", "20:1", "20:2"]
+    assert finished("o") == {"old": 5, "mine": 3, "configured": 3}
+    (pick,) = summary("o")["recommendations"]
+    assert (pick["arm"], pick["metric"]) == ("mine", "final_return")
+
+
+@pytest.mark.parametrize(("level", "code"), [(24, 3), (137, 0), (200, 0)])
+def test_last_weeks_logs_are_the_baseline_in_ci(level, code, cli):
+    write_logs("old", 137, 5)
+    project({"old": {"logs": "logs/old_*"}}, level, seeds=5)
+    assert ("failed: the chance is" in cli("compare --fail-if-worse", code=code)) == bool(code)
+    assert len(calls()) == 5
+
+
+def test_a_folder_of_our_own_outputs_can_be_the_baseline(cli):
+    project(levels(a=137), 137, seeds=5)
+    cli("train --out last_week")
+    project({"old": {"logs": "last_week"}}, 24, seeds=5)
+    assert "lower in all 5 seeds" in cli("compare --fail-if-worse", code=3)
+
+
+def test_a_check_that_could_never_fail_is_refused_before_training(cli):
+    project(levels(a=137), 24, seeds=1)
+    assert "could never fail" in cli("compare --fail-if-worse", code=2)
+    project({"old": {"logs": "logs/typo_*"}}, seeds=5)
+    assert "matches no folder" in cli("compare", code=2)
+    assert not Path("calls.txt").exists()
+
+
+def test_judge_fails_if_an_arm_is_very_likely_worse(cli):
+    Path("s.csv").write_text("old,new\n137,24\n150,20\n121,31\n140,18\n135,27\n")
+    assert "failed: the chance is over 99%" in cli("judge s.csv --fail-if-worse", code=3)
+    cli("judge s.csv --fail-if-worse --baseline new")
+    Path("s.csv").write_text("old,new\n137,24\n")
+    assert "could never fail" in cli("judge s.csv --fail-if-worse", code=2)
+
+
+def test_thousands_of_arms_are_refused_at_once():
+    with pytest.raises(InputError, match="a study may have 200 arms"):
+        named_arms([f"arm{number}" for number in range(5000)])
