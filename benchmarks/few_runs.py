@@ -4,8 +4,8 @@ Each study draws four arms and a few runs of each, and goes through the real stu
 true mean is that of all its known runs. Regrets are in percent of what the best arm learns.
 
 real_scores.csv has our own PPO's scores, paired by seed. arlbench_scores.csv has final scores of
-PPO for 256 settings and 10 seeds on each of three tasks, which are not paired. They are from ARLBench
-(Becktepe et al., 2024; BSD licence, AutoML Hannover): automl/arlbench at 1c675836,
+PPO for 256 settings and 10 seeds on each of three tasks, which are not paired. They are from
+ARLBench (Becktepe et al., 2024; BSD licence, AutoML Hannover): automl/arlbench at 1c675836,
 results_combined/sobol. It leaves out four settings that were varied too.
 """
 

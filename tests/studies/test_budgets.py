@@ -1,7 +1,6 @@
 """A study spends a budget, counts the runs that exist, and always has an answer."""
 
 import json
-import os
 import signal
 from collections import Counter
 from pathlib import Path
@@ -128,7 +127,7 @@ def test_ctrl_c_leaves_a_report_on_level_arms_and_report_gives_it_again(cli, mon
     assert "Ship b" in said
     assert "The study has not ended." in said
     assert finished("o") == {"a": 6, "b": 6, "c": 6, "configured": 6}
-    assert len(os.listdir("o/models/ablation/s/b/ppo")) >= 6
+    assert len(list(Path("o/models/ablation/s/b/ppo").iterdir())) >= 6
 
     Path("o/data/report/summary.json").unlink()
     assert "Ship b" in cli("report")

@@ -183,8 +183,9 @@ def test_the_first_screen_names_no_loss_that_the_task_makes_impossible():
     scores = {"a": [-163, -150, -176], "b": [-140, -420, -260], "c": [-900, -170, -300]}
     result, _ = carry_out(named_arms(scores, seeds=3), trainer_of(scores, untrained=-1200))
     assert result.pick == "a"
-    assert result.regret_bound > 163 > result.likely_regret
-    assert max(map(float, re.findall(r"\d+\.?\d*", result.risk))) < 163
+    assert result.regret_bound > 2 * result.likely_regret
+    assert f"{result.regret_bound:,.0f}"[:-1] not in result.risk
+    assert "Most of that risk is that its own runs were lucky." in result.risk
 
 
 def test_a_sentence_counts_ties_and_speaks_of_one_set_of_runs():

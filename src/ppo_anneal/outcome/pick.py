@@ -100,6 +100,8 @@ def risk(contest: Contest) -> str:
     best = chance(contest.chance_best(pick) or 0)
     cost = f"Beside the best arm, you can expect to lose {contest.amount(expected)} by choosing it"
     cost += f", and very likely no more than {contest.gap(rounded_up(likely))}."
+    if likely > table.best_run - table.samples[pick].mean:  # no rival could gain that much
+        cost += " Most of that risk is that its own runs were lucky."
     if likely <= (table.margin or 0):
         cost = f"It is very likely within {contest.amount(table.margin or 0)} of the best arm."
     return sentences(
