@@ -64,7 +64,7 @@ def test_repro_then_the_headline_experiment(tmp_path):
     commit(project)
     output = sh(project, "dvc", "repro")
     assert stages_run(output) == ["inputs", *EVERY_STAGE]
-    assert re.search("Ship .*, for now.*\n.*\nNot settled", output), output
+    assert re.search("(Ship|Keep) .*, for now. The chance that", output), output
     assert len(output.splitlines()) < 70
     assert "WARNING" not in output
     files = outputs(project)

@@ -42,7 +42,8 @@ def judgement_of(arm: Arm, study: str | None, summary: Row, scores: list[Row]) -
         next(iter(its(summary.get(kind, []))), {})
         for kind in ("comparisons", "controls", "standings")
     )
-    pick = next((row for row in summary.get("recommendations", []) if row["study"] == study), {})
+    picks = summary.get("recommendations", [])
+    pick: Row = next((row for row in picks if row["study"] == study), {})
     pick = pick.get("tasks", {}).get(arm.task, pick) if "regret_bound" in pick else {}
     is_pick = pick.get("arm") == arm.name
     baselines = {row["baseline"] for row in summary["comparisons"] if row["study"] == study}

@@ -70,8 +70,12 @@ class Tracker(Listener):
         self.submit(open_runs)
 
     def rows(self, arm: Arm, seed: int, phase: Phase, rows: list[Row]) -> None:
+        def stream(connection: Connection) -> None:
+            if self._live:
+                self._live.stream(seed, rows)
+
         if phase == "train":
-            self.submit(lambda connection: self._live and self._live.stream(seed, rows))
+            self.submit(stream)
 
     def written(self, arm: Arm, folders: ArmFolders, phases: Sequence[Phase]) -> None:
         def publish(connection: Connection) -> None:
