@@ -3,7 +3,9 @@
 import copy
 import os
 import re
+import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -63,6 +65,7 @@ class Reader:
         self.cli, self.monkeypatch, self.names = cli, monkeypatch, {}
         self.has_shrunk = False
         cli("init")
+        shutil.copytree(ROOT / "examples", "examples")
         self.yaml("ablation: {studies: {only: {arms: {constant: {}}}}}")
 
     def python(self, code):
@@ -128,15 +131,37 @@ class Reader:
         assert all(f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text() for extra in extras)
 
 
+@pytest.fixture
+def small(cli, monkeypatch):
+    monkeypatch.setattr(open_project, "parse", lambda data, *more: parse(shrunk(data), *more))
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
-def test_the_examples_run(page, cli, database, monkeypatch):
-    monkeypatch.setattr(open_project, "parse", lambda data, *more: parse(shrunk(data), *more))
+def test_the_examples_run(page, cli, database, small, monkeypatch):
     monkeypatch.setattr(stages, "stop_with_dvc", lambda: None)
     reader = Reader(cli, monkeypatch)
     for language, code in examples(page):
         getattr(reader, language)(code)
+
+
+def test_the_example_of_an_environment_answers(small, capsys):
+    runpy.run_path(str(ROOT / "examples/corridor.py"), run_name="__main__")
+    assert "entropy_decay" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "arms", "max_runs"),
+    [
+        ("sb3_on_a_budget", ["usual", "high", "decay"], 3),
+        ("existing_logs", ["last_week", "today"], 2),
+    ],
+)
+def test_the_examples_of_stable_baselines3_rank_their_arms(name, arms, max_runs, cli, capsys):
+    runpy.run_path(str(ROOT / f"examples/{name}.py"))["main"](256, max_runs)
+    ranked = re.findall(r"^  (\w+)", capsys.readouterr().out, re.MULTILINE)
+    assert set(arms) <= set(ranked)
 
 
 def anchors(page):
