@@ -308,6 +308,23 @@ def test_keep_reuses_runs_across_the_changes_that_it_was_given_and_no_other(cli,
     assert not kept("c")
 
 
+@pytest.mark.usefixtures("processes")
+def test_a_folder_goes_on_after_keep_and_its_report_says_what_was_kept(cli, calls):
+    write({"run.sh": f'{PYTHON} train.py "$@"; date > "last-$2.txt"', "unused.txt": "1"})
+    arms = {"one": {}, "two": {"hyperparams": {"a": 2}}}
+    command = "sh run.sh {folder} {seed} {a} {b}"
+    params(**{"trainer.command": command, "ablation.studies.s.arms": arms, "compute.workers": 2})
+    cli("compare --out a")
+    assert "runs are new" not in cli("compare --out a")
+    write({"unused.txt": "7"})
+    assert "ppo-anneal keep" in cli("compare --out a", code=2)
+    assert "the change to unused.txt." in cli("keep")
+    for line in ("compare --out a", "report a"):
+        said = " ".join(cli(line).split())
+        assert "Seeds 0, 1 of two ran before a change to unused.txt" in said
+    assert calls() == 4
+
+
 FUNCTION = """
 import json, os, pathlib, subprocess, tempfile
 import numpy as np

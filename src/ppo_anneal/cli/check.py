@@ -69,7 +69,7 @@ def _study(study: Study) -> Iterator[str]:
             same = "the baseline" if arm is arms[0] else "the same as the baseline"
             yield f"  {arm.name}{f' on {task}' if task else ''}: {', '.join(changes) or same}"
             yield from _schedules(arm, "    ", constant_too=False)
-    for name, patterns in getattr(study, "logs", {}).items():
+    for name, patterns in study.logs.items():
         yield f"  {name}: the runs in {', '.join(patterns)}"
     if study.options.search:
         yield f"  {describe_search(study)} It tunes:"

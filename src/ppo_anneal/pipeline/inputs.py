@@ -19,12 +19,12 @@ from ppo_anneal.outputs.files import read_json, write_json
 from ppo_anneal.outputs.layout import CONTROLS, ArmFolders
 from ppo_anneal.outputs.reader import controls_outputs, study_outputs
 from ppo_anneal.pipeline.open_project import OpenProject
-from ppo_anneal.runner.digests import PACKAGE, code_digest, path_digest, settings_digest
+from ppo_anneal.runner.digests import code_digest, path_digest, settings_digest
 from ppo_anneal.runner.keys import inputs_digest
 
 INPUTS = Path("data/inputs")
 RUN_CODE = ("study", "outputs")  # it picks the runs, and writes their files
-REPORT_CODE = tuple(name for name in ("outcome", "report") if (PACKAGE / name).exists())
+REPORT_CODE = ("outcome", "report")
 
 
 def write_inputs(opened: OpenProject, folder: Path = INPUTS) -> None:
@@ -97,7 +97,7 @@ def stages_up_to_date(opened: OpenProject) -> set[str]:
 def _rules(study: Study, analysis_code: Sequence[str]) -> dict[str, Any]:
     """How it is judged matters to its stage only where that decides what is trained."""
     options = study.options
-    if not (options.max_seeds or options.max_runs or options.max_hours or options.search):
+    if not (options.max_seeds or study.has_budget or options.search):
         return {"controls": options.controls}
     rules = options.model_dump(mode="json", exclude={"base", "arms", "tasks", "pinned"})
     return rules | {
@@ -117,7 +117,7 @@ def _logs(study: Study) -> dict[str, list[tuple[str, str]]]:
             for pattern in patterns
             for path in sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
         ]
-        for arm, patterns in getattr(study, "logs", {}).items()
+        for arm, patterns in study.logs.items()
     }
 
 

@@ -91,9 +91,6 @@ class InputHistory:
             and (not name.startswith("unseen:") or self._may_be_read(name))
         }
 
-    def stale(self, reads: Mapping[str, str]) -> list[str]:
-        return [change.name for change in self.changed(reads)]
-
     def present(self, inputs: Inputs) -> State:
         changes = self.changed(self.of(inputs).late, inputs.context.files)
         late = {change.name: change.new for change in changes}

@@ -23,6 +23,8 @@ class Context:
     globals_digest: str = ""
     # On another machine: raises unless the user's code behaves there as it did in the probe.
     recheck: Callable[[], None] | None = None
+    timeout_setting: str = "trainer.timeout"  # the key of params.yaml that gives `timeout`
+    slow_start_advice: str = ""  # what to tell the user if their code is slow to construct
 
     @property
     def identity(self) -> str:
