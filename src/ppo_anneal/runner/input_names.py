@@ -16,11 +16,18 @@ import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from ppo_anneal.runner.digests import bare_text, cache_home, digest, file_digest, files_in
+from ppo_anneal.runner.digests import (
+    bare_text,
+    cache_home,
+    digest,
+    file_digest,
+    files_in,
+    remembered,
+)
 from ppo_anneal.runner.project_files import users_names
 from ppo_anneal.runner.watcher import sitecustomize as watcher
 
@@ -104,9 +111,10 @@ def content_digest(file: Path) -> str:
     return file_digest(file)[:24]
 
 
-@lru_cache(maxsize=1000)
 def text_digest(suffix: str, content: bytes) -> str:
-    return digest(bare_text(suffix, content))
+    """Parsing is too slow to repeat in every job and worker, for a project of many modules."""
+    key = digest("bare text", suffix, sys.version_info[:2], hashlib.sha256(content).hexdigest())
+    return remembered(key, lambda: digest(bare_text(suffix, content)))
 
 
 def listing_digest(folder: Path, names: Iterable[str]) -> str:
