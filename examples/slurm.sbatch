@@ -8,8 +8,9 @@
 address="tcp://$(hostname):8786"
 dask scheduler --host "$address" --no-dashboard --dashboard-address 127.0.0.1:0 &
 scheduler=$!
-trap 'kill $scheduler' EXIT
 srun dask worker "$address" --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0 &
+workers=$!
+trap 'kill $workers; wait $workers; kill $scheduler' EXIT
 python -c "from distributed import Client
 Client('$address', timeout=300).wait_for_workers($SLURM_NTASKS)"
 

@@ -72,7 +72,7 @@ def _for_stable_baselines(
     overrides: list[str],
     say: Callable[[str], None],
 ) -> dict[str, bytes]:
-    """The files that differ from those of a project for our PPO."""
+    """Return the files that differ from those of a project for our PPO."""
     if trainer.lower() != "sb3":
         raise InputError(f"--trainer {trainer}: choose sb3. For any other, see docs/trainers.md")
     if preset or ".py:" in (env_id or ""):
@@ -134,7 +134,7 @@ def _fit_to(
 
 
 def _needed_by(traits: Any, interface: Any, say: Callable[[str], None]) -> dict[str, Any]:
-    """Settings that decide what a run costs. `auto` leaves those to the user."""
+    """Return the settings that decide what a run costs, which `auto` leaves to the user."""
     needed: dict[str, Any] = {}
     pictures = [part.space.shape for part in interface.observations.parts if part.is_picture]
     if any(sorted(shape)[-2] >= LARGE_PICTURE for shape in pictures):
@@ -149,7 +149,7 @@ def _needed_by(traits: Any, interface: Any, say: Callable[[str], None]) -> dict[
 def _copies(
     env_id: str, place: Path, reads: list[str], entry_point: object, env: Mapping[str, Any]
 ) -> tuple[str, dict[str, bytes]]:
-    """The id to use in the project, and the files near here that the environment has read.
+    """Return the id to use in the project, and the nearby files that the environment has read.
 
     A module that stands alone goes into src/user_envs. Modules that name each other, or themselves,
     keep their names under src. Data that they find through `__file__` stays beside them, and

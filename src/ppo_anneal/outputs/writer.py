@@ -38,7 +38,6 @@ class StageWriter:
     ) -> None:
         self._root, self._folders_of = root, folders_of
         self._pending: dict[str, dict[Path, int]] = {}  # each file's seed, by the arm's label
-        self.pending_suffix = "pending"
         # What is no result goes beside the outputs, but in a DVC project where git ignores it.
         self._notes = STATE if root == Path() else root
         self.log_file = self._notes / "progress.log"
@@ -58,7 +57,7 @@ class StageWriter:
     def add_blobs(self, arm: Arm, phase: Phase, seed: int, blobs: Blobs) -> None:
         for name, content in blobs.items():
             if path := self.folders(arm).blob_file(phase, seed, name):
-                with atomic(self._hidden(path), "wb") as file:
+                with atomic(_hidden(path), "wb") as file:
                     file.write(content)
                 self._pending.setdefault(arm.label, {})[path] = seed
 
@@ -70,7 +69,7 @@ class StageWriter:
         arm = replace(result.arm, fingerprint=trained.arm.fingerprint)
         pending, seeds = self._pending.get(arm.label, {}), set(arm.seeds)
         for path in [path for path, seed in pending.items() if seed in seeds]:
-            self._hidden(path).replace(path)
+            _hidden(path).replace(path)
             del pending[path]
         for phase in phases:
             columns = result.column_names(phase) or FIRST_COLUMNS[phase]
@@ -100,10 +99,11 @@ class StageWriter:
         for paths in self._pending.values():
             for path in paths:
                 with suppress(OSError):
-                    self._hidden(path).unlink()
+                    _hidden(path).unlink()
 
-    def _hidden(self, path: Path) -> Path:
-        return path.with_name(f".{path.name}.{self.pending_suffix}")
+
+def _hidden(path: Path) -> Path:
+    return path.with_name(f".{path.name}.pending")
 
 
 def _late_reads(result: ArmResult) -> dict[str, str]:

@@ -35,7 +35,7 @@ def collect_garbage_rarely() -> None:
 
 
 def started_by_dvc() -> psutil.Process | None:
-    """The process that DVC started for this stage: this one, or a shell such as dash between."""
+    """Return the process that DVC started for this stage: this one, or a shell between."""
     if not (stage := os.environ.get("DVC_STAGE")):
         return None
     child = psutil.Process()
@@ -46,7 +46,7 @@ def started_by_dvc() -> psutil.Process | None:
 
 
 def stop_with_dvc() -> None:
-    """DVC does not pass on a SIGTERM, and cannot pass on a SIGKILL."""
+    """End this stage when its DVC ends, since DVC passes on neither SIGTERM nor SIGKILL."""
     if child := started_by_dvc():
         threading.Thread(
             target=_stop_when_orphaned, args=(child, child.ppid()), daemon=True

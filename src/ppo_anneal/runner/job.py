@@ -96,8 +96,6 @@ class Job:
         """
         stage = Stage(self, writer, tracker, phases, max_hours)
         self.progress.log_file = writer.log_file
-        if not self.trains:  # the job that does may be writing to the same folder
-            writer.pending_suffix = "replayed"
         try:
             with self._noting_interruptions() if stage.is_study else nullcontext():
                 yield stage
@@ -139,7 +137,7 @@ class Job:
                     signal.signal(number, handler)
 
     def forget_unrepeatable(self) -> None:
-        """Call it on success. Until then they are kept, so that the job can resume."""
+        """Remove the runs that no later job may reuse. A job that is cut short keeps them."""
         if self.trains and not self.interrupted:
             for key in self.unrepeatable:
                 self.store.remove(key)
@@ -168,7 +166,7 @@ class Stage:
 
     @property
     def stopped(self) -> bool:
-        """Whether it will train nothing more. It still returns what the store holds."""
+        """Say whether it will train nothing more. It still returns what the store holds."""
         return self._stopped or self.job.interrupted
 
     @property

@@ -121,7 +121,7 @@ class ProgressDisplay:
             self._log(f"still running: {listed(runs)}", also_printed=True)
 
     def end(self, runs: Sequence["PendingRun"], phases: Sequence[Phase]) -> None:
-        """A study trains in many rounds, so each gets one line."""
+        """Sum up a round: in one line for a study, and otherwise in one for each phase."""
         self._stop()
         done = [run for run in runs if not run.steps]
         for phase in [self._phase] if self._study else phases:

@@ -31,14 +31,14 @@ class PhaseRun(Protocol):
 
     @property
     def deterministic(self) -> bool:
-        """False if running it again could give other results."""
+        """Say whether running it again would give the same results."""
 
     @property
     def notes(self) -> list[str]:
-        """What to tell the user."""
+        """Return what to tell the user."""
 
     def blobs(self) -> Blobs:
-        """The result once it is finished, and until then a snapshot to resume from."""
+        """Return the result once it is finished, and until then a snapshot to resume from."""
 
     def close(self) -> None: ...
 
@@ -47,14 +47,14 @@ class Task(Protocol):
     """All that a worker needs to run one phase of one run. It is pickled."""
 
     def start(self, parent: Blobs, saved: Blobs) -> PhaseRun:
-        """`parent` is what the phase before left, and `saved` is a snapshot of this one."""
+        """Begin the phase from what the one before left, or resume it from a `saved` snapshot."""
 
     def advance(self, phase: Any, seconds: float) -> list[Row]:
         """Go on for about so long with the phase that `start` gave. It returns the new rows."""
 
 
 class Cost(NamedTuple):
-    """Of one run, roughly."""
+    """A rough estimate of what one run takes."""
 
     seconds: float | None = None  # None if it is not known
     memory_bytes: float = 0.0

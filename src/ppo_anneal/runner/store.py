@@ -67,7 +67,7 @@ class Store:
         self._claims: set[str] = set()
 
     def get(self, key: str) -> Entry | None:
-        """None if there is none, or if it is damaged. Reading an entry counts as using it."""
+        """Return the entry, unless it is missing or damaged. Reading it counts as using it."""
         path = self._path(key)
         try:
             data = memoryview(path.read_bytes())
@@ -81,7 +81,7 @@ class Store:
         return None
 
     def put(self, key: str, entry: Entry) -> None:
-        """It needs no fsync: what a power cut leaves fails its checksum."""
+        """Keep the entry. That needs no fsync, since what a power cut leaves fails its checksum."""
         path, parts = self._path(key), _encode(entry)
         partial = path.with_suffix(f".{uuid.uuid4().hex[:8]}.partial")
         try:
@@ -226,7 +226,7 @@ def _checksum(key: str, *parts: bytes | memoryview) -> bytes:
 
 
 def _encode(entry: Entry) -> list[bytes]:
-    """The length of a header, the header in JSON, then the rows and each blob."""
+    """Return the length of a header, the header in JSON, then the rows and each blob."""
     parts = {"": entry.lines, **entry.blobs}
     sizes = {name: len(part) for name, part in parts.items()}
     flags = [entry.finished, entry.deterministic, entry.notes, entry.reads, entry.seconds]

@@ -26,7 +26,7 @@ class Workspace:
 
 
 def project_root(folder: Path) -> Path:
-    """The nearest folder, from this one up, that holds our pipeline. Otherwise this one."""
+    """Return the nearest folder, from this one up, that holds our pipeline, or else this one."""
     if (folder / "params.yaml").exists():
         return folder
     above = folder.resolve().parents
@@ -37,7 +37,7 @@ def project_root(folder: Path) -> Path:
 
 
 def store_folder(home: Path) -> Path | None:
-    """None if the store is bypassed."""
+    """Return the store's folder, or None if the store is bypassed."""
     given = os.environ.get(STORE_VARIABLE, "")
     if given.lower() == "off":
         return None
@@ -48,7 +48,7 @@ def store_folder(home: Path) -> Path | None:
 
 @contextmanager
 def open_store(home: Path, limit_gb: float, say: Callable[[str], None]) -> Iterator[Store]:
-    """A bypassed store, or one that cannot be written, is a temporary folder."""
+    """Open the store. One that is bypassed, or cannot be written, is a temporary folder."""
     folder = store_folder(home)
     if folder:
         with suppress(OSError):

@@ -52,17 +52,6 @@ class FunctionTask(WholeRun):
         return collect(run, returned, config.title)
 
 
-class ScoresTask(WholeRun):
-    """The queue takes a run's scores itself, so nothing calls this in a worker."""
-
-    def train(self, folder: Path) -> RunResult:
-        raise NotImplementedError
-
-    def start(self, parent: dict[str, bytes], saved: dict[str, bytes]) -> RunResult:
-        scores = json.loads(parent["scores"])
-        return RunResult([{"episode": 0, **scores}] if scores else [], b"")
-
-
 def collect(run: Run, returned: Any, title: str) -> RunResult:
     """Return the rows and the scores of a run that has ended."""
     if run._unread:

@@ -71,7 +71,7 @@ def pack(folder: Path) -> bytes:
 
 @lru_cache(maxsize=8)
 def _unpack(packed: bytes) -> tempfile.TemporaryDirectory[str]:
-    """The folder lasts as long as this cache holds it."""
+    """Unpack the archive into a folder, which lasts as long as this cache holds it."""
     folder = tempfile.TemporaryDirectory(prefix="ppo-anneal-")
     with RECORDER.paused(), zipfile.ZipFile(io.BytesIO(packed)) as archive:
         archive.extractall(folder.name)
