@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import time
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -166,6 +168,14 @@ def test_a_signal_leaves_level_arms_which_another_job_can_read(number, here):
         assert states(stage.train(arms)) == {"a2": "unfinished"}
         assert stage.stopped
     assert calls() == []
+
+
+def test_the_log_counts_equal_runs_once(in_process):
+    with study(trainer()) as (stage, arms):
+        stage.train([*arms, replace(arms[0], name="copy")])
+    counts = re.findall(r"; (\d+) of 12 runs", Path("out/progress.log").read_text())
+    assert counts == [str(done) for done in range(1, 13)]
+    assert Path("out/models/ablation/s/copy/ppo/seed_3/model.txt").read_text() == "a3"
 
 
 def test_a_second_ctrl_c_ends_all(in_process):

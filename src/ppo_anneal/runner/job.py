@@ -210,7 +210,10 @@ class Stage:
             if self._writer and run.attempts:
                 candidate = digest(run.arm.config.effective())[:8] if run.is_candidate else ""
                 run.folder = self._writer.folders(run.arm).run_folder(run.seed, candidate)
-        self._runs_asked, self._runs_ended = len(runs), 0
+        # Equal runs, such as those of your settings and of the baseline, are trained once.
+        self._identity = {run: (run.seed, *(step.settings for step in run.steps)) for run in runs}
+        self._left = set(self._identity.values())
+        self._total = len(self._left)
         self._queue = queue = RunQueue(self._in_order(runs), self)
         if (first_claim := queue.next_claim()) or not queue.is_empty():
             self.runs_at_once = self.job.workers().count
@@ -294,10 +297,10 @@ class Stage:
             for label in (run.arm.label, ""):
                 self._timed_runs[label] += 1
                 self._seconds[label] = self._seconds.get(label, 0) + run.seconds
-        self._runs_ended += 1
+        self._left.discard(self._identity[run])
         if run.began:
-            left = self._round_seconds_left()
-            self.job.progress.run_ended(run, self._runs_ended, self._runs_asked, left)
+            done = self._total - len(self._left)
+            self.job.progress.run_ended(run, done, self._total, self._round_seconds_left())
 
     def _round_seconds_left(self) -> float | None:
         """Estimate it as if every run took the mean time so far."""
@@ -305,7 +308,7 @@ class Stage:
             return None
         mean, running = self._seconds[""] / self._timed_runs[""], self._queue.running()
         under_way = [max(0, mean - (time.monotonic() - run.began)) for run in running]
-        waiting = 0 if self.stopped else self._runs_asked - self._runs_ended - len(running)
+        waiting = 0 if self.stopped else max(0, len(self._left) - len(running))
         shared = (waiting * mean + sum(under_way)) / self.runs_at_once
         return max(0, min(max(shared, mean * (waiting > 0)), self.seconds_left), *under_way)
 
