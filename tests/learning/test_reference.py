@@ -109,7 +109,7 @@ def test_a_better_rule_is_on_the_first_screen_and_editing_it_trains_nothing(here
         settings = TINY | {"seeds": 6, "evaluate.reference": "my_rules:balance"}
         result = ppo_anneal.compare("CartPole-v1", arms, settings, out=str(gain))
         metrics = Path(f"{gain}/data/ablation/comparison/a/evaluate/metrics.json").read_text()
-        return result.answer, json.loads(metrics)["reference_return_mean"]
+        return result, json.loads(metrics)["reference_return_mean"]
 
     def checkpoints_made():
         return sum(b"checkpoint" in path.read_bytes()[:200] for path in store.glob("??/*"))
@@ -117,12 +117,14 @@ def test_a_better_rule_is_on_the_first_screen_and_editing_it_trains_nothing(here
     arms, store = {"a": {}, "b": {"ppo.gamma": 0.9}}, here / ".ppo-anneal/store"
     ppo_anneal.compare("CartPole-v1", arms, TINY | {"seeds": 6})
     assert checkpoints_made() == 2 * 6 * 2
-    answer, score = compare(1)
+    result, score = compare(1)
     assert score > 400
-    assert "Your own rule (evaluate.reference) beats it" in answer
-    answer, score = compare(-9)
+    assert "your rule beats the policy" in result.answer
+    assert list(result.recommendations.arm) == ["reference"]
+    result, score = compare(-9)
     assert score < 12
-    assert "Your own rule" not in answer
+    assert "your rule beats" not in result.answer
+    assert list(result.recommendations.arm) != ["reference"]
     assert checkpoints_made() == 2 * 6 * 2
 
 

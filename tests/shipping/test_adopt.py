@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
-from projects import ROOT, TINY, checkout, commit, outputs, sh, stages_run
+from projects import ROOT, STUDY, TINY, checkout, commit, outputs, sh, stages_run, write_params
 
 from ppo_anneal.cli.adopt import _pinned_study
 from ppo_anneal.cli.params_editor import rewrite
@@ -196,6 +196,19 @@ def test_auto_stays_where_it_gives_the_picks_value(cli, here):
     changes = re.findall(r"^  (.*)", cli("adopt a --arm b"), re.MULTILINE)
     assert changes == ['ppo.entropy_coef: "auto" -> 0.03', "schedule.value_clip_final: null -> 0.2"]
     assert comments(PARAMS.read_text()) == comments(before)
+
+
+def balance(observation):
+    return int(observation[2] + observation[3] > 0)
+
+
+def test_if_the_rule_is_the_pick_there_is_nothing_to_adopt(cli, here):
+    settings = {"seeds": 4, "evaluate.reference": f"{__name__}:balance"}
+    write_params(here, settings, STUDY)
+    before = PARAMS.read_text()
+    cli("compare --out a")
+    assert "nothing to adopt" in cli("adopt a")
+    assert PARAMS.read_text() == before
 
 
 def test_from_a_search_to_an_export_in_a_project_of_its_own(here, database):

@@ -16,7 +16,7 @@ from ppo_anneal.cli.params_editor import rewrite
 from ppo_anneal.config.dotted import flatten, merge
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import Resolver, parse, valid_project
-from ppo_anneal.config.project import CONFIGURED, Arm, Project, Study, StudySection
+from ppo_anneal.config.project import CONFIGURED, REFERENCE, Arm, Project, Study, StudySection
 from ppo_anneal.config.run_config import AUTO, RunConfig
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outputs.files import read_json
@@ -27,7 +27,6 @@ from ppo_anneal.pipeline.output_folder import stored_settings
 from ppo_anneal.pipeline.run import RunOptions, checked
 
 Settings = dict[str, Any]  # nested plain data, as in params.yaml
-RULE = "reference"  # the arm of the user's own rule
 # These say how a policy is scored, and not what it is. So the user's values stay.
 SCORING = ("episodes", "reference")
 
@@ -44,7 +43,8 @@ def adopt(
     arm_name = arm_name or (picks[task] if task else row)["arm"]
     if arm_name is None:
         raise InputError(f"the study {name} has no pick: see its report, or name one with --arm")
-    if arm_name == RULE and RULE not in (source["ablation"]["studies"][name].get("arms") or {}):
+    declared = source["ablation"]["studies"][name].get("arms") or {}
+    if arm_name == (f"{REFERENCE}_rule" if REFERENCE in declared else REFERENCE):
         print(
             "There is nothing to adopt: keep your own rule (evaluate.reference), which no settings"
             " stand for. To take a trained arm all the same, name it with --arm."
