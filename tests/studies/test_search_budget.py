@@ -125,6 +125,13 @@ def test_a_candidate_is_not_said_to_be_worth_its_own_lucky_score():
     assert np.mean(estimates) < 0.4 * np.mean(luckiest)
 
 
+def test_while_no_run_learns_it_keeps_covering_the_ranges():
+    runner = SearchRunner(lambda run: -200)
+    run_search(runner, search_study({"x": [0, 1]}, {"x": 0.5}, max_runs=30))
+    tried = sorted(arm.config.hyperparams["x"] for arm in runner.tried)
+    assert np.diff([0, *tried, 1]).max() < 0.1
+
+
 def test_only_the_schedules_that_the_trainer_reads_are_searched():
     def train(run):
         return -abs(run.at(1)["lr"] - 0.01) - abs(run.hyperparams["size"] - 0.5)

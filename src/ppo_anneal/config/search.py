@@ -12,7 +12,6 @@ from ppo_anneal.config.usual_search import TARGET_KL_RANGE, range_by_name
 from ppo_anneal.config.value_types import Section, count_or_null
 from ppo_anneal.errors import InputError, did_you_mean
 
-ADAPTIVE = "policy_lr_target_kl"
 RELATIVE_RANGE = (0.01, 100.0)  # times the user's value, for a number that has no usual range
 WHOLE_RELATIVE_RANGE = (0.25, 4.0)
 FORMS = "[low, high], {range: [low, high], schedule: false} or {choices: [...]}"

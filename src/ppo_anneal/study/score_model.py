@@ -30,6 +30,7 @@ class ScoreModel:
         self._places = places  # [candidates, columns]
         self._runs = np.array([len(runs) for runs in scores])
         self._means = (np.array([runs.mean() for runs in scores]) - self._untried) / self._unit
+        self._luckiest = (np.array([runs.max() for runs in scores]) - self._untried) / self._unit
         self._squares_within = sum(runs.var() * len(runs) for runs in scores) / self._unit**2
         self._squared_gaps = (places[:, None] - places) ** 2  # [candidates, candidates, columns]
 
@@ -80,9 +81,19 @@ class ScoreModel:
         explained = with_runs @ self._inverse @ with_runs.T
         return with_runs @ self._weights, self._covariance(places, places) - explained
 
-    def as_score(self, mean: float) -> float:
-        """Convert a mean from `predict` to the units of the runs' scores."""
-        return float(self._untried + self._unit * mean)
+    def estimates(self) -> np.ndarray:
+        """Estimate each candidate's true mean, in the units of the scores.
+
+        A candidate's best run may lower its estimate but never raise it, since among many
+        candidates some have had great luck.
+        """
+        runs, noise, precision = self._runs, self.noise_variance, np.diag(self._inverse)
+        with_every_run = self._means - self._weights * noise / runs
+        by_neighbours = self._means - self._weights / precision
+        doubt = 1 / precision - noise / runs  # the variance of what the neighbours say
+        excess = runs * self._means - self._luckiest - (runs - 1) * by_neighbours
+        without_best_run = by_neighbours + doubt * excess / ((runs - 1) * doubt + noise)
+        return np.asarray(self._untried + self._unit * np.minimum(with_every_run, without_best_run))
 
 
 def _matern(squared_distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

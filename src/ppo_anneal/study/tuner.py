@@ -52,6 +52,7 @@ class Tuner:
         self._proposed: dict[str, Candidate | None] = {}  # by their settings; None if invalid
         self._ranking: list[Candidate] = []  # best first
         self._model: ScoreModel | None = None
+        self._all_tie = True  # then nothing says where to look, as when no run has learned
         self._generator = np.random.default_rng(0)
 
     @property
@@ -80,9 +81,10 @@ class Tuner:
         points, scheduled = np.array([c.point for c in tried]), [c.scheduled for c in tried]
         places = self.space.places(points, np.array(scheduled))
         self._model = ScoreModel(places, scores, len(self.space.tunables))
+        self._all_tie = min(finished) == max(finished)
+        for each, estimate in zip(tried, self._model.estimates().tolist(), strict=True):
+            each.estimate = estimate
         means, covariance = self._model.predict(places)
-        for each, mean in zip(tried, means, strict=True):
-            each.estimate = self._model.as_score(mean)
         cautious = means - CAUTION * _errors(covariance)
         best_first = [tried[index] for index in np.argsort(-cautious, kind="stable")]
         self._ranking = sorted(best_first, key=lambda each: each.failed_share)
@@ -90,7 +92,7 @@ class Tuner:
     def propose(self, count: int, scheduled: bool) -> list[Candidate]:
         """Return the candidate for each of the next runs. One that recurs gets another seed."""
         runs, guided = self.runs(scheduled), []
-        if self._model and (scheduled or runs >= SPREAD_FIRST):
+        if self._model and (scheduled or (runs >= SPREAD_FIRST and not self._all_tie)):
             guided = list(islice(self._most_promising(self._model, scheduled), count))
         return guided or list(islice(cycle(self.spread(scheduled)), runs, runs + count))
 
