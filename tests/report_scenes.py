@@ -20,7 +20,7 @@ def trainer(run):
             run.log(1000 * (update + 1), math.nan)
             return None
         score = level - run.hyperparams["jitter"] * rate + random.normal(0, 2)
-        run.log(1000 * (update + 1), score)
+        run.log(1000 * (update + 1), score, entropy=math.exp(-level / 100))
     return score
 
 
@@ -31,15 +31,20 @@ def settings(**more):
 
 def winning_search():
     return ppo_anneal.search(
-        None, {"lr": (0.01, 1.0)}, settings(), 48, trainer=trainer, max_seeds=80
+        None, {"lr": (0.01, 1.0)}, settings(), 24, trainer=trainer, max_seeds=80
     )
 
 
 def tasks():
     decay = {"hyperparams.lr": 0.6, "schedule.lr_final": 0.0}
     arms = {"slow": {}, "fast": {"hyperparams.lr": 0.6}, "decay": decay}
-    each = {"noisy": {"hyperparams.jitter": 150}, "large": {"hyperparams.goal": 900}}
+    each = {"noisy": {"hyperparams.jitter": 150}, "pendulum": {"hyperparams.goal": 900}}
     return ppo_anneal.compare(None, arms, settings(), trainer=trainer, tasks=each, max_seeds=80)
+
+
+def few_runs():
+    arms = {"slow": {}, "fast": {"hyperparams.lr": 0.2}}
+    return ppo_anneal.compare(None, arms, settings(seeds=4), trainer=trainer)
 
 
 def diverged_seeds_and_long_names():
@@ -48,6 +53,6 @@ def diverged_seeds_and_long_names():
         LONG_NAME: {"hyperparams.lr": 0.2},
         "risky": {"hyperparams.lr": 0.3, "hyperparams.failures": 3},
         "hopeless": {"hyperparams.lr": 0.9, "hyperparams.failures": 10},
-        "decay": {"hyperparams.lr": 0.3, "schedule.lr_final": 0.1},
+        "decay": {"hyperparams.lr": 0.3, "schedule.lr_final": 1e-5},
     }
     return ppo_anneal.compare(None, arms, settings(), trainer=trainer, controls=True)

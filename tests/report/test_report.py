@@ -40,6 +40,7 @@ FINAL = {"metric": "evaluation_return", "tiebreak": "return_auc"}
 
 
 def text_of(page):
+    page = re.sub(r'<span class="word">(.*?)</span>', r"\1", page)
     bare = re.sub(r"<style>.*</style>|<script>.*</script>|<[^>]+>", " ", page, flags=re.S)
     return " ".join(unescape(bare).split())
 
@@ -61,7 +62,7 @@ def test_every_form_opens_with_the_pick_its_bound_the_ranking_and_what_to_paste(
     for text in everywhere(report_of(result)):
         first = " ".join(text.split())
         assert first.index("good is better than constant: 54.5 against 49.5") < first.rindex("Ship")
-        assert opening in first[:500]
+        assert opening in first[:700]
         assert re.search("good.* 54.5 .*close.* 54.4 .*constant.* 49.5 .*gamma: 0.5", first)
         assert re.search("ppo-anneal train --defaults .*-S ppo.gamma=0.5", first)
 
@@ -122,7 +123,7 @@ def test_a_control_that_wins_is_shipped_and_named_by_its_settings():
     report = report_of(study(sure(), sure("configured", 9, **CLIP), control, controls=True))
     assert "\nShip your settings held at the last value." in terminal.answer(report)
     page = pages.html(report)
-    assert "</svg>your settings held at the last value (value_clip held at 0.2)</span>" in page
+    assert "<b>your settings held at the last value</b> <small>value_clip held at 0.2<" in page
     assert "one value wins" in page
     for text in everywhere(report):
         assert not re.search("constant_better|schedule_better|too_few_seeds|a constant", text)
@@ -264,6 +265,8 @@ def test_runs_made_elsewhere_have_nothing_to_paste_and_may_have_no_curves():
         assert "One run crashed." in text
         assert not re.search("params.yaml|max_seeds|To train it", text)
     assert "<figure" not in pages.html(report)
+    assert re.search(r"\| b \|( \S+ \|){2} 7 \|", pages.markdown(report))
+    assert "| 7 and 10 |" in pages.markdown(report)
     assert report.summary()["recommendations"][0]["command"] is None
 
 
@@ -300,9 +303,83 @@ def test_a_run_with_no_study_and_one_seed_still_gets_a_page():
 
 def test_a_return_is_drawn_after_the_steps_of_its_pretraining():
     page = pages.html(report_of(study(arm(pretraining_steps=320), arm("b", 1, GAMMA))))
-    overview = page.partition("How they learned")[2]
+    overview = page.partition('class="beside"')[2]
     first_x = dict(re.findall(r'data-name="(\w+)" points="([\d.]+)', overview)[:2])
     assert float(first_x["constant"]) > float(first_x["b"]) + 100
+
+
+def test_no_curve_is_drawn_beyond_the_steps_that_its_runs_reached():
+    whole = arm("b", 1, GAMMA)
+    halves = [
+        Table.of(
+            [row | {"step": 32 * (row["update"] + 1)} for row in run.table("train").rows()][:5]
+        )
+        for run in whole.runs
+    ]
+    short = [
+        replace(run, tables={**run.tables, "train": half}, state="short")
+        for run, half in zip(whole.runs, halves, strict=True)
+    ]
+    report = report_of(study(arm(), whole.with_runs(short)))
+    lines = re.findall(r'data-name="([\w ]+)" points="([^"]*)', pages.html(report))
+    assert {len(points.split()) for name, points in lines if name == "b"} == {5}
+    assert {len(points.split()) for name, points in lines if name == "constant"} == {UPDATES}
+
+
+def test_where_every_arm_ends_at_the_ceiling_each_row_has_the_figure_that_decided():
+    arms = sure(), sure("fast", 18, GAMMA), sure("ends_worse", 18, evaluation=79)
+    page = pages.html(report_of(study(*arms, sure("configured", -18, **CLIP), **FINAL)))
+    rows = [text_of(row) for row in re.findall('<summary class="row">.*?</summary>', page, re.S)]
+    assert [re.search(r"(\S+) 60 (\S+) (\D+)$", row).groups() for row in rows] == [
+        ("100", "67.5", "pick"),
+        ("100", "49.5", "learns more slowly"),
+        ("100", "31.5", "learns more slowly"),
+        ("79", "67.5", "behind"),
+    ]
+    assert '"in training" is the average return during training' in text_of(page)
+    assert text_of(re.search('<p class="question">.*', page)[0]).startswith("Don't tighten")
+
+
+def test_a_diagnosis_and_a_pick_stay_with_their_study():
+    yours = study(sure(), sure("configured", 5, GAMMA))
+    other = study(sure(), sure("clip", 9, **CLIP))
+    other = replace(other, study=replace(other.study, name="other"), title="other")
+    report = report_of(other, yours)
+    first, _, second = pages.html(report).partition('<section id="study-other">')
+    printed = terminal.answer(report, with_diagnoses=True).partition("Study other:")
+    for before, after in ((first, second), printed[::2]):
+        for words in ("nearly always binds", "Ship clip"):
+            assert words not in before
+            assert words in after
+
+
+def test_a_likely_gain_that_is_not_proven_is_one_answer():
+    """The pick has been adopted, and the old settings are the baseline."""
+    result = study(arm(), arm("configured", 5 + NOISE / 9, **CLIP))
+    assert result.comparisons["configured"].test.verdict == "inconclusive"
+    assert "helps to tighten" in result.answers[0]
+    assert result.headline.startswith("Keep your settings")
+    page = text_of(
+        pages.html(replace(report_of(result), written=result.results["configured"].config))
+    )
+    assert "can be very likely better and not yet proven so" in page
+    assert "params.yaml" not in page
+
+
+def test_ties_are_counted_and_a_sentence_speaks_of_one_set_of_runs():
+    better = arm("b", 0, GAMMA, evaluation=[100] * 10)
+    tied = study(arm(evaluation=[100] * 7 + [50] * 3), better, metric="evaluation_return")
+    assert re.search("100 against 85, .*3 of 10 seeds and tied in 7", tied.answers[0])
+    (uneven,) = study(arm(), sure("b", 20, GAMMA)).answers
+    assert re.search(r"69.5 against 49.5, \D*60 \D*10", uneven)
+    assert "seeds" not in uneven
+
+
+def test_a_pick_that_is_not_the_fastest_gives_the_true_reason():
+    fastest = sure("fastest", 60, GAMMA, evaluation=[100] * 59 + [-200])
+    result = study(sure(), sure("steady", 20), fastest, margin=2, **FINAL)
+    assert result.pick == "steady"
+    assert re.search("fastest learns faster still, but ends worse.* One bad run", result.why)
 
 
 def test_a_run_that_a_settled_pick_does_without_gets_a_plain_answer():

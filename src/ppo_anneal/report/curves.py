@@ -1,10 +1,11 @@
 """Charts over a run: learning curves, schedules and what those act on. And a profile over tasks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from ppo_anneal.analysis.diagnostics import Curve
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.outcome.outcome import Effect, Outcome
 from ppo_anneal.report.svg import Axis, Chart, Series, chart, score_axis
@@ -13,7 +14,7 @@ from ppo_anneal.report.tables import is_marked
 MEAN_POINTS, SEED_POINTS = 120, 50  # a curve is averaged over at most so many stretches
 MOST_SEEDS, MOST_LINES = 100, 6  # in one chart
 COLOURS = 8  # the classes c0 to c7 of the style sheet
-RETURN = "return during training"
+RETURN, RETURN_COLUMN = "return during training", "train/episode_return"
 
 
 def style(outcome: Outcome, arm: str) -> str:
@@ -34,18 +35,14 @@ def ranking_axis(outcome: Outcome) -> Axis:
 
 
 def overview(outcome: Outcome) -> list[Chart]:
-    """Chart the leading arms' returns, and each setting that one of them schedules."""
+    """Chart the leading arms' means. The first chart is the one for the first screen."""
     if outcome.is_overall:
         return [performance_profile(outcome)] if outcome.standings else []
     arms = [arm for arm in _leading(outcome) if outcome.results[arm].has_curves]
-    if not arms:
-        return []
-    charts = [_means(outcome, arms, RETURN, None)]
-    scheduled = {arm: outcome.results[arm].config.scheduled() for arm in arms}
-    for setting in dict.fromkeys(name for each in scheduled.values() for name in each):
-        drawn = [outcome.baseline, *(arm for arm in arms if setting in scheduled[arm])]
-        title, column = f"{setting}, as applied", f"schedule/{setting}"
-        charts.append(_means(outcome, list(dict.fromkeys(drawn)), title, column))
+    own_curves, charts = {arm: _curves_of(outcome, arm) for arm in arms}, []
+    for curve in dict.fromkeys(curve for each in own_curves.values() for curve in each):
+        drawn = [arm for arm in arms if arm == outcome.baseline or curve in own_curves[arm]]
+        charts.append(_means(outcome, drawn, *curve))
     return charts
 
 
@@ -56,52 +53,56 @@ def _leading(outcome: Outcome) -> list[str]:
     return list(dict.fromkeys([*marked, *others]))[:MOST_LINES]
 
 
-def of_arm(outcome: Outcome, name: str) -> Iterator[Chart]:
-    """Chart each run's return. Then, beside the baseline and the arm's controls, chart its mean
-    return, each of its schedules and what that acts on."""
-    arm = outcome.results[name]
-    if outcome.is_overall or not arm.has_curves:
-        return
-    yield _runs(outcome, name)
+def of_arm(outcome: Outcome, name: str) -> list[Chart]:
+    """Chart each run's return, and then the arm's means beside the baseline's and its controls'."""
+    if outcome.is_overall or not outcome.results[name].has_curves:
+        return []
     rivals = [outcome.baseline, *outcome.constants.get(name, ())]
     drawn = list({outcome.originals[each]: each for each in [*rivals, name]}.values())
-    yield _means(outcome, drawn, RETURN, None)
+    means = [_means(outcome, drawn, *curve) for curve in _curves_of(outcome, name)]
+    return [_runs(outcome, name), *means]
+
+
+def _curves_of(outcome: Outcome, name: str) -> list[Curve]:
+    """List the return, the arm's schedules, what those act on, and whatever else it logged."""
+    arm, found = outcome.results[name], [Curve(RETURN, RETURN_COLUMN)]
     for setting in arm.config.scheduled():
-        yield _means(outcome, drawn, f"{setting}, as applied", f"schedule/{setting}")
+        found.append(Curve(f"{setting}, as applied", f"schedule/{setting}"))
         words = outcome.diagnostics.words_for(setting, arm.config)
         if words.effect_column:
-            title = words.effect_title.removeprefix("the ")
-            yield _means(outcome, drawn, title, words.effect_column)
-    for ramp in arm.config.ramps():
-        yield _means(outcome, drawn, f"{ramp}, as applied", f"schedule/{ramp}")
+            found.append(Curve(words.effect_title.removeprefix("the "), words.effect_column))
+    found += [Curve(f"{ramp}, as applied", f"schedule/{ramp}") for ramp in arm.config.ramps()]
     if name not in outcome.study.logs:
-        for title, column in outcome.diagnostics.more_curves(arm):
-            yield _means(outcome, drawn, title, column)
+        found += outcome.diagnostics.more_curves(arm)
+    return list({curve.column: curve for curve in found}.values())
 
 
-def _thinned(arm: ArmResult, curves: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the steps at which stretches of updates end, and each run's mean over them."""
+def _thinned(arm: ArmResult, column: str, points: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the steps at which stretches of updates end, each run's mean over them, and whether
+    the run logged during each. Before and after that, a run's nearest value stands in."""
+    curves = arm.returns if column == RETURN_COLUMN else arm.curves(column)
     size = math.ceil(len(arm.steps) / points)
     padded = np.pad(curves, ((0, 0), (0, -len(arm.steps) % size)), constant_values=np.nan)
     steps = np.append(arm.steps[size - 1 : -1 : size], arm.steps[-1])
-    return steps, mean(padded.reshape(len(curves), -1, size), 2)
+    first, last = (arm.per_seed("train", "step", end)[:, None] for end in (np.min, np.max))
+    is_outside = (steps < first) | (np.append(-1, steps[:-1]) >= last)
+    return steps, mean(padded.reshape(len(curves), -1, size), 2), ~is_outside
 
 
-def _means(outcome: Outcome, arms: Sequence[str], title: str, column: str | None) -> Chart:
-    """Chart the mean of that column, or else of the return. A band is one standard error."""
-    series = []
+def _means(outcome: Outcome, arms: Sequence[str], title: str, column: str) -> Chart:
+    """Chart the mean of that column. The return has a band of one standard error."""
+    series, is_return = [], column == RETURN_COLUMN
     for name in arms:
         arm = outcome.results[outcome.originals[name]]
-        steps, curves = _thinned(arm, arm.curves(column) if column else arm.returns, MEAN_POINTS)
-        centre, error = mean(curves, 0), None
-        if column is None:
+        steps, curves, was_running = _thinned(arm, column, MEAN_POINTS)
+        centre, error = np.where(was_running.any(0), mean(curves, 0), np.nan), None
+        if is_return:
             steps = steps + arm.pretraining_steps.mean()
-        if column is None and not arm.arm.control_of:
+        if is_return and not arm.arm.control_of:
             error = np.sqrt(mean((curves - centre) ** 2, 0) / max(len(curves) - 1, 1))
-        legend, look = outcome.with_settings(name), style(outcome, name)
-        series.append(Series(legend, look, steps, centre, error, name=outcome.titles[name]))
+        series.append(Series(outcome.titles[name], style(outcome, name), steps, centre, error))
     defined = [each for each in series if np.isfinite(each.y).any()]
-    x_label = outcome.diagnostics.step_name if column else _charged_steps_label(outcome)
+    x_label = _charged_steps_label(outcome) if is_return else outcome.diagnostics.step_name
     return chart(title, x_label, defined or series[-1:])
 
 
@@ -114,14 +115,14 @@ def _charged_steps_label(outcome: Outcome) -> str:
 
 def _runs(outcome: Outcome, name: str) -> Chart:
     arm, look = outcome.results[outcome.originals[name]], f"{style(outcome, name)} seed"
-    steps, curves = _thinned(arm, arm.returns[:MOST_SEEDS], SEED_POINTS)
-    series = []
-    for run, curve, before in zip(arm.ordered, curves, arm.pretraining_steps, strict=False):
-        if run.state != "finished":  # its curve ends early
-            curve[steps > run.table("train")["step"].max(initial=0)] = np.nan
-        series.append(Series("", look, steps + before, curve, name=run.id))
+    steps, curves, was_running = _thinned(arm, RETURN_COLUMN, SEED_POINTS)
+    curves = np.where(was_running, curves, np.nan)[:MOST_SEEDS]
+    series = [
+        Series(run.id, look, steps + before, curve)
+        for run, curve, before in zip(arm.ordered, curves, arm.pretraining_steps, strict=False)
+    ]
     which = "each run" if len(arm.runs) <= MOST_SEEDS else f"the first {MOST_SEEDS} runs"
-    return chart(f"{RETURN} of {which}", _charged_steps_label(outcome), series)
+    return chart(f"{RETURN} of {which}", _charged_steps_label(outcome), series)._replace(legend=[])
 
 
 def performance_profile(outcome: Outcome) -> Chart:
@@ -136,14 +137,13 @@ def performance_profile(outcome: Outcome) -> Chart:
             if not outcome.higher_is_better:
                 normalised = 1 - normalised
             shares.append((normalised[:, None] > levels).mean(0))
-        legend, look = outcome.with_settings(arm), style(outcome, arm)
-        series.append(Series(legend, look, levels, np.mean(shares, 0), name=outcome.titles[arm]))
-    title = "share of runs above each level (performance profile)"
-    return chart(title, "the score, as a share of its task's range", series, y_range=[0, 1])
+        series.append(Series(outcome.titles[arm], style(outcome, arm), levels, np.mean(shares, 0)))
+    title = "share of runs that score above each level (performance profile)"
+    return chart(title, "the level, as a share of the task's range", series, y_range=[0, 1])
 
 
 def effect_axis(outcome: Outcome, effects: Sequence[Effect]) -> Axis:
-    """It covers zero and the margin too."""
+    """Return an axis that covers the intervals, zero and the margin."""
     margin = outcome.margin or 0.0
     values = [-margin, margin]
     for effect in effects:

@@ -15,11 +15,7 @@ from ppo_anneal.report import curves, paste, search, svg, tables
 from ppo_anneal.report.paste import Snippet
 from ppo_anneal.report.report import Report
 
-# What the templates may call.
-MODULES = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (curves, formatting, paste, search, svg, tables)
-}
+MODULES = (curves, formatting, paste, search, svg, tables)  # that the templates may call
 
 
 def write_report(report: Report, root: Path) -> None:
@@ -63,8 +59,9 @@ def _render(template: str, report: Report, **escaping: Any) -> str:
         keep_trailing_newline=True,
         **escaping,
     )
-    environment.filters |= {"fenced": _fenced, "number": formatting.number}
-    environment.globals |= MODULES | {"report": report}
+    environment.filters |= {"fenced": _fenced, "unbroken": _unbroken}
+    environment.globals |= {module.__name__.rpartition(".")[2]: module for module in MODULES}
+    environment.globals["report"] = report
     scores = {name: score for study in report.studies for name, score in study.kinds.items()}
     scores.pop("diverged", None)
     return environment.get_template(template).render(glossary=scores)
@@ -75,10 +72,16 @@ def _fenced(snippet: Snippet) -> Markup:
     return Markup(f"{fence}{snippet.language}\n{snippet.text}\n{fence}")
 
 
+def _unbroken(text: str) -> Markup:
+    """Keep each flag, and each number such as 1e-05, on one line. A browser breaks at hyphens."""
+    parts = re.split(r"(?<!\S)(-S \S+|-\S+|\S*\de-\d\S*)", text)
+    parts[1::2] = map(Markup('<span class="word">{}</span>').format, parts[1::2])
+    return Markup().join(parts)
+
+
 def _escape_markdown(value: Any) -> str:
-    return value if hasattr(value, "__html__") else _escaped(" ".join(str(value).split()))
-
-
-def _escaped(text: str) -> str:
     """An underscore inside a word means nothing to Markdown, so it is left readable."""
+    if hasattr(value, "__html__"):
+        return value  # type: ignore[no-any-return]
+    text = " ".join(str(value).split())
     return re.sub(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)

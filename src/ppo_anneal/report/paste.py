@@ -10,6 +10,8 @@ from ppo_anneal.config.dotted import nest
 from ppo_anneal.outcome.outcome import Outcome
 from ppo_anneal.report.report import Report
 
+SEQUENCE = "tag:yaml.org,2002:seq"
+
 
 class Snippet(NamedTuple):
     title: str
@@ -50,9 +52,6 @@ def _yaml(settings: dict[str, Any]) -> str:
     inline = {k: _Inline(v) if isinstance(v, list) else v for k, v in settings.items()}
     yaml.dump(nest(inline), stream)
     return stream.getvalue().removeprefix("%YAML 1.1\n---\n").rstrip()
-
-
-SEQUENCE = "tag:yaml.org,2002:seq"
 
 
 class _Inline(list[Any]):

@@ -16,12 +16,11 @@ LEFT, RIGHT, TOP, BOTTOM = 48, 306, 8, 152  # the edges of the plot
 
 
 class Series(NamedTuple):
-    label: str
+    name: str  # in the legend, and when the pointer is near the line
     style: str  # a class of the page's style sheet
     x: np.ndarray
     y: np.ndarray
     error: np.ndarray | None = None  # half the height of a band around the line
-    name: str = ""  # what the page calls the line when the pointer is near it
 
 
 class Dot(NamedTuple):
@@ -56,11 +55,11 @@ class Axis:
         return self.start + share * (self.end - self.start)
 
     def percent(self, value: float) -> float:
-        """Its place on an axis of 100 units, and at the end of that if it lies beyond."""
+        """Place a value on an axis of 100 units, or at its end if the value lies beyond."""
         return round(float(np.clip(self.place(np.array(value)), 0, 100)), 1)
 
     def ticks(self) -> list[float]:
-        """Two to five round values."""
+        """Return two to five round values."""
         if self.log and self.high - self.low > 2:
             step = math.ceil((self.high - self.low) / 4.5)
             return [
@@ -80,7 +79,7 @@ class Axis:
 
 
 def score_axis(values: Iterable[float], higher_is_better: bool) -> Axis:
-    """In percent of a row's width, with the better end on the right."""
+    """Return an axis in percent of a row's width, with the better end on the right."""
     left, right = (0, 100) if higher_is_better else (100, 0)
     return Axis(np.array(list(values), float), left, right, log=False)
 
@@ -100,7 +99,7 @@ def tick_label(value: float) -> str:
 def chart(
     title: str, x_label: str, series: Sequence[Series], y_range: Sequence[float] = ()
 ) -> Chart:
-    """Of lines. The y axis covers `y_range` too."""
+    """Draw lines. The y axis covers `y_range` too."""
     bands = [
         each.y + sign * each.error for each in series if each.error is not None for sign in (-1, 1)
     ]
@@ -108,7 +107,7 @@ def chart(
     y = Axis(np.concatenate([*(each.y for each in series), *bands, y_range]), BOTTOM, TOP, False)
     parts = [*_grid(x, y), *(part for each in series for part in _marks(each, x, y))]
     sample = Markup('<polyline class="{}" points="0,6 22,6"/>')
-    legend = [(each.label, sample.format(each.style)) for each in series if each.label]
+    legend = [(each.name, sample.format(each.style)) for each in series]
     return Chart(title, _framed(title, x_label, parts, x, y), legend)
 
 
@@ -182,5 +181,5 @@ def _marks(series: Series, x: Axis, y: Axis) -> Iterator[str]:
         error = series.error[known]
         outline = points(np.r_[across, across[::-1]], np.r_[values + error, (values - error)[::-1]])
         yield f'<polygon class="{series.style}" points="{outline}"/>'
-    name = f' data-name="{escape(series.name)}"' if series.name else ""
-    yield f'<polyline class="{series.style}"{name} points="{points(across, values)}"/>'
+    name = escape(series.name)
+    yield f'<polyline class="{series.style}" data-name="{name}" points="{points(across, values)}"/>'

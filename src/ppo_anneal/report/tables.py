@@ -41,28 +41,55 @@ def is_marked(outcome: Outcome, row: Standing) -> bool:
 
 def score_text(outcome: Outcome, score: float) -> str:
     """Over all tasks only differences mean something, so a score is given beside the pick's."""
-    return outcome.gap(score, "+") if outcome.is_overall else number(score)
+    return outcome.gap(round(score, 9), "+") if outcome.is_overall else number(score)
 
 
-def tiebreak_heading(outcome: Outcome) -> str:
-    """It is empty where the ranking has no such column."""
-    if outcome.tiebreak is None or outcome.is_overall:
-        return ""
-    return "in training" if outcome.tiebreak == "return_auc" else outcome.tiebreak
+def introduction(outcome: Outcome) -> str:
+    """Explain the words of the answer, for a reader who has met none of them."""
+    meaning = outcome.kinds[outcome.metric].meaning
+    if outcome.is_overall:
+        meaning += ", beside the pick's, as a share of each task's range from untrained to best"
+    return (
+        "An arm is one choice of settings, and a run is one training of it from its own seed."
+        f" The score is {meaning}{'' if outcome.higher_is_better else ', and lower is better'}."
+    )
+
+
+def figures(outcome: Outcome, row: Standing) -> dict[str, str]:
+    """Return a row's figures by their headings, with those that decided the pick."""
+    found = {"score": score_text(outcome, row.mean), "runs": str(len(row.runs))}
+    if outcome.tiebreak and not outcome.is_overall:
+        found[_tiebreak_heading(outcome)] = number(row.tiebreak)
+    if _shows_chances(outcome):
+        found["chance best"] = chance(row.chance_best or 0)
+    return found
+
+
+def figure_widths(outcome: Outcome) -> str:
+    """Return the CSS widths at which the columns of `figures` break no word or number."""
+    rows, widths = [figures(outcome, row) for row in outcome.standings], []
+    for heading in rows[0]:
+        longest = max(len(word) for row in rows for word in row[heading].split())
+        widths.append(max(0.65 * longest, 0.5 * max(map(len, heading.split()))) + 0.3)
+    return " ".join(f"{width:.1f}rem" for width in widths)
+
+
+def _shows_chances(outcome: Outcome) -> bool:
+    """Once the pick is shown to be as good as any, it no longer matters which is the very best."""
+    return outcome.chance_best is not None and not outcome.settled
+
+
+def _tiebreak_heading(outcome: Outcome) -> str:
+    return "in training" if outcome.tiebreak == "return_auc" else str(outcome.tiebreak)
 
 
 def ranking_caption(outcome: Outcome) -> str:
-    """Explain the words of the ranking, for a reader who has met none of them."""
-    meaning = outcome.kinds[outcome.metric].meaning
-    if outcome.is_overall:
-        meaning += ", beside the pick's, as a share of each task's range"
-    said = [
-        "An arm is one choice of settings, and a run is one training of it from its own seed.",
-        f"The score is {meaning}{'' if outcome.higher_is_better else ', and lower is better'}.",
-    ]
-    if heading := tiebreak_heading(outcome):
-        meaning = outcome.kinds[str(outcome.tiebreak)].meaning
+    said = []
+    if outcome.tiebreak and not outcome.is_overall:
+        heading, meaning = _tiebreak_heading(outcome), outcome.kinds[outcome.tiebreak].meaning
         said.append(f'"{heading}" is {meaning}, which decides among close scores.')
+    if _shows_chances(outcome):
+        said.append('"chance best" is the chance that an arm would lead after endless runs.')
     if outcome.margin:
         said.append(f"A gap under {outcome.gap(outcome.margin)} is taken not to matter.")
     return sentences(*said)
@@ -76,19 +103,10 @@ def ranking_table(outcome: Outcome, shown: Sequence[Standing]) -> Table:
             "arm": f"{title} ({', '.join(each.marks)})" if each.marks else title,
             "score": score_text(outcome, each.mean),
             "worst run": score_text(outcome, worst(run.score for run in each.runs)),
-            "runs": str(len(each.runs)),
         }
-        if heading := tiebreak_heading(outcome):
-            row[heading] = number(each.tiebreak)
-        if shows_chances(outcome):
-            row["chance best"] = chance(each.chance_best or 0)
+        row |= figures(outcome, each)
         rows.append(row | {"standing": each.status, "settings": outcome.settings[each.arm]})
     return _table(rows)
-
-
-def shows_chances(outcome: Outcome) -> bool:
-    """Once the pick is shown to be as good as any, it no longer matters which is the very best."""
-    return outcome.chance_best is not None and not outcome.settled
 
 
 def task_table(outcome: Outcome) -> Table:
@@ -101,7 +119,7 @@ def task_table(outcome: Outcome) -> Table:
                 "its own pick": each.with_settings(top.arm) if top else "nothing",
                 "score": number(top.mean) if top else "",
                 "chance best": "" if each.chance_best is None else chance(each.chance_best),
-                "settled": "yes" if each.settled else "no",
+                "proven": "yes" if each.settled else "no",
             }
         )
     return _table(rows)
@@ -111,15 +129,6 @@ def shown_effects(outcome: Outcome, effects: Sequence[Effect]) -> list[Effect]:
     """The user's settings have no row of their own if an arm has the very same."""
     twins = next((row.names for row in outcome.standings if outcome.yours in row.names), ())
     return [each for each in effects if each.arm != outcome.yours or len(twins) < 2]
-
-
-def uncontrolled(outcome: Outcome) -> list[str]:
-    """Return the scheduled arms that were not compared with a single value."""
-    if outcome.study.options.search or outcome.study.options.controls or outcome.is_overall:
-        return []
-    effects = shown_effects(outcome, list(outcome.comparisons.values()))
-    arms = [each.arm for each in effects if outcome.study.role(each.arm) != "rule"]
-    return [outcome.titles[arm] for arm in arms if outcome.results[arm].config.scheduled()]
 
 
 def verdict_table(outcome: Outcome) -> Table:

@@ -42,7 +42,8 @@ def _details(report: Report, outcome: Outcome) -> list[str]:
         lines = [_aligned(tables.ranking_table(outcome, shown))]
         if hidden:
             lines.append(f"  and {len(hidden)} more, in the report")
-        blocks.append("\n".join([*lines, tables.ranking_caption(outcome)]))
+        caption = sentences(tables.introduction(outcome), tables.ranking_caption(outcome))
+        blocks.append("\n".join([*lines, caption]))
     blocks.append(_first_of([*outcome.remarks], "remarks"))
     for snippet in snippets(report, outcome):
         separator = " " if snippet.language == "sh" else "\n"

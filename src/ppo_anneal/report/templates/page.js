@@ -16,26 +16,21 @@ function nearestPoint(line, x) {
 
 function emphasise(chart, line) {
   for (const each of chart.querySelectorAll(".chosen")) each.classList.remove("chosen");
-  if (line) {
-    line.classList.add("chosen");
-    chart.append(line);
-  }
+  line.classList.add("chosen");
+  chart.append(line);
 }
 
-function readout(chart) {
-  let box = chart.parentNode.querySelector(".readout");
-  if (!box) {
-    box = Object.assign(document.createElement("div"), {className: "readout"});
-    chart.after(box);
-  }
-  return box;
+function clear(chart) {
+  for (const each of chart.parentNode.querySelectorAll(".readout, .cursor")) each.remove();
 }
 
 function showValues(chart, event) {
   const [xAxis, yAxis] = JSON.parse(chart.dataset.axes);
   const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(chart.getScreenCTM().inverse());
+  clear(chart);
+  // A line has no value before its first point or after its last.
   let found = [...chart.querySelectorAll("polyline[data-name]")]
-    .filter(line => line.points.length)
+    .filter(({points}) => points.length && points[0].x - 2 <= at.x && at.x <= points[points.length - 1].x + 2)
     .map(line => ({line, point: nearestPoint(line, at.x)}));
   if (!found.length) return;
   found.sort((a, b) => a.point.y - b.point.y);
@@ -45,13 +40,11 @@ function showValues(chart, event) {
     emphasise(chart, found[0].line);
   }
   const x = found.map(each => each.point.x).reduce((a, b) => Math.abs(b - at.x) < Math.abs(a - at.x) ? b : a);
-  let cursor = chart.querySelector(".cursor");
-  if (!cursor) {
-    cursor = chart.appendChild(document.createElementNS(chart.namespaceURI, "path"));
-    cursor.classList.add("cursor");
-  }
+  const cursor = chart.appendChild(document.createElementNS(chart.namespaceURI, "path"));
+  cursor.classList.add("cursor");
   cursor.setAttribute("d", `M${x} ${yAxis[0]}V${yAxis[1]}`);
-  const box = readout(chart);
+  const box = Object.assign(document.createElement("div"), {className: "readout"});
+  chart.after(box);
   box.classList.toggle("left", at.x > (xAxis[0] + xAxis[1]) / 2);
   const rows = found.map(({line, point}) => Object.assign(document.createElement("div"), {
     className: line.getAttribute("class"),
@@ -64,22 +57,20 @@ for (const chart of document.querySelectorAll("svg[data-axes]")) {
   for (const kind of ["pointermove", "pointerdown"]) {
     chart.addEventListener(kind, event => showValues(chart, event));
   }
-  chart.addEventListener("pointerleave", event => {
-    if (event.pointerType === "touch") return;  // a finger leaves as soon as it lifts
-    for (const each of chart.parentNode.querySelectorAll(".readout, .cursor")) each.remove();
-    emphasise(chart, null);
-  });
+  // A finger leaves as soon as it lifts.
+  chart.addEventListener("pointerleave", event => event.pointerType === "touch" || clear(chart));
 }
 
 for (const row of document.querySelectorAll(".ranked")) {
   row.querySelector(".seeds").addEventListener("click", event => {
     const name = event.target.dataset.name;
-    const line = [...row.querySelectorAll("polyline.seed")].find(each => each.dataset.name === name);
-    if (!line) return;
+    if (!name) return;
     event.preventDefault();
     row.open = true;
-    emphasise(line.ownerSVGElement, line);
-    readout(line.ownerSVGElement).replaceChildren(event.target.textContent);
+    const line = [...row.querySelectorAll("polyline.seed")].find(each => each.dataset.name === name);
+    const score = `${event.target.textContent}, which is ${row.closest(".ranking").dataset.score}.`;
+    row.querySelector(".clicked").textContent = score + (line ? " The bold line is its return during training." : "");
+    if (line) emphasise(line.ownerSVGElement, line);
   });
 }
 
