@@ -186,7 +186,8 @@ class Stage:
         job.progress.begin(arms, phases)
         self._tracker.begin(arms, phases)
         self.carry_out(runs)
-        job.progress.end(runs, phases)
+        by_work = sorted(runs, key=lambda run: len(run.trained))
+        job.progress.end(list({self._identity[run]: run for run in by_work}.values()), phases)
         results = list(map(self._result, arms, runs_by_arm))
         for result in results:
             if job.trains and result.runs:
