@@ -80,18 +80,18 @@ def test_it_is_searched_on_seeds_that_fit_32_bits_and_judge_nothing(in_process):
 
 def test_uneven_rows_are_weighed_by_their_steps(in_process):
     def train(run):
-        steps = {"few": [900, 1000], "many": [*range(1, 901), 950, 950, 1000]}
+        steps = {"few": [0, 900, 1000], "many": [0, *range(901), 950, 950, 1000]}
         for step in steps[run.hyperparams["rows"]][
             run.seed * (run.hyperparams["rows"] == "many") :
         ]:
-            run.log(step, 0.0 if step <= 900 else 10.0)
+            run.log(step, max(0, step - 900) / 10)
 
     arms = {name: {"hyperparams.rows": name} for name in ("few", "many")}
     scores = ppo_anneal.compare(
         arms=arms, settings={"seeds": 2, "ablation.metric": "return_auc"}, trainer=train
     ).scores
-    assert scores.return_auc.tolist() == pytest.approx([1] * 4)
-    assert scores.final_return.tolist() == pytest.approx([10] * 4, rel=0.005)
+    assert scores.return_auc.tolist() == pytest.approx([0.5] * 4)
+    assert scores.final_return.tolist() == pytest.approx([5] * 4, rel=0.005)
 
 
 def test_any_returned_score_can_decide(in_process):
