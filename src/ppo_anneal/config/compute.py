@@ -1,6 +1,6 @@
 """The section `compute` of params.yaml: where the runs are trained."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ValidationInfo, field_validator
 
@@ -18,13 +18,6 @@ def _workers(value: Any) -> Any:
 
 Device = Annotated[str, AnyCase, matching(r"cpu|auto|cuda(:\d+)?", "cpu, cuda, cuda:N or auto")]
 Address = Annotated[str, matching(r"(?i:tcp|tls)://\S+:\d+", "tcp://host:port, tls://… or null")]
-
-
-class Attempts(NamedTuple):
-    """The limits on a run that cannot pause, and so is tried whole."""
-
-    timeout: float | None
-    retries: int
 
 
 class Compute(Section):

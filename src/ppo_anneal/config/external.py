@@ -8,9 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
-from ppo_anneal.config.compute import Attempts
 from ppo_anneal.config.dotted import flatten, nest
-from ppo_anneal.config.run_config import Phase, RunConfig
+from ppo_anneal.config.run_config import Attempts, Phase, RunConfig
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults, form_fields
 from ppo_anneal.config.value_types import OneOrMany, Section, count, number_in
 from ppo_anneal.errors import InputError, did_you_mean, refuse

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import ValidationError
 
@@ -16,6 +16,13 @@ AUTO = "auto"  # a setting that the trainer chooses for each task
 PHASES: tuple[Phase, ...] = ("pretrain", "train", "evaluate")
 
 
+class Attempts(NamedTuple):
+    """The limits on a run that cannot pause, and so is tried whole."""
+
+    timeout: float | None
+    retries: int
+
+
 class RunConfig(Section):
     """These settings and a seed decide a run's results. Each trainer has a subclass."""
 
@@ -27,6 +34,11 @@ class RunConfig(Section):
     def title(self) -> str:
         """Name what is trained, such as by an environment's id."""
         raise NotImplementedError
+
+    @property
+    def attempts(self) -> Attempts | None:
+        """Return None if its runs save as they go, as those of our own trainer do."""
+        return None
 
     def schedulable(self) -> Mapping[str, Schedulable]:
         raise NotImplementedError

@@ -208,7 +208,7 @@ class Stage:
     def carry_out(self, runs: Sequence[PendingRun]) -> None:
         """Take every step that the store does not hold, unless the stage stops first."""
         for run in runs:
-            if self._writer and run.attempts:
+            if self._writer and run.arm.config.attempts:
                 candidate = digest(run.arm.config.effective())[:8] if run.is_candidate else ""
                 run.folder = self._writer.folders(run.arm).run_folder(run.seed, candidate)
         # Equal runs, such as those of your settings and of the baseline, are trained once.

@@ -111,7 +111,7 @@ class ProgressDisplay:
         self._silence = FIRST_SILENCE_SECONDS
         is_early = self._runs_trained <= ALWAYS_PRINTED_RUNS
         is_due = max(run.seconds, time.monotonic() - self._printed_at) > LINE_SECONDS
-        self._log(line, is_due or (is_early and run.attempts is not None))
+        self._log(line, is_due or (is_early and run.arm.config.attempts is not None))
 
     def waiting_for(self, running: Sequence["PendingRun"]) -> None:
         now = time.monotonic()

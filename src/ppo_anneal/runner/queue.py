@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from ppo_anneal.analysis.results import CRASHED
 from ppo_anneal.analysis.table import Row, Table
-from ppo_anneal.config.compute import Attempts
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.errors import InputError, RunError
@@ -60,11 +59,6 @@ class PendingRun:
         if self.is_candidate:
             return f"{self.arm.study}: a candidate"
         return f"{self.arm.label}, seed {self.seed}"
-
-    @property
-    def attempts(self) -> Attempts | None:
-        """Only the settings of another trainer have these, since its runs cannot pause."""
-        return getattr(self.arm.config, "attempts", None)
 
     @property
     def has_ended(self) -> bool:
@@ -199,14 +193,14 @@ class RunQueue:
     def fail(self, claim: Claim, error: InputError | RunError) -> None:
         """Try the step again, count its runs as failed, or end the job."""
         first = claim.runs[0]
-        cause = _cause(error)
+        cause, attempts = _cause(error), first.arm.config.attempts
         for run in claim.runs:
             if self._ends_job(run, error):
                 raise type(error)(f"{run.name}: {_in_full(error)}") from error
         self._release(claim)
-        if first.attempts and isinstance(error, RunError):
+        if attempts and isinstance(error, RunError):
             first.crashes += 1
-            may_retry = first.crashes <= first.attempts.retries and self._stage.has_time_for(first)
+            may_retry = first.crashes <= attempts.retries and self._stage.has_time_for(first)
             if may_retry and not isinstance(error, LeftNothing):
                 self._job.progress.run_crashed(first, "is tried again", cause)
                 self._waiting.extendleft(reversed(claim.runs))
@@ -228,7 +222,7 @@ class RunQueue:
             return False
         if isinstance(error, LeftNothing):
             return not self._job.has_good_run
-        return isinstance(error, UnreadSchedule) or not run.attempts
+        return isinstance(error, UnreadSchedule) or not run.arm.config.attempts
 
     def abandon(self) -> None:
         """Leave the steps that were being trained, and take what the store holds of the rest."""
@@ -351,7 +345,7 @@ class RunQueue:
         run.tables = {phase: Table() for phase in (*run.tables, *(s.phase for s in run.steps))}
         run.tables["train"] = Table.of([row])
         run.failure, run.blobs, run.rows = cause, {}, {}
-        if run.attempts:
+        if run.arm.config.attempts:
             run.blobs = {"scores": b"{}"}  # for a later stage that evaluates
             self._stage.on_phase(run, "train")
         self._stage.on_end(run)

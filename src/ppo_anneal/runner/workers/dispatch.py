@@ -25,7 +25,7 @@ def dispatch(workers: Workers, queue: RunQueue, first_claim: Claim | None, stage
     def submit(worker: int, claim: Claim, kept_as: str = "") -> None:
         start = None if kept_as else queue.start(claim)
         context = queue.context(claim)
-        if attempts := claim.runs[0].attempts:
+        if attempts := claim.runs[0].arm.config.attempts:
             context = replace(context, timeout=attempts.timeout)
         future = workers.submit(worker, context, advance, kept_as, start, SLICE_SECONDS)
         running[future] = worker, claim
