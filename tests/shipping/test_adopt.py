@@ -158,6 +158,23 @@ def test_if_your_settings_are_the_pick_their_study_keeps_them_as_an_arm(cli, own
     assert (after["arm"], after["regret_bound"]) == ("adopted", before["regret_bound"])
 
 
+def test_a_control_can_be_adopted_and_an_arm_of_logs_cannot(cli, own_trainer):
+    for seed in range(3):
+        Path(f"logs/old_{seed}").mkdir(parents=True)
+        rows = "".join(f"{step},{seed + step}\n" for step in range(1, 5))
+        Path(f"logs/old_{seed}/progress.csv").write_text(f"step,rollout/ep_rew_mean\n{rows}")
+    edit({"ablation.studies.rates.controls": True, "schedule.lr_final": 0.5})
+    edit({"ablation.studies.past.arms": {"now": {}, "old": {"logs": "logs/old_*"}}})
+    Path("my_trainer.py").write_text(
+        SCRIPT.replace("    return", "    run.log(4, run.at(1)['lr'])\n    return")
+    )
+    cli("compare --out a")
+    assert "old is only logs" in cli("adopt a --study past --arm old", code=2)
+    (control,) = (row["constant_arm"] for row in summary("a")["controls"])
+    assert "schedule.lr_final: 0.5 -> null" in cli(f"adopt a --arm {control}")
+    assert "adopted" in read_params(PARAMS)["ablation"]["studies"]["rates"]["arms"]
+
+
 def test_with_tasks_it_takes_the_pick_of_one(cli, own_trainer):
     edit({"ablation.studies.rates.tasks": {"near": {}, "far": {"hyperparams": {"lr": 0.35}}}})
     cli("compare --out a")

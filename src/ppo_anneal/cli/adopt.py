@@ -50,7 +50,13 @@ def adopt(
             " stand for. To take a trained arm all the same, name it with --arm."
         )
         return
+    if list(declared.get(arm_name) or {}) == ["logs"]:
+        raise InputError(
+            f"{arm_name} is only logs, so its settings are unknown: write them into {params}"
+            " yourself, or name a trained arm with --arm"
+        )
 
+    is_yours = arm_name.partition("@")[0] == CONFIGURED  # your settings, or a control of them
     old = read_params(params) if params.exists() else {}
     with checked(source, RunOptions(), lambda remark: None) as opened:
         study, resolve = opened.project.studies[name], opened.trainer.resolve
@@ -61,7 +67,7 @@ def adopt(
         pick = _stored_pick(folder, summary, study, arm_name, task or _your_task(study, yours))
         wanted = _with_your_autos(pick.config, yours, resolve).effective()
         justifying = _pinned_study(source, name)
-        if pick.study is None and not study.options.search:
+        if is_yours and not study.options.search:
             justifying = _with_arm(justifying, source, pick.config, resolve)
 
     before = yours.effective()
@@ -78,7 +84,7 @@ def adopt(
     print(f"Adopted {arm_name}, of the study {name}, in {params}:")
     _print_changes(before, wanted)
     _print_studies((old.get("ablation") or {}).get("studies") or {}, studies)
-    if pick.study is None and study.options.search:
+    if is_yours and study.options.search:
         print("A search has no arms of yours, so its next report will leave this one out.")
     if not row.get("settled") and arm_name == row["arm"]:
         print("The pick is not settled: its report says how far it may be behind the best.")
@@ -136,10 +142,7 @@ def _require_unchanged(folder: Path, study: Study) -> None:
 
 
 def _stored_pick(folder: Path, summary: Any, study: Study, name: str, task: str | None) -> Arm:
-    """Read the arm's settings from its outputs, since params.yaml has no control or search result.
-
-    It has no `study` if it is the configured run, or a control of that.
-    """
+    """Read the arm from its outputs, since params.yaml holds no control or search result."""
     prefix = "/".join(filter(None, (study.name, task))) + "/"
     names = [key.removeprefix(prefix) for key in summary["fingerprints"] if key.startswith(prefix)]
     if any(

@@ -32,6 +32,7 @@ from ppo_anneal.trainers.function_task import import_function, probe_function
 REWARD_PROBE_STEPS, REWARD_PROBE_SECONDS = 1000, 5.0
 # The trainer applies these settings of `env` itself, so they make no difference to a probe.
 APPLIED_BY_TRAINER = {"normalize_observations", "normalize_rewards", "scale_actions"}
+SLOW_START_ADVICE = "If it waits for another instance to close, set env.max_instances"
 Value = TypeVar("Value")
 
 
@@ -65,7 +66,14 @@ class ProbedInputs:
             # A module is left to the worker, since this process may hold an older import of it.
             if source is None and (not module or env.id.startswith(MAIN)):
                 source, module = find_spec(env.id), ""
-            context = Context(env.id, env.files, env.timeout, main_objects(env))
+            context = Context(
+                env.id,
+                env.files,
+                env.timeout,
+                main_objects(env),
+                timeout_setting="env.timeout",
+                slow_start_advice=SLOW_START_ADVICE,
+            )
         if source and compiled_twin(env, source):  # none of the user's code runs
             traits, inputs = (
                 probe_environment(env, source),
