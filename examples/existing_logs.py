@@ -5,6 +5,7 @@ It needs the sb3 extra. To judge logs against logs, and train nothing, use `ppo-
 
 from pathlib import Path
 
+import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -16,6 +17,7 @@ LOGS = Path("runs/last-week")
 
 def make_logs(steps):
     """These plain runs stand in for the ones that you have. Each leaves a Monitor file."""
+    torch.set_num_threads(1)  # more only slow so small a network down
     for seed in (100, 200, 300):
         env = make_vec_env("CartPole-v1", seed=seed, monitor_dir=str(LOGS / f"run_{seed}"))
         PPO("MlpPolicy", env, learning_rate=3e-5, n_steps=256, seed=seed).learn(steps)
@@ -28,7 +30,7 @@ def train(run):
     model.learn(run.hyperparams["total_timesteps"], callback=ScheduleCallback(run))
 
 
-def main(steps=10_240, max_runs=4):
+def main(steps=5120, max_runs=4):
     if not LOGS.exists():
         make_logs(steps)
     result = ppo_anneal.compare(
