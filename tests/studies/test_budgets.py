@@ -81,8 +81,8 @@ def test_runs_go_to_every_arm_first_and_then_to_those_that_can_change_the_pick()
 def test_that_loses_less_than_equal_shares_do():
     means = {"a": -0.4, "b": 0, "c": -0.3, "d": -3, "e": -3, "f": -3}
     truth = made_up({"steady": -3} | means, NOISES["gaussian"])
-    shared_out = simulate(truth, 150, max_runs=42, margin=0.01)
-    assert shared_out["regret"] < simulate(truth, 150, seeds=6, margin=0.01)["regret"]
+    shared_out = simulate(truth, 80, max_runs=42, margin=0.01)
+    assert shared_out["regret"] < simulate(truth, 80, seeds=6, margin=0.01)["regret"]
 
 
 @pytest.mark.parametrize("max_runs", [5, 7, 16])

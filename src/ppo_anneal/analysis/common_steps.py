@@ -5,7 +5,7 @@ from statistics import median
 
 import numpy as np
 
-from ppo_anneal.analysis.results import FINAL_SHARE, ArmResult, Run
+from ppo_anneal.analysis.results import FINAL_SHARE, ArmResult
 
 POINTS = 1000  # evenly spaced, over which a curve is averaged
 
@@ -16,10 +16,10 @@ def common_steps(arms: Sequence[ArmResult], first_seeds: int) -> np.ndarray | No
     It returns None if the curves need no such care: they come from our own PPO, or every run
     logged at the same steps. The result is empty if the arms have no step in common.
     """
-    if all(arm.config.row_steps() is not None for arm in arms):
+    if all(arm.config.row_steps() is not None or not arm.has_curves for arm in arms):
         return None
     logged = [
-        [steps for run in arm.ordered[:first_seeds] if len(steps := _curve(run)[0])] for arm in arms
+        [steps for run in arm.ordered[:first_seeds] if len(steps := run.curve[0])] for arm in arms
     ]
     logged = [runs for runs in logged if runs]
     everyone = [steps for runs in logged for steps in runs]
@@ -43,7 +43,7 @@ def returns_at(arm: ArmResult, steps: np.ndarray, to_own_end: bool) -> np.ndarra
     A run that has ended keeps the return that it had reached. With `to_own_end`, an arm that was
     trained clearly longer than the others is read up to its own end.
     """
-    curves = [_curve(run) for run in arm.ordered]
+    curves = [run.curve for run in arm.ordered]
     longest = max((logged for logged, _ in curves), key=lambda logged: logged.max(initial=-1))
     if to_own_end and len(longest) and not any(steps >= (1 - FINAL_SHARE) * longest[-1]):
         steps = longest
@@ -54,12 +54,3 @@ def returns_at(arm: ArmResult, steps: np.ndarray, to_own_end: bool) -> np.ndarra
             if len(logged):
                 row[:] = np.interp(grid, steps, np.interp(steps, logged, values))
     return returns
-
-
-def _curve(run: Run) -> tuple[np.ndarray, np.ndarray]:
-    """Return the steps at which it logged a return, and the mean return at each."""
-    table = run.table("train")
-    values = table["train/episode_return"]
-    known = ~np.isnan(values)
-    steps, place, counts = np.unique(table["step"][known], return_inverse=True, return_counts=True)
-    return steps, np.bincount(place, values[known], len(steps)) / counts

@@ -1,6 +1,8 @@
 """A study's runs, and each arm's runs as arrays."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import hashlib
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -16,6 +18,8 @@ MOST_POINTS = 1000  # of the even grid onto which uneven rows are averaged
 # A short run ended early, and keeps the score that it had reached. The last two have no score.
 State = Literal["finished", "short", "failed", "unfinished", "left_out"]
 UNSCORED = ("unfinished", "left_out")
+CLOCK = re.compile("time|fps|sps|per_second", re.IGNORECASE)  # in the name of a column
+NO_ROWS = Table()
 CRASHED = "crashed: "  # opens the cause of a failure that may be the machine's, and not the arm's
 
 
@@ -36,7 +40,7 @@ class Run:
             object.__setattr__(self, "note", self.divergence[1])
 
     def table(self, phase: Phase) -> Table:
-        return self.tables.get(phase, Table())
+        return self.tables.get(phase, NO_ROWS)
 
     @property
     def id(self) -> str:
@@ -46,6 +50,28 @@ class Run:
     @property
     def has_crashed(self) -> bool:
         return self.state == "failed" and self.note.startswith(CRASHED)
+
+    @cached_property
+    def curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """The steps at which it logged a return, and the mean return at each."""
+        table = self.table("train")
+        known = ~np.isnan(table["train/episode_return"])
+        steps, returns = table["step"][known], table["train/episode_return"][known]
+        if (steps[1:] > steps[:-1]).all():
+            return steps, returns
+        steps, place, counts = np.unique(steps, return_inverse=True, return_counts=True)
+        return steps, np.bincount(place, returns) / counts
+
+    @cached_property
+    def signature(self) -> tuple[Hashable, Hashable]:
+        """All that its training measured apart from the clock, and all that its evaluation did."""
+        training = self.table("train").columns
+        names = [name for name in training if name.startswith("train/") and not CLOCK.search(name)]
+        scores = self.table("evaluate").columns
+        return (
+            tuple((name, hashlib.sha1(training[name].tobytes()).digest()) for name in names),
+            tuple((name, values.tobytes()) for name, values in scores.items()),
+        )
 
     def as_failed(self, cause: str) -> "Run":
         rows = list(self.table("train").rows()) or [{"update": 0, "step": 0}]
@@ -86,7 +112,7 @@ class ArmResult:
     def reward_threshold(self) -> float | None:
         return self.facts.get("reward_threshold")
 
-    @property
+    @cached_property
     def has_curves(self) -> bool:
         return "train/episode_return" in self.column_names("train")
 
@@ -152,6 +178,8 @@ class ArmResult:
     def curves(self, column: str) -> np.ndarray:
         """[seeds, points], NaN where the value is undefined."""
         curves = np.full((len(self.runs), len(self.steps)), np.nan)
+        if all(column not in run.table("train").columns for run in self.runs):
+            return curves
         for curve, run in zip(curves, self.ordered, strict=True):
             table = run.table("train")
             if self.has_even_rows:

@@ -150,7 +150,9 @@ def score_arms(
     so that added seeds rewrite no earlier score.
     """
     everyone = list(dict.fromkeys([*reference, *arms]))
-    if score.of_returns and (steps := common_steps(everyone, first_seeds)) is not None:
+    if score.of_returns and not any(arm.has_curves for arm in everyone):
+        scored = {arm: np.full(len(arm.runs), np.nan) for arm in everyone}
+    elif score.of_returns and (steps := common_steps(everyone, first_seeds)) is not None:
         is_final = score.of is final_return
         scored = {arm: score.of_returns(returns_at(arm, steps, is_final)) for arm in everyone}
     else:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppo_anneal.analysis.formatting import number
-from ppo_anneal.analysis.repeats import TELLING_VALUES, signature
+from ppo_anneal.analysis.repeats import TELLING_VALUES
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.task_scores import TaskScores
 
@@ -39,7 +39,7 @@ def no_effect(scores: TaskScores, arm: ArmResult) -> Iterator[str]:
         if other is arm:
             return
         pairs = zip(arm.ordered, other.ordered, strict=False)
-        if scores.is_trained(other.name) and all(signature(a) == signature(b) for a, b in pairs):
+        if scores.is_trained(other.name) and all(a.signature == b.signature for a, b in pairs):
             yield (
                 f"Its results are identical to those of {other.name}, so the change in"
                 f" {', '.join(arm.config.changes_from(other.config))} had no effect: make it"
