@@ -68,7 +68,7 @@ def studies(task, scores, untrained, study, generator):
 
 
 def odds():
-    generator = np.random.default_rng(2026)
+    generator = np.random.default_rng(2027)
     table = pd.DataFrame(
         row | {"runs": runs}
         for runs in (3, 5, 10)

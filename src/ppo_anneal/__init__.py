@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ppo_anneal.trainers.command.current import current_run
     from ppo_anneal.trainers.run import Run
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Comparison",
     "CompiledEnv",

@@ -40,7 +40,7 @@ def draws(mean, seeds):
     ("seeds", "note"),
     [
         (range(20), "The 20 seeds that both have are paired"),
-        (range(100, 120), "b has 20 runs and a 30, which all count, as independent runs"),
+        (range(100, 120), "b has 20 runs and a 30. All of them count"),
     ],
 )
 def test_thirty_runs_against_twenty(seeds, note):

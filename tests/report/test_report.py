@@ -61,7 +61,9 @@ def test_every_form_opens_with_the_pick_its_bound_the_ranking_and_what_to_paste(
     opening = f"Ship good. None of the 3 arms that were tried is better by more than {bound}."
     for text in everywhere(report_of(result)):
         first = " ".join(text.split())
-        assert first.index("good is better than constant: 54.5 against 49.5") < first.rindex("Ship")
+        assert first.index(
+            "good is better than constant: it scores 54.5 against 49.5"
+        ) < first.rindex("Ship")
         assert opening in first[:700]
         assert re.search("good.* 54.5 .*close.* 54.4 .*constant.* 49.5 .*gamma: 0.5", first)
         assert re.search("ppo-anneal train --defaults .*-S ppo.gamma=0.5", first)
@@ -77,7 +79,7 @@ def test_the_users_own_question_gets_a_plain_answer():
     result = study(sure(), sure("good", 5, GAMMA), sure("configured", -18, **CLIP))
     assert said(result).startswith(
         "Don't tighten the value clip. Your settings (value_clip 10→0.2) are worse than constant:"
-        " 31.5 against 49.5, lower in all 60 seeds"
+        " they score 31.5 against 49.5, lower in all 60 seeds"
     )
     assert "\nShip good." in said(result)
     assert "held back 92% of the critic's predictions" in text_of(pages.html(report_of(result)))
@@ -101,7 +103,7 @@ def test_an_open_study_says_how_many_seeds_settle_it():
     timed = Circumstances(run_seconds={"s/b": 60})
     result = study(arm(), arm("b", 2 + NOISE, **CLIP), circumstances=timed)
     assert re.match(r"Ship \w+, for now.", result.headline)
-    advice = r'set "max_seeds: \d+" in the study. That takes about \d+ more runs and \d+ minutes'
+    advice = r'set "max_seeds: \d+" in the study. That takes about \d+ more runs, or \d+ minutes'
     assert re.search(advice, text_of(pages.html(report_of(result))))
 
 
@@ -115,7 +117,7 @@ def test_a_gain_without_controls_says_what_it_does_not_show():
     text = said(study(sure(), sure("configured", 3, **CLIP), margin=5))
     assert "It helps to tighten the value clip" in text
     assert "That gap is too small to matter" in text
-    assert "One value throughout may do as well" in text
+    assert "A fixed value might do as well" in text
 
 
 def test_a_control_that_wins_is_shipped_and_named_by_its_settings():
@@ -261,7 +263,7 @@ def test_runs_made_elsewhere_have_nothing_to_paste_and_may_have_no_curves():
     report = Report([judge_table(scores, "x", None, Options(), ["One run crashed."])], 0.05)
     assert "runs of each of the leading arms would prove it" in pages.markdown(report)
     for text in everywhere(report):
-        assert "b has 7 runs and a 10, which all count" in text
+        assert "b has 7 runs and a 10. All of them count" in text
         assert "One run crashed." in text
         assert not re.search("params.yaml|max_seeds|To train it", text)
     assert "<figure" not in pages.html(report)
@@ -290,7 +292,7 @@ def test_users_text_stays_text(tmp_path):
     assert "<img src=x" not in page
     for text in everywhere(report):
         assert f"Ship {name}" in text
-        assert f'It has env.kwargs.total cost = "{value}".' in text
+        assert f'It sets env.kwargs.total cost = "{value}".' in text
     write_csv(tmp_path / "scores.csv", report.score_rows())
     assert "s,\"'=<script>" in (tmp_path / "scores.csv").read_text()
 

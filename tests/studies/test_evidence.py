@@ -153,7 +153,7 @@ def test_two_runs_an_arm_never_pick_the_worst_and_say_how_little_they_show():
     result = compared(current=[216, 97], no_decay=[179, 1000], new_entropy=[132, 113])
     assert (pick_of(result).arm, pick_of(result).settled) == ("no_decay", False)
     assert pick_of(result).likely_regret <= 1000
-    assert "Its 2 runs cannot rule out a failure that strikes one run in 3." in result.answer
+    assert "With only 2 runs, it could still fail one time in 3" in result.answer
 
 
 def test_it_says_when_one_run_makes_the_lead_and_what_more_runs_would_buy():
@@ -161,14 +161,16 @@ def test_it_says_when_one_run_makes_the_lead_and_what_more_runs_would_buy():
     result = compared(usual=usual, lucky=[150, 131, 178, 162, 140, 169, 158, 1000])
     assert "One run makes the lead. Without the run of lucky that scored 1,000" in result.answer
     assert 0.6 < pick_of(result).chance_best < 0.95
-    assert re.search(r"Another 8 runs would cut the expected loss to about \d", result.answer)
+    assert re.search(r"Another 8 runs would cut that average to about \d", result.answer)
     assert "One run" not in compared(usual=usual, better=[s + 50 for s in usual]).answer
 
 
 def test_a_clear_lead_in_ten_runs_is_called_very_likely():
     good = [378, 385, 391, 402, 388, 379, 410, 395, 383, 399]
     result = compared(old=[289, 285, 293, 287, 291, 290, 288, 286, 292, 289], new=good)
-    assert result.answer.startswith("new is very likely better than old: 391 against 289.")
+    assert result.answer.startswith(
+        "new is very likely better than old: it scores 391 against 289."
+    )
     assert result.verdicts.chance_better[0] > 0.95
 
 
@@ -192,4 +194,4 @@ def test_a_sentence_counts_ties_and_speaks_of_one_set_of_runs():
     tied = compared(True, a=[500] * 7 + [400, 300, 450], b=[500] * 10).answer
     assert "higher in 3 of 10 seeds and tied in 7" in tied
     unequal = compared(True, a=range(100, 110), b=range(200, 260)).answer
-    assert "230 against 104, over 60 and 10 runs" in unequal
+    assert "230 against 104, from 60 runs and 10" in unequal

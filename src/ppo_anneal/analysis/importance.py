@@ -1,7 +1,7 @@
 """Which of a search's settings moved the score, from its candidates."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def search_importances(
     """Rate the settings that differ between a search's constants. One that failed ranks last."""
     rows = [row for row in candidates if row["side"] == "constant"]
     # A row's score is a model's estimate, which would pass noise off as an effect.
-    gains = [
+    gains: list[Any] = [
         -np.inf if row["score"] is None else sign * row.get("observed", row["score"])
         for row in rows
     ]

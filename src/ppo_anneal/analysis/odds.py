@@ -42,20 +42,19 @@ class Odds:
         samples = list(dict.fromkeys(table.samples.values()))
         columns = {sample: column for column, sample in enumerate(samples)}
         as_seen, means = plausible_means(samples, table.failure)
-        self._as_seen = {arm: as_seen[:, columns[each]] for arm, each in table.samples.items()}
         self._means = {arm: means[:, columns[each]] for arm, each in table.samples.items()}
-        self._best, self._best_as_seen = (
-            np.max([draws[arm] for arm in table.ranked], axis=0)
-            for draws in (self._means, self._as_seen)
-        )
+        ranked = [columns[table.samples[arm]] for arm in table.ranked]
+        self._best = means[:, ranked].max(1)
+        # Each arm's chance is taken from the view of the draws that is least kind to it.
+        views = [half[:, ranked] for draws in (as_seen, means) for half in np.split(draws, 2)]
+        wins = [(view >= view.max(1, keepdims=True) - self._tie).mean(0) for view in views]
+        chances = np.min(wins, axis=0)
+        chances /= min(1.0, chances.sum()) or 1.0
+        self._chances = dict(zip(table.ranked, chances.tolist(), strict=True))
 
     def chance_best(self, arm: str) -> float:
-        """Return the chance that no other arm is better. It takes no credit for failures that its
-        rivals have never had."""
-        return min(
-            float((self._means[arm] >= self._best - self._tie).mean()),
-            float((self._as_seen[arm] >= self._best_as_seen - self._tie).mean()),
-        )
+        """Return the chance that no other arm is better."""
+        return self._chances[arm]
 
     def _possible(self, means: np.ndarray) -> np.ndarray:
         """No mean is taken to be above the best run of all, since a task may allow no more."""

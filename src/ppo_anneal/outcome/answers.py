@@ -13,7 +13,8 @@ from ppo_anneal.outcome.names import opening, verb
 
 MOST_ALONE = 3  # with more arms than this, those that have the same answer share a sentence
 WITHOUT_CONTROLS = (
-    'One value throughout may do as well as the schedule: "controls: true" in the study finds out.'
+    "A fixed value might do as well as the schedule. To find out,"
+    ' set "controls: true" in the study.'
 )
 ADVICE = {
     "better": "It {surely} helps to {action}.",
@@ -71,13 +72,15 @@ def statement(contest: Contest, arm: str, other: str, verdict: str, subject: str
     said = f"{opening(subject or title)} {predicate}"
     if direction == "level" and _speed(contest, arm, other) is not None:
         return f"{said}: {contest.tiebreak_figures(arm, other)}."
-    said += f": {contest.versus(arm, other)}."
+    said += f": {verb(title, 'it scores', 'they score')} {contest.versus(arm, other)}."
     samples, ahead = contest.table.samples, contest.chance_ahead(arm, other)
     if direction == "level" or ahead is None:
         return said
     margin = contest.table.margin
     if direction != "open" and margin and abs(samples[arm].mean - samples[other].mean) < margin:
         return f"{said} That gap is too small to matter."
+    if verdict in ("better", "worse") or max(ahead, 1 - ahead) > 0.99:
+        return said
     if direction == "worse":
         return f"{said} The chance that it is worse is {chance(1 - ahead)}."
     return f"{said} The chance that it is better is {chance(ahead)}."
@@ -85,9 +88,12 @@ def statement(contest: Contest, arm: str, other: str, verdict: str, subject: str
 
 def _about_arms(contest: Contest, arms: list[str]) -> Iterator[str]:
     groups: dict[str, list[str]] = {}
-    for arm in arms:
-        verdict = contest.comparisons[arm].verdict
-        if verdict != "identical":
+    for arm in contest.race.best_first:
+        if arm not in arms or (verdict := contest.comparisons[arm].verdict) == "identical":
+            continue
+        if arm == contest.pick:
+            yield statement(contest, arm, contest.baseline, verdict)
+        else:
             predicate = _predicate(contest, arm, contest.baseline, verdict, plural=True)
             groups.setdefault(predicate, []).append(arm)
     for predicate, group in groups.items():

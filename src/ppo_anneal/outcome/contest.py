@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from ppo_anneal.analysis.formatting import counted, in_units, number
 from ppo_anneal.analysis.importance import Importance, search_importances
 from ppo_anneal.analysis.odds import Odds
@@ -113,14 +115,17 @@ class Contest:
             return "level", ""
         if ahead is None or self.odds is None:
             return "open", ""
+        if np.ptp([*self.table.samples[arm].gains, *self.table.samples[other].gains]) == 0:
+            return "level", ""
         apart = self.odds.chance_ahead(arm, other, margin) + self.odds.chance_ahead(
             other, arm, margin
         )
         if 1 - apart >= PROBABLE and self.table.margin_between(arm, other):
             return "level", "" if 1 - apart >= VERY_LIKELY else "probably"
-        if max(ahead, 1 - ahead) < PROBABLE:
+        sureness = round(max(ahead, 1 - ahead), 2)  # as the pages show it
+        if sureness < PROBABLE:
             return "open", ""
-        surely = "very likely" if max(ahead, 1 - ahead) >= VERY_LIKELY else "probably"
+        surely = "very likely" if sureness >= VERY_LIKELY else "probably"
         return "better" if ahead > 0.5 else "worse", surely
 
     def has_role(self, arm: str, role: str) -> bool:
@@ -178,9 +183,10 @@ class Contest:
         ours, theirs = table.samples[arm], table.samples[other]
         means = f"{number(table.sign * ours.mean)} against {number(table.sign * theirs.mean)}"
         if self.is_overall:
-            means = self.amount(table.sign * (ours.mean - theirs.mean), "+")
+            difference = table.sign * (ours.mean - theirs.mean)
+            means = f"{self.amount(abs(difference))} {'less' if difference < 0 else 'more'}"
         if len(ours) != len(theirs):
-            return f"{means}, over {len(ours)} and {counted(len(theirs), 'run')}"
+            return f"{means}, from {counted(len(ours), 'run')} and {len(theirs)}"
         our_pairs, their_pairs = table.paired(arm, other)
         if len(our_pairs) < max(len(ours), 2) or ours.mean == theirs.mean:
             return means
@@ -189,7 +195,10 @@ class Contest:
         count = int((differences > 0 if is_higher else differences < 0).sum())
         agreeing = f"all {count}" if count == len(ours) else f"{count} of {len(ours)}"
         tied = f" and tied in {ties}" if ties else ""
-        return f"{means}, {'higher' if is_higher else 'lower'} in {agreeing} seeds{tied}"
+        way = "higher" if is_higher else "lower"
+        if 2 * count < len(ours) - ties:
+            return f"{means}, though {way} in only {agreeing} seeds{tied}"
+        return f"{means}, {way} in {agreeing} seeds{tied}"
 
     def on_tiebreak(self, is_better: bool, title: str = "it") -> str:
         """Such as "learns faster"."""

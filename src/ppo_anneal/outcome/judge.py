@@ -68,7 +68,9 @@ def judge_table(
     column = metric if metric in scores else metric.removeprefix("-")
     higher_is_better = not metric.startswith("-") and column not in LOWER_IS_BETTER
     diagnostics = OneScore(
-        Score(f"the column {column}", higher_is_better, evaluated("return"), needs_evaluation=True)
+        Score(
+            f'the column "{column}"', higher_is_better, evaluated("return"), needs_evaluation=True
+        )
     )
     baseline = None if baseline is None else _name(baseline)
     return decide_existing(_runs(scores, column), metric, baseline, options, diagnostics, remarks)

@@ -23,7 +23,7 @@ LONGEST_NOTE = 160  # characters of a run's note in a sentence; summary.json has
 
 def other_picks(contest: Contest, pick: str) -> Notices:
     for reading, arm in contest.other_picks.items():
-        yield f"This is not settled: {reading}, the pick would be {contest.title(arm)}."
+        yield f"The pick is in doubt: {reading}, the pick would be {contest.title(arm)}."
 
 
 def repeated_runs(contest: Contest, pick: str) -> Notices:
@@ -50,7 +50,7 @@ def one_run_makes_the_lead(contest: Contest, pick: str) -> Notices:
     rival = race.best_first[1]
     ours, theirs = (np.sort(contest.table.samples[arm].gains) for arm in (pick, rival))
     lead = ours.mean() - theirs.mean()
-    if lead <= race.margin or min(len(ours), len(theirs)) < 2:
+    if lead <= race.margin or min(len(ours), len(theirs)) < 3:
         return
     for arm, odd, rest, others in (
         (pick, ours[-1], ours[:-1], theirs),
@@ -78,8 +78,9 @@ def final_policy_disagrees(contest: Contest, pick: str) -> Notices:
     if rival and contest.study.role(rival) != "rule":
         yield (
             f"The final policy disagrees: {contest.title(rival)} ends better"
-            f" ({contest.versus(rival, pick, table)}). This pick is by {scores.metric}, as the"
-            f" study declares. To pick the best policy, set the metric to {final}."
+            f" ({contest.versus(rival, pick, table)}). This pick is by"
+            f" {scores.kinds[scores.metric].meaning} ({scores.metric}), as the study declares. To"
+            f" pick the best policy, set the metric to {final}."
         )
 
 
@@ -198,7 +199,7 @@ def about_tasks(main: Contest, tasks: Sequence[Contest]) -> Notices:
         yield f"On {listed(worse)}, though, it is worse than {main.title(main.baseline)}."
     unsettled = [str(each.scores.task) for each in tasks if each.pick and not each.settled]
     if main.settled and unsettled:
-        yield f"The pick for {listed(unsettled)} alone is not settled."
+        yield f"The pick for {listed(unsettled)} alone is not proven."
     for each in longest:
         if each.pick and each.has_role(each.pick, "rule"):
             yield f"On {each.scores.task}, your rule is the pick."
@@ -264,11 +265,12 @@ def remarks(contest: Contest) -> Notices:
 
 def _about_runs(contest: Contest, result: ArmResult) -> Notices:
     def named(runs: Sequence[Run]) -> str:
-        notes = (
-            run.note if len(run.note) <= LONGEST_NOTE else f"…{run.note[-LONGEST_NOTE:]}"
-            for run in runs
-        )
-        return listed(f"{run.id} ({note})" for run, note in zip(runs, notes, strict=True))
+        """Runs that have the same note share it."""
+        groups: dict[str, list[str]] = {}
+        for run in runs:
+            is_long = len(run.note) > LONGEST_NOTE
+            groups.setdefault("…" * is_long + run.note[-LONGEST_NOTE:], []).append(run.id)
+        return listed(f"{listed(names)} ({note})" for note, names in groups.items())
 
     others = [run for run in (*result.ordered, *result.unscored) if run not in repeats_of(result)]
     by_state = {
@@ -277,7 +279,7 @@ def _about_runs(contest: Contest, result: ArmResult) -> Notices:
     }
     scores = contest.scores.scores_by(contest.scores.metric)[result.name][result.diverged]
     what = {
-        "failed": f"failed, and scored {number(scores.max()) if len(scores) else ''} for that",
+        "failed": f"failed, which counts as a score of {number(max(scores, default=0))}",
         "short": "ended early, and kept the score reached by then",
         "left_out": "did not count",
         "unfinished": "had not ended, and did not count",
@@ -297,7 +299,7 @@ def _about_pairing(contest: Contest) -> Notices:
         paired = set(ours) & set(theirs)
         counts = f"{arm} has {counted(len(ours), 'run')} and {contest.baseline} {len(theirs)}"
         if len(paired) < 2 and len(ours) != len(theirs):
-            yield f"{counts}, which all count, as independent runs."
+            yield f"{counts}. All of them count, and they are not paired by seed."
         elif 2 <= len(paired) < max(len(ours), len(theirs)):
             lone = listed(name for name in (*theirs, *ours) if name not in paired)
             yield (
@@ -309,7 +311,7 @@ def _about_pairing(contest: Contest) -> Notices:
 
 def _about_episodes(contest: Contest, result: ArmResult) -> Notices:
     """Say so if the luck of each seed's test episodes is at least half of the seeds' variance."""
-    if contest.scores.metric != FINAL_POLICY or len(result.runs) < 3:
+    if contest.scores.metric != FINAL_POLICY or len(contest.table.ranked) < 2:
         return
     returns = [run.table("evaluate")["return"] for run in result.runs if run.state != "failed"]
     if len(returns) < 3 or min(map(len, returns)) < 2:
@@ -329,6 +331,6 @@ def what_mattered(contest: Contest) -> str:
         return "There were too few candidates to tell which settings mattered."
     clear = [name for name, each in contest.importances.items() if each.is_clear]
     if not clear:
-        return "The constants that were tried do not show which setting mattered."
+        return "The search does not show which setting mattered."
     rest = " The others had no clear effect." if len(clear) < len(contest.importances) else ""
     return f"What mattered in the search: {listed(clear)}.{rest}"

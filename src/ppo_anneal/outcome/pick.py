@@ -20,7 +20,7 @@ from ppo_anneal.analysis.statistics import unseen_rate
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.outcome.answers import WITHOUT_CONTROLS, whether_the_schedule_is_needed
 from ppo_anneal.outcome.contest import Contest
-from ppo_anneal.outcome.names import opening, verb
+from ppo_anneal.outcome.names import YOUR_SETTINGS, opening, verb
 
 A_FEW_RUNS = 8
 SAME_TIME = 1.15  # a ratio of times within this is not worth a number
@@ -97,15 +97,18 @@ def risk(contest: Contest) -> str:
     expected, likely = regrets(contest)
     if expected is None or likely is None:
         return f"It leads the {arms} arms, but one run of each cannot tell a real lead from luck."
+    among = "the better of the two arms" if arms == 2 else f"the best of the {arms} arms"
     best = chance(contest.chance_best(pick) or 0)
-    cost = f"Beside the best arm, you can expect to lose {contest.amount(expected)} by choosing it"
-    cost += f", and very likely no more than {contest.gap(rounded_up(likely))}."
+    cost = (
+        f"The risk that another arm is better costs {contest.amount(expected)} on average, and very"
+        f" likely no more than {contest.gap(rounded_up(likely))}."
+    )
     if likely > table.best_run - table.samples[pick].mean:  # no rival could gain that much
         cost += " Most of that risk is that its own runs were lucky."
     if likely <= (table.margin or 0):
         cost = f"It is very likely within {contest.amount(table.margin or 0)} of the best arm."
     return sentences(
-        f"The chance that it is the best of the {arms} arms is {best}.",
+        f"The chance that it is {among} is {best}.",
         cost,
         _what_more_would_buy(contest, pick, expected),
         _what_may_be_missed(contest, pick),
@@ -121,7 +124,7 @@ def _what_more_would_buy(contest: Contest, pick: str, expected: float) -> str:
     after = contest.odds.regret_after(contest.odds.next_runs(pick, rivals, count))
     if after >= 0.9 * expected:
         return f"Another {count} runs would change that little."
-    return f"Another {count} runs would cut the expected loss to about {contest.gap(after)}."
+    return f"Another {count} runs would cut that average to about {contest.gap(after)}."
 
 
 def _what_may_be_missed(contest: Contest, pick: str) -> str:
@@ -130,10 +133,8 @@ def _what_may_be_missed(contest: Contest, pick: str) -> str:
     if not sample.can_fail or contest.table.sees_failures(len(sample), contest.race.claims):
         return ""
     one_in = round(1 / unseen_rate(len(sample), 0.5))
-    return (
-        f"Its {counted(len(sample), 'run')} cannot rule out a failure that strikes one run in"
-        f" {one_in}."
-    )
+    runs = counted(len(sample), "run")
+    return f"With only {runs}, it could still fail one time in {one_in} without that having shown."
 
 
 def why(contest: Contest) -> str:
@@ -150,7 +151,7 @@ def why(contest: Contest) -> str:
     if contest.has_role(pick, "yours") and contest.study.role(pick) != "yours":
         what = f"They are the arm {contest.with_settings(pick)}."
     elif settings:
-        what = f"{verb(contest.title(pick), 'It has', 'They have')} {settings}."
+        what = f"{verb(contest.title(pick), 'It sets', 'They set')} {settings}."
     return sentences(
         what,
         _why_among_ties(contest, pick),
@@ -165,7 +166,11 @@ def _why_among_ties(contest: Contest, pick: str) -> str:
     slower = [arm for arm in choice.close if race.is_slower(arm, pick)]
     others = [arm for arm in choice.close if arm != pick and arm not in slower]
     if choice.reason == "simplest" and others:
-        simple = "is no more complex" if contest.scores.is_trained(pick) else "comes first"
+        simple = (
+            "has settings that are no more complex"
+            if contest.scores.is_trained(pick)
+            else "comes first"
+        )
         if contest.has_role(pick, "yours"):
             simple = "is what you have already"
         tied = listed(map(contest.title, others))
@@ -236,8 +241,8 @@ def to_settle(contest: Contest) -> str:
         return ""
     race, study = contest.race, contest.study
     state = (
-        f"It is not proven. The runs show only that no arm is better by more than"
-        f" {contest.amount(rounded_up(contest.bound))}."
+        "The pick is not proven yet. Strictly, the runs show only that no arm is better by"
+        f" more than {contest.amount(rounded_up(contest.bound))}."
     )
     needs = race.runs_to_settle(contest.pick) or race.runs_to_settle(race.best_first[0])
     if not needs:
@@ -254,7 +259,7 @@ def to_settle(contest: Contest) -> str:
     cost = f"about {counted(runs, 'more run')}"
     if known := [seconds for arm in needs if (seconds := _seconds(contest, arm))]:
         minutes = runs * float(np.mean(known)) / contest.circumstances.workers / 60
-        cost += f" and {counted(max(1, round(float(f'{minutes:.1g}'))), 'minute')}"
+        cost += f", or {counted(max(1, round(float(f'{minutes:.1g}'))), 'minute')}"
     flag = f" (--max-seeds {seeds} in ppo-anneal search)" if study.options.search else ""
     budget = ", and raise its budget" if study.has_budget else ""
     return (
@@ -273,6 +278,10 @@ def status(contest: Contest, arm: str) -> str:
     is_close = race.mean(arm) >= race.mean(pick) - race.margin
     if is_close and race.is_slower(arm, pick):
         return contest.on_tiebreak(False)
+    speeds = contest.table.tiebreak.samples if contest.table.tiebreak else {}
+    is_compared = race.pick.reason == "tiebreak" and arm in speeds
+    if is_close and is_compared and speeds[arm].mean < speeds[pick].mean:
+        return f"may {contest.on_tiebreak(False, YOUR_SETTINGS)}"
     if is_close and not race.is_behind(arm, pick):
         return "about as good"
     if not contest.settled and (not contest.odds or contest.odds.chance_best(arm) >= 0.05):
