@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from results import arm, declared, report_of, study, sure
 
-from ppo_anneal.analysis.scores import SCORES
 from ppo_anneal.analysis.study_scores import StudyScores
 from ppo_anneal.ppo.diagnostics import PPODiagnostics
+from ppo_anneal.ppo.scores import USUAL_SCORES
 from ppo_anneal.report import pages, terminal
 from ppo_anneal.study.next_runs import next_runs
 
@@ -82,7 +82,7 @@ def test_a_diverged_seed_counts_against_its_arm_in_every_score():
     result = study(arm(threshold=50), arm("b", 500, diverged=[2], threshold=50))
     assert comparison(result).seeds == 10
     assert scores_of(result, "b")["return_auc"][2] == 0
-    for name, score in SCORES.items():
+    for name, score in USUAL_SCORES.items():
         change = scores_of(result, "b")[name][2] - scores_of(result, "constant")[name]
         assert (change <= 0 if score.higher_is_better else change >= 0).all()
 

@@ -30,11 +30,10 @@ class Diagnostics:
     score_code: tuple[str, ...] = ()
     report_code: tuple[str, ...] = ()
     length_setting = "the length of the runs"
-    stability_scores: tuple[str, ...] = ("max_drawdown",)
 
     def scores(self, arms: Sequence[ArmResult], metric: str) -> dict[str, Score]:
         """Every score that some of these arms have. `metric` may say that less of one is better."""
-        scores = {name: score for name, score in SCORES.items() if name != "steps_to_threshold"}
+        scores = dict(SCORES)
         meaning = "the final policy's return, as its trainer evaluated it"
         scores["evaluation_return"] = scores["evaluation_return"]._replace(meaning=meaning)
         returned = dict.fromkeys(name for arm in arms for name in arm.column_names("evaluate"))

@@ -158,8 +158,7 @@ class Race:
         if len(self.arms) == 1:
             return []
         favourite = self.favourite.arm
-        if self.table.all_tie and self.table.samples[favourite].start is None:
-            # Nothing says whether that is the top or the bottom, so any arm may hide rare luck.
+        if self.table.is_blank:  # any arm may hide rare luck
             return [a for a in self.arms if not self.table.sees_failures(self.runs(a), self.claims)]
         rivals = self.rivals_of(favourite)
         return [favourite, *rivals] if rivals or self._needs_own_seeds(favourite) else []

@@ -78,8 +78,13 @@ class ScoreTable:
         """Whether every run of every arm has the same score."""
         return all((sample.gains == self.best_run).all() for sample in self.samples.values())
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether all runs tie, and no curve says if that score is the top or the bottom."""
+        return self.all_tie and all(sample.start is None for sample in self.samples.values())
+
     def margin_between(self, arm: str, other: str) -> float | None:
-        if self.samples[arm].has_failures or self.samples[other].has_failures:
+        if self.is_blank or self.samples[arm].has_failures or self.samples[other].has_failures:
             return None
         return self.margin
 
@@ -115,6 +120,8 @@ class ScoreTable:
             ours, theirs = self.samples[arm], self.samples[other]
             lead = self._with_failures(ours, lead_of(*self.aligned(arm, other)), theirs, claims)
             lucky = min(theirs.mean + self._best_luck, self.best_run)
+            if np.ptp(theirs.gains) == 0:  # it may be stuck at a floor, which a rare run leaves
+                lucky = self.best_run
             rise = max(ours.gains.max(), theirs.gains.max(), lucky) - theirs.mean
             rise = float(rise * self._unseen_rate(theirs, claims))
             self._leads[arm, other, claims] = replace(lead, unseen_successes=rise)

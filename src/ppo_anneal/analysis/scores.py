@@ -10,26 +10,24 @@ from ppo_anneal.analysis.results import (
     FINAL_SHARE,
     ArmResult,
     last_share,
-    mean,
     reached_return,
     starting_return,
-    without_gaps,
 )
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.errors import InputError, did_you_mean
-
-OUTGROWN = 1.5  # times the length of the episodes that a curve rests on
 
 
 class Score(NamedTuple):
     meaning: str
     higher_is_better: bool
-    of: Callable[[ArmResult], np.ndarray]  # by seed; with `is_area`, the curves to average
+    of: Callable[[ArmResult], np.ndarray]  # gives the score of each of an arm's runs
     is_return: bool = False
     needs_evaluation: bool = False
-    is_area: bool = False
     # The same score from returns at evenly spaced steps, [runs, points], if it is one of the curve.
     of_returns: Callable[[np.ndarray], np.ndarray] | None = None
+    # It takes the place of `of` for a score that depends on the other arms, such as on how long
+    # they ran. It is also given those that set the scale, and their number of first seeds.
+    beside: Callable[[ArmResult, Sequence[ArmResult], int], np.ndarray] | None = None
 
 
 def mean_between(ends: np.ndarray, curve: np.ndarray, start: float, end: float) -> float:
@@ -40,41 +38,9 @@ def mean_between(ends: np.ndarray, curve: np.ndarray, start: float, end: float) 
 
 
 def final_return(arm: ArmResult) -> np.ndarray:
-    """It is undefined if episodes have grown so long that the last policy finished none."""
     end = arm.steps[-1]
-    if has_outgrown_its_curve(arm):
-        return np.full(len(arm.seeds), np.nan)
     start = (1 - FINAL_SHARE) * end
     return np.array([mean_between(arm.steps, curve, start, end) for curve in arm.returns])
-
-
-def has_outgrown_its_curve(arm: ArmResult) -> bool:
-    """Whether the running episodes began before the last tenth, and are far longer already than
-    those that were finished."""
-    running = mean(arm.curves("train/running_length")[:, -1])
-    finished = mean(arm.curves("train/recent_length")[:, -1])
-    last_tenth = FINAL_SHARE * arm.steps[-1] / arm.facts.get("copies", 1)
-    return bool(running > last_tenth and running > OUTGROWN * finished)
-
-
-def charged_steps(arm: ArmResult, baseline: ArmResult) -> np.ndarray:
-    """[seeds, points]: the steps that each point of its curves stands for, beside the baseline's.
-
-    Pretraining's steps count. And a return is known only when its episode ends, which takes more
-    steps in all if there are more copies of the environment. So the curve is moved by the delay
-    that the baseline's copies and rollouts would not have had.
-    """
-    steps = arm.pretraining_steps[:, None] + arm.steps
-    if "copies" not in arm.facts or "copies" not in baseline.facts:
-        return steps
-    lengths = np.nan_to_num(without_gaps(arm.curves("train/recent_length")))
-
-    def delay(result: ArmResult) -> np.ndarray:
-        """Half an episode, and half the time for which a return stands in for the next."""
-        episode = result.facts["copies"] * lengths
-        return episode / 2 + np.maximum(episode - result.steps[0], 0) / 2
-
-    return np.maximum.accumulate(steps - (delay(arm) - delay(baseline)), axis=1)
 
 
 def reached_threshold(arm: ArmResult) -> np.ndarray:
@@ -83,13 +49,8 @@ def reached_threshold(arm: ArmResult) -> np.ndarray:
     return (arm.logged_returns >= threshold) & ~arm.diverged[:, None]
 
 
-def steps_to_threshold(arm: ArmResult, baseline: ArmResult | None = None) -> np.ndarray:
-    """Pretraining's steps count. A run that never gets there takes infinitely many."""
-    if arm.reward_threshold is None:
-        return np.full(len(arm.seeds), np.nan)
-    reached = reached_threshold(arm)
-    steps = charged_steps(arm, baseline or arm)[np.arange(len(reached)), reached.argmax(1)]
-    return np.where(reached.any(1), steps.clip(min=0), np.inf)
+def last_tenth(returns: np.ndarray) -> np.ndarray:
+    return np.asarray(last_share(returns, FINAL_SHARE).mean(1))
 
 
 def drawdown(returns: np.ndarray) -> np.ndarray:
@@ -104,9 +65,8 @@ SCORES = {
     "return_auc": Score(
         "the average return during training",
         True,
-        lambda arm: arm.returns,
+        lambda arm: arm.returns.mean(1),
         is_return=True,
-        is_area=True,
         of_returns=lambda returns: returns.mean(1),
     ),
     "final_return": Score(
@@ -114,16 +74,10 @@ SCORES = {
         True,
         final_return,
         is_return=True,
-        of_returns=lambda returns: last_share(returns, FINAL_SHARE).mean(1),
+        of_returns=last_tenth,
     ),
     "evaluation_return": Score(
         "the final policy's return on test episodes", True, evaluated("return"), True, True
-    ),
-    "steps_to_threshold": Score(
-        "the environment steps, pretraining's included, until a rollout's return reaches the"
-        " task's threshold; a seed that never does scores one update past the budget",
-        False,
-        steps_to_threshold,
     ),
     "max_drawdown": Score(
         "the largest fall of the return from an earlier peak",
@@ -133,12 +87,6 @@ SCORES = {
     ),
     "diverged": Score("1 for a seed that diverged", False, lambda arm: arm.diverged.astype(float)),
 }
-# Among the columns of any report's scores.csv, which `judge` may be given.
-LOWER_IS_BETTER = (
-    *(name for name, score in SCORES.items() if not score.higher_is_better),
-    *("value_loss_spread", "approx_kl_spread", "ratio_spread", "kl_stop_rate"),
-)
-TRAINING_CURVE_SCORES = ("return_auc", "final_return", "steps_to_threshold", "max_drawdown")
 
 
 def score_arms(
@@ -153,10 +101,12 @@ def score_arms(
     if score.of_returns and not any(arm.has_curves for arm in everyone):
         scored = {arm: np.full(len(arm.runs), np.nan) for arm in everyone}
     elif score.of_returns and (steps := common_steps(everyone, first_seeds)) is not None:
-        is_final = score.of is final_return
+        is_final = score.of_returns is last_tenth
         scored = {arm: score.of_returns(returns_at(arm, steps, is_final)) for arm in everyone}
+    elif score.beside:
+        scored = {arm: score.beside(arm, reference, first_seeds) for arm in everyone}
     else:
-        scored = {arm: _scored(arm, score, reference, first_seeds) for arm in everyone}
+        scored = {arm: np.array(score.of(arm), float) for arm in everyone}
     if any(arm.diverged.any() for arm in arms):
         sign = 1 if score.higher_is_better else -1
         seen = [sign * scored[other][:first_seeds] for other in reference]
@@ -194,31 +144,6 @@ def has_risen(arm: ArmResult, first_seeds: int) -> bool:
     starts = starting_return(curves)
     rise = reached_return(curves).max() - starts.mean()
     return bool(rise > max(3 * starts.std(), 0.02 * abs(starts.mean())))
-
-
-def _scored(
-    arm: ArmResult, score: Score, reference: Sequence[ArmResult], first_seeds: int
-) -> np.ndarray:
-    baseline = reference[0]
-    if score.of is steps_to_threshold:
-        # Never getting there costs the same in every arm, or the smaller budget would win.
-        never = max(
-            each.pretraining_steps[:first_seeds].max() + each.steps[-1] + each.steps[0]
-            for each in reference
-        )
-        return steps_to_threshold(arm, baseline).clip(max=never)
-    if not score.is_area:
-        return np.array(score.of(arm), float)
-    # Every arm is averaged over the same steps: as many as the baseline trains for, from where
-    # the first arm has ended its pretraining.
-    start = min(each.pretraining_steps[:first_seeds].min() for each in reference)
-    end = start + baseline.steps[-1]
-    if score.needs_evaluation:  # an evaluation is known at once
-        ends = arm.pretraining_steps[:, None] + arm.steps
-    else:
-        ends = charged_steps(arm, baseline)
-    curves = zip(ends, score.of(arm), strict=True)
-    return np.array([mean_between(steps, curve, start, end) for steps, curve in curves])
 
 
 def metric_for(results: Sequence[ArmResult], metric: str) -> str:

@@ -30,3 +30,10 @@ STEP_COLUMNS = (
 def plain_name(column: str) -> str:
     """Return a column's name without case, spaces or underscores: `Time Steps` is `timesteps`."""
     return re.sub(r"[\s_]", "", column.casefold())
+
+
+# Less is better in these columns of a report's scores.csv, which `judge` may be given.
+LOWER_IS_BETTER = (
+    *("max_drawdown", "diverged", "steps_to_threshold"),
+    *("value_loss_spread", "approx_kl_spread", "ratio_spread", "kl_stop_rate"),
+)

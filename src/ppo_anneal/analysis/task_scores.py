@@ -80,7 +80,7 @@ class TaskScores:
         for name, result in self.results.items():
             arm = self.results.get(result.arm.control_of or name, result)
             if self.study.role(name) == "rule":
-                if not self.kinds[metric].needs_evaluation or self.kinds[metric].is_area:
+                if not self.kinds[metric].needs_evaluation or self.kinds[metric].beside:
                     found[name] = f"a rule is not trained, and so has no {metric}"
             elif self.is_trained(name):
                 differ = arm.facts.get("rewards_differ", False)

@@ -134,8 +134,6 @@ def _explain(model: type[BaseModel], error: Any) -> str:
 
 def _suggest(model: type[BaseModel], location: Location) -> str:
     name = str(location[-1])
-    if location == ("compute", "compile"):
-        return "run `ppo-anneal upgrade`, which removes it"
     if location == ("hyperparams",):
         return "it is for a trainer of your own, so set trainer.function too"
     if name in IN_OTHER_TRAINERS and location[0] != "pretrain":

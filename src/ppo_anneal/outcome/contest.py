@@ -77,8 +77,7 @@ class Contest:
     @cached_property
     def says_nothing(self) -> bool:
         """Whether the scores hold no sign of learning, so that no bound or chance is given."""
-        has_start = any(sample.start is not None for sample in self.table.samples.values())
-        return self.learned_nothing or (self.table.all_tie and not has_start)
+        return self.learned_nothing or self.table.is_blank
 
     @property
     def odds(self) -> Odds | None:

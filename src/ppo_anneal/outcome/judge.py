@@ -12,9 +12,9 @@ import pandas as pd
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.results import ArmResult, Run
-from ppo_anneal.analysis.scores import LOWER_IS_BETTER, Score, evaluated
+from ppo_anneal.analysis.scores import Score, evaluated
 from ppo_anneal.analysis.table import Table
-from ppo_anneal.analysis.table_words import NO_SCORE, STEP_COLUMNS, plain_name
+from ppo_anneal.analysis.table_words import LOWER_IS_BETTER, NO_SCORE, STEP_COLUMNS, plain_name
 from ppo_anneal.config.project import Margin
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.outcome.existing_runs import Key, Options, Runs, checked_options, decide_existing

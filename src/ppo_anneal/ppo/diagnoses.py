@@ -11,11 +11,11 @@ import numpy as np
 from ppo_anneal.analysis.diagnostics import divergence_in_words
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult, last_share, mean, reached_return, starting_return
-from ppo_anneal.analysis.scores import final_return
 from ppo_anneal.config.run_config import AUTO
 from ppo_anneal.config.search import as_written
 from ppo_anneal.ppo.phases.on_policy import START_EPISODES
 from ppo_anneal.ppo.score_remarks import REMARKS
+from ppo_anneal.ppo.scores import final_return_if_known
 
 FEWEST_UPDATES = 5  # with fewer, a curve says too little
 UNIT_SCALE = (0.01, 30.0)  # of the largest observed feature
@@ -45,7 +45,7 @@ def learning_problem(arm: ArmResult) -> Finding | None:
     if finding := _first(arm, (diverged, ruined_start)):
         return finding
     threshold = arm.reward_threshold
-    best_score = np.fmax(mean(final_return(arm)), mean(arm.per_seed("evaluate", "return")))
+    best_score = np.fmax(mean(final_return_if_known(arm)), mean(arm.per_seed("evaluate", "return")))
     if threshold is not None and best_score >= threshold:
         return fell(arm)
     fall, cause = fell(arm), _first(arm, HARMFUL)
@@ -156,7 +156,7 @@ def nothing_learned(arm: ArmResult) -> Finding | None:
         return None
     return Finding(
         f"Nothing was learned: the return went from {number(start)} to"
-        f" {number(mean(final_return(arm)))}.",
+        f" {number(mean(final_return_if_known(arm)))}.",
         _usual_rate_or_longer(arm),
     )
 

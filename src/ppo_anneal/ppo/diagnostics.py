@@ -9,11 +9,17 @@ import numpy as np
 from ppo_anneal.analysis.diagnostics import Curve, Diagnostics, SettingWords
 from ppo_anneal.analysis.formatting import number
 from ppo_anneal.analysis.results import ArmResult
-from ppo_anneal.analysis.scores import SCORES, TRAINING_CURVE_SCORES, Score
+from ppo_anneal.analysis.scores import Score
 from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.errors import did_you_mean
 from ppo_anneal.ppo.diagnoses import diagnose
-from ppo_anneal.ppo.scores import PERIODIC_SCORES, STABILITY_SCORES, info_score
+from ppo_anneal.ppo.scores import (
+    PERIODIC_SCORES,
+    STABILITY_SCORES,
+    TRAINING_CURVE_SCORES,
+    USUAL_SCORES,
+    info_score,
+)
 
 # A schedulable setting that is not here is called by its name.
 WORDS = {
@@ -71,12 +77,11 @@ CHANGES_THE_SCORE = {
 class PPODiagnostics(Diagnostics):
     step_name = "PPO steps"
     length_setting = "ppo.total_steps"
-    stability_scores = ("max_drawdown", *STABILITY_SCORES)
     score_code = ("ppo/scores.py", "ppo/diagnostics.py")
     report_code = ("ppo/diagnoses.py", "ppo/score_remarks.py")
 
     def scores(self, arms: Sequence[ArmResult], metric: str) -> dict[str, Score]:
-        scores = SCORES | STABILITY_SCORES
+        scores = USUAL_SCORES | STABILITY_SCORES
         scores["diverged"] = scores.pop("diverged")  # its column of scores.csv comes after those
         if any(arm.config.ppo.evaluate_every for arm in arms):
             scores |= PERIODIC_SCORES
@@ -88,7 +93,7 @@ class PPODiagnostics(Diagnostics):
     def metric_problem(
         self, metric: str, config: PPOConfig, facts: Mapping[str, Any]
     ) -> str | None:
-        known = SCORES | STABILITY_SCORES | PERIODIC_SCORES
+        known = USUAL_SCORES | STABILITY_SCORES | PERIODIC_SCORES
         if metric.removeprefix("-").startswith("info/"):
             key = metric.partition("/")[2]
             return (

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppo_anneal.analysis.results import ArmResult
-from ppo_anneal.analysis.scores import has_outgrown_its_curve
-from ppo_anneal.ppo.scores import episodes_without
+from ppo_anneal.ppo.scores import episodes_without, has_outgrown_its_curve
 
 
 def no_episodes(arm: ArmResult) -> Iterator[str]:

@@ -1,11 +1,89 @@
 """The scores that only our PPO's telemetry gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from ppo_anneal.analysis.results import LATE_SHARE, ArmResult, last_share, mean, without_gaps
-from ppo_anneal.analysis.scores import Score, evaluated
+from ppo_anneal.analysis.results import (
+    FINAL_SHARE,
+    LATE_SHARE,
+    ArmResult,
+    last_share,
+    mean,
+    without_gaps,
+)
+from ppo_anneal.analysis.scores import (
+    SCORES,
+    Score,
+    evaluated,
+    final_return,
+    mean_between,
+    reached_threshold,
+)
+
+OUTGROWN = 1.5  # times the length of the episodes that a curve rests on
+
+
+def has_outgrown_its_curve(arm: ArmResult) -> bool:
+    """Whether the running episodes began before the last tenth, and are far longer already than
+    those that were finished."""
+    running = mean(arm.curves("train/running_length")[:, -1])
+    finished = mean(arm.curves("train/recent_length")[:, -1])
+    last_tenth = FINAL_SHARE * arm.steps[-1] / arm.facts.get("copies", 1)
+    return bool(running > last_tenth and running > OUTGROWN * finished)
+
+
+def final_return_if_known(arm: ArmResult) -> np.ndarray:
+    """It is undefined if episodes have grown so long that the last policy finished none."""
+    return np.full(len(arm.runs), np.nan) if has_outgrown_its_curve(arm) else final_return(arm)
+
+
+def charged_steps(arm: ArmResult, baseline: ArmResult) -> np.ndarray:
+    """[seeds, points]: the steps that each point of its curves stands for, beside the baseline's.
+
+    Pretraining's steps count. And a return is known only when its episode ends, which takes more
+    steps in all if there are more copies of the environment. So the curve is moved by the delay
+    that the baseline's copies and rollouts would not have had.
+    """
+    steps = arm.pretraining_steps[:, None] + arm.steps
+    if "copies" not in arm.facts or "copies" not in baseline.facts:
+        return steps
+    lengths = np.nan_to_num(without_gaps(arm.curves("train/recent_length")))
+
+    def delay(result: ArmResult) -> np.ndarray:
+        """Half an episode, and half the time for which a return stands in for the next."""
+        episode = result.facts["copies"] * lengths
+        return episode / 2 + np.maximum(episode - result.steps[0], 0) / 2
+
+    return np.maximum.accumulate(steps - (delay(arm) - delay(baseline)), axis=1)
+
+
+def area_over_shared_steps(
+    arm: ArmResult, arms: Sequence[ArmResult], first_seeds: int, of_evaluations: bool = False
+) -> np.ndarray:
+    """Average every arm over the same steps: as many as the baseline trains for, from where the
+    first arm has ended its pretraining."""
+    start = min(each.pretraining_steps[:first_seeds].min() for each in arms)
+    end = start + arms[0].steps[-1]
+    if of_evaluations:  # an evaluation is known at once
+        ends, curves = arm.pretraining_steps[:, None] + arm.steps, evaluation_curves(arm)
+    else:
+        ends, curves = charged_steps(arm, arms[0]), arm.returns
+    return np.array([mean_between(*run, start, end) for run in zip(ends, curves, strict=True)])
+
+
+def steps_to_threshold(arm: ArmResult, arms: Sequence[ArmResult], first_seeds: int) -> np.ndarray:
+    """Pretraining's steps count. Never getting there costs the same in every arm, or the arm with
+    the smaller budget would win."""
+    if arm.reward_threshold is None:
+        return np.full(len(arm.runs), np.nan)
+    never = max(
+        each.pretraining_steps[:first_seeds].max() + each.steps[-1] + each.steps[0] for each in arms
+    )
+    reached = reached_threshold(arm)
+    steps = charged_steps(arm, arms[0])[np.arange(len(reached)), reached.argmax(1)]
+    return np.where(reached.any(1), steps.clip(0, never), never)
 
 
 def late_spread(column: str) -> Callable[[ArmResult], np.ndarray]:
@@ -41,6 +119,21 @@ def info_score(metric: str, decides: bool) -> Score:
     return Score(meaning, column == metric, by_seed, needs_evaluation=True)
 
 
+TRAINING_CURVE_SCORES = ("return_auc", "final_return", "steps_to_threshold", "max_drawdown")
+USUAL_SCORES = {
+    "return_auc": SCORES["return_auc"]._replace(beside=area_over_shared_steps),
+    "final_return": SCORES["final_return"]._replace(of=final_return_if_known),
+    "evaluation_return": SCORES["evaluation_return"],
+    "steps_to_threshold": Score(
+        "the environment steps, pretraining's included, until a rollout's return reaches the"
+        " task's threshold; a seed that never does scores one update past the budget",
+        False,
+        lambda arm: steps_to_threshold(arm, [arm], len(arm.runs)),
+        beside=steps_to_threshold,
+    ),
+    "max_drawdown": SCORES["max_drawdown"],
+    "diverged": SCORES["diverged"],
+}
 SPREAD = "the standard deviation of {} over the last third of the updates"
 STABILITY_SCORES = {
     "value_loss_spread": Score(SPREAD.format("value loss"), False, late_spread("train/value_loss")),
@@ -59,10 +152,10 @@ PERIODIC_SCORES = {
     "evaluation_auc": Score(
         "the mean of the evaluations during training",
         True,
-        evaluation_curves,
+        lambda arm: evaluation_curves(arm).mean(1),
         is_return=True,
         needs_evaluation=True,
-        is_area=True,
+        beside=partial(area_over_shared_steps, of_evaluations=True),
     ),
     "best_evaluation_return": Score(
         "the mean held-out return of the best checkpoint",
