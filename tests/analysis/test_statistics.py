@@ -4,7 +4,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import scipy.stats
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from results import table_of
 
@@ -78,6 +78,7 @@ def test_the_bound_is_the_largest_lead_that_the_test_shows(ours, theirs, alpha):
 
 @given(SCORES, st.floats(0.5, 30), st.booleans())
 def test_a_verdict_agrees_with_its_interval(differences, margin, higher):
+    assume(differences.any())  # scores that all tie get no verdict
     (found,) = verdicts([differences], higher=higher, margin=margin + 1e-7)
     differs = found.ci_low > 0 or found.ci_high < 0
     assert (found.verdict in ("better", "worse")) == differs

@@ -149,6 +149,8 @@ def _advice(contest: Contest, yours: str, direction: Direction, surely: str) -> 
     from_pick = config.changes_from(results[str(contest.pick)].config)
     if direction == "open" and contest.settled and changes.keys() <= from_pick.keys():
         return f"There is no need to {action}, since the pick does as well without."
+    if direction == "level" and contest.has_role(str(contest.pick), "yours"):
+        return sentences("It", surely, f"makes no difference whether you {action}.")
     if direction == "worse" and not surely:
         return f"Don't {action}."
     return " ".join(ADVICE[direction].format(surely=surely, action=action).split())
