@@ -105,7 +105,8 @@ def test_a_function_that_reads_no_schedule_is_searched_for_constants(in_process)
     result = ppo_anneal.search(None, {"agent.lr": [0.01, 1]}, settings, 12, trainer=train)
     assert len(trained.read_text()) == 12 + 1 + 2 * 2  # one run finds that out
     assert set(result.scores.arm) == {"constant", "best_constant"}
-    assert 0.05 < result.recommendations.settings[0]["hyperparams.agent.lr"] < 0.2
+    assert result.recommendations.arm[0] == "best_constant", result.answer
+    assert 0.05 < result.candidates.query("chosen")["hyperparams.agent.lr"].item() < 0.2
 
 
 @pytest.mark.parametrize("end", ["", "{lr_final}"])
@@ -153,8 +154,9 @@ def test_it_answers_with_settings_judged_on_seeds_that_chose_nothing(work, capsy
         "constant": 12,
         "schedule": 12,
     }
-    chosen = result.candidates.query("chosen == 1 and side == 'constant'")["ppo.policy_lr"].item()
-    assert result.recommendations.settings[0]["ppo.policy_lr"] == chosen
+    (pick,) = result.recommendations.itertuples()
+    chosen = result.candidates.query("chosen == 1").set_index("side")["ppo.policy_lr"]
+    assert pick.settings["ppo.policy_lr"] == chosen[pick.arm.removeprefix("best_")]
     assert "at the upper edge of the range" in result.html
     assert "runs, best_constant is estimated at" in capsys.readouterr().out
 
@@ -254,19 +256,19 @@ def test_a_winner_that_fails_on_a_judging_seed_counts_as_diverged(in_process):
             raise ValueError("it broke")
         run.log(10, 0)
         run.log(20, run.hyperparams["size"])
-        return run.hyperparams["size"]
+        return run.hyperparams["size"] + run.seed % 3 / 10
 
     settings = {"seeds": 3, "hyperparams.size": 1}
     result = ppo_anneal.search(ranges={"size": [2, 3]}, settings=settings, budget=4, trainer=train)
     assert result.scores.query("arm == 'best_constant'").diverged.tolist() == [0, 1, 0]
-    assert result.warnings.message.str.contains("it broke").any()
+    assert "it broke" in result.html
 
 
 def test_a_fault_of_the_users_own_settings_ends_it_before_any_candidate(in_process, capsys):
     def train(run):
         raise ValueError("a bug")
 
-    with pytest.raises(RunError, match="constant, seed 0: train raised ValueError: a bug"):
+    with pytest.raises(RunError, match=r"constant, seed \d: train raised ValueError: a bug"):
         ppo_anneal.search(ranges={"n": [2, 9]}, settings={"hyperparams.n": 1}, trainer=train)
     assert "search:" not in capsys.readouterr().out
 

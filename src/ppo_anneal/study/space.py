@@ -117,4 +117,6 @@ def _value(tunable: Tunable, share: float) -> Any:
     else:
         value = low + (high - low) * share
         rounded = round(value, 2 - math.floor(math.log10(high - low)))  # a hundredth, or finer
-    return round(value) if tunable.whole else float(min(max(rounded, low), high))
+    if tunable.whole:  # half a step more at each end gives the ends as much room as the rest
+        return int(min(max(round(value + share - 0.5), low), high))
+    return float(min(max(rounded, low), high))

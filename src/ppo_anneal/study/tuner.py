@@ -18,7 +18,7 @@ from ppo_anneal.study.space import Space
 
 SPREAD_FIRST = 8  # runs that cover the ranges evenly, before any is guided by scores
 SPREAD_POINTS = 256  # among which those are the first that are valid
-SPREAD_WIDTH = 0.85  # of each range, since its very ends are seldom the best
+SPREAD_WIDTH = 0.85  # of each range, for those first runs, since its ends are seldom the best
 # A round chooses among points anywhere, points near the leaders, and the leaders themselves.
 POINTS_ANYWHERE, POINTS_NEARBY, LEADERS = 50, 150, 5
 NEARBY = 0.15  # of each range
@@ -99,8 +99,9 @@ class Tuner:
     def spread(self, scheduled: bool) -> Iterator[Candidate]:
         """Yield the user's settings, unless they have runs, and then Sobol points."""
         even = qmc.Sobol(self.space.dimensions, seed=0).random(SPREAD_POINTS)
+        even[:SPREAD_FIRST] = 0.5 + SPREAD_WIDTH * (even[:SPREAD_FIRST] - 0.5)
         is_tried = any(np.array_equal(each.point, self._start) for each in self.known)
-        for point in chain([] if is_tried else [self._start], 0.5 + SPREAD_WIDTH * (even - 0.5)):
+        for point in chain([] if is_tried else [self._start], even):
             if candidate := self._candidate_at(point, scheduled):
                 yield candidate
 
