@@ -263,7 +263,7 @@ def test_an_arm_that_diverged_is_never_equivalent_and_the_answer_says_so():
 
 def test_the_answer_gives_exact_settings_and_says_what_the_score_compares():
     text = answer(study(arm(), arm("b", 9, {"ppo.gamma": 0.9997, "env.kwargs.wind": 0})))
-    assert "It sets env.kwargs.wind = 0, gamma = 0.9997." in text
+    assert "The pick has env.kwargs.wind = 0, gamma = 0.9997." in text
     assert "a gain may only mean an easier one" in text
 
 
@@ -317,7 +317,7 @@ def test_a_search_that_finds_nothing_better_says_to_keep_the_users_schedule():
     decay = sure("best_schedule", NOISE / 9, {"schedule.policy_lr_final": 1e-5})
     said = answer(study(yours, found, decay, margin=5, search={"ranges": {"policy_lr": (1e-5, 1)}}))
     assert "\nKeep your settings." in said
-    assert "They set policy_lr 0.0003→0." in said
+    assert "The pick has policy_lr 0.0003→0." in said
     assert "The schedule is not needed" in said
 
 

@@ -148,7 +148,7 @@ def test_it_says_when_the_final_policy_disagrees_with_a_declared_score():
     [
         (130, "your rule beats the policy trained with constant by 29.8", "Keep your rule"),
         (101, "your rule may beat the policy", "Keep your rule"),
-        (70, "the policy trained with constant beats your rule by 30.2 in return, and", "Ship"),
+        (70, "the policy trained with constant beats your rule by 30.2 in return (very", "Ship"),
     ],
 )
 def test_the_users_own_rule_is_a_contender(reference, answer, headline):
@@ -292,7 +292,7 @@ def test_users_text_stays_text(tmp_path):
     assert "<img src=x" not in page
     for text in everywhere(report):
         assert f"Ship {name}" in text
-        assert f'It sets env.kwargs.total cost = "{value}".' in text
+        assert f'The pick has env.kwargs.total cost = "{value}".' in text
     write_csv(tmp_path / "scores.csv", report.score_rows())
     assert "s,\"'=<script>" in (tmp_path / "scores.csv").read_text()
 
@@ -385,6 +385,7 @@ def test_a_pick_that_is_not_the_fastest_gives_the_true_reason():
 
 
 def test_a_run_that_a_settled_pick_does_without_gets_a_plain_answer():
-    yours = arm("configured", 5 * NOISE, evaluation=[110] * 5 + [88] * 5, **CLIP)
-    result = study(sure(), yours, metric="evaluation_return", margin=5)
-    assert "There is no need to tighten the value clip, since the pick does as well" in said(result)
+    yours = arm("configured", 5 * NOISE, evaluation=[100] * 9 + [98], **CLIP)
+    text = said(study(sure(), yours, metric="evaluation_return", margin=0.1))
+    assert text.startswith("It probably hurts to tighten the value clip.")
+    assert "99.8 against 100" in text

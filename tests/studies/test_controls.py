@@ -47,7 +47,7 @@ def test_a_rising_rate_beats_a_low_one_and_loses_to_a_constant(in_process):
     (control,), (advice,) = result.controls.itertuples(), result.recommendations.itertuples()
     assert (control.verdict, control.constant) == ("constant_better", {"ppo.policy_lr": 0.02})
     assert advice.arm == "rising@last"
-    assert "It sets policy_lr held at 0.02." in result.answer
+    assert "The pick has policy_lr held at 0.02." in result.answer
 
 
 def test_an_adaptive_rates_controls_are_medians_over_the_seeds(in_process):

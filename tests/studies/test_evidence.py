@@ -187,7 +187,7 @@ def test_the_first_screen_names_no_loss_that_the_task_makes_impossible():
     assert result.pick == "a"
     assert result.regret_bound > 2 * result.likely_regret
     assert f"{result.regret_bound:,.0f}"[:-1] not in result.risk
-    assert "Most of that risk is that its own runs were lucky." in result.risk
+    assert "Most of that risk is that its own few runs were lucky." in result.risk
 
 
 def test_a_sentence_counts_ties_and_speaks_of_one_set_of_runs():

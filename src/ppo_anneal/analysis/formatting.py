@@ -18,6 +18,17 @@ def number(value: Any, sign: str = "") -> str:
     return text.replace("-", "−") if value else "0"
 
 
+def told_apart(first: float, second: float) -> tuple[str, str]:
+    """Write two numbers as `number` does, or with up to six digits if they then look the same."""
+    if number(first) != number(second):
+        return number(first), number(second)
+    for digits in (4, 5, 6):
+        one, other = (f"{value:,.{digits}g}".replace("-", "−") for value in (first, second))
+        if one != other and "e" not in one:
+            return one, other
+    return number(first), number(second)
+
+
 def short(value: float) -> str:
     """One decimal, or three digits if that is more."""
     text = f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"

@@ -43,6 +43,7 @@ class Odds:
         columns = {sample: column for column, sample in enumerate(samples)}
         as_seen, means = plausible_means(samples, table.failure)
         self._means = {arm: means[:, columns[each]] for arm, each in table.samples.items()}
+        self._as_seen = {arm: as_seen[:, columns[each]] for arm, each in table.samples.items()}
         ranked = [columns[table.samples[arm]] for arm in table.ranked]
         self._best = means[:, ranked].max(1)
         # Each arm's chance is taken from the view of the draws that is least kind to it.
@@ -70,9 +71,15 @@ class Odds:
         return float(np.quantile(self._regrets(arm), LIKELY))
 
     def chance_ahead(self, arm: str, other: str, by: float = 0.0) -> float:
-        """Return the chance that `arm` leads `other` by more than `by`. A tie counts half."""
-        excess = self._means[arm] - self._means[other] - by
-        return float((excess > self._tie).mean() + (abs(excess) <= self._tie).mean() / 2)
+        """Return the chance that `arm` leads `other` by more than `by`. A tie counts half.
+
+        Failures that no run has shown may make that less sure, but never more.
+        """
+        chances = []
+        for means in (self._as_seen, self._means):
+            excess = means[arm] - means[other] - by
+            chances.append((excess > self._tie).mean() + (abs(excess) <= self._tie).mean() / 2)
+        return float(np.clip(0.5, min(chances), max(chances)))
 
     def next_runs(self, leader: str, rivals: Sequence[str], count: int) -> Counter[str]:
         """Share out `count` runs. Each goes to the leader or its most dangerous rival, whichever

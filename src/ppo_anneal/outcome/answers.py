@@ -144,11 +144,7 @@ def _advice(contest: Contest, yours: str, direction: Direction, surely: str) -> 
     results, control = contest.scores.results, contest.controls.get(yours)
     if direction == "better" and control and control.verdict == "constant_better":
         return "Hold one value throughout, rather than a schedule."
-    config, action = results[yours].config, _action(contest, results[yours])
-    changes = config.changes_from(results[contest.baseline].config)
-    from_pick = config.changes_from(results[str(contest.pick)].config)
-    if direction == "open" and contest.settled and changes.keys() <= from_pick.keys():
-        return f"There is no need to {action}, since the pick does as well without."
+    action = _action(contest, results[yours])
     if direction == "level" and contest.has_role(str(contest.pick), "yours"):
         return sentences("It", surely, f"makes no difference whether you {action}.")
     if direction == "worse" and not surely:
@@ -206,7 +202,7 @@ def _about_the_rule(contest: Contest, rule: str) -> str:
     winner, loser = (policy, "your rule") if leads.mean() > 0 else ("your rule", policy)
     beats = "beats" if low * high > 0 else "may beat"
     low, high = sorted(np.array([low, high]) * (1 if leads.mean() > 0 else -1))
-    interval = f", and very likely by {number(low)} to {number(high)}" if np.isfinite(low) else ""
+    interval = f" (very likely {number(low)} to {number(high)})" if np.isfinite(low) else ""
     said = (
         f"On the same episodes, {winner} {beats} {loser} by {number(abs(leads.mean()))} in"
         f" return{interval}."

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ppo_anneal.analysis.formatting import counted, in_units, number
+from ppo_anneal.analysis.formatting import counted, in_units, told_apart
 from ppo_anneal.analysis.importance import Importance, search_importances
 from ppo_anneal.analysis.odds import Odds
 from ppo_anneal.analysis.race import Race
@@ -180,7 +180,7 @@ class Contest:
         """Such as "381 against 399, lower in all 10 seeds". It speaks of one set of runs."""
         table = table or self.table
         ours, theirs = table.samples[arm], table.samples[other]
-        means = f"{number(table.sign * ours.mean)} against {number(table.sign * theirs.mean)}"
+        means = " against ".join(told_apart(table.sign * ours.mean, table.sign * theirs.mean))
         if self.is_overall:
             difference = table.sign * (ours.mean - theirs.mean)
             means = f"{self.amount(abs(difference))} {'less' if difference < 0 else 'more'}"

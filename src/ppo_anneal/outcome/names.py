@@ -74,15 +74,15 @@ def _changes(scores: TaskScores, arm: str) -> list[str]:
 def _of_baseline(scores: TaskScores) -> list[str]:
     """Give its schedules, or else its values of the few settings that the other arms change."""
     config = scores.trained_baseline.config
-    others = [each.config for name, each in scores.results.items() if scores.is_trained(name)]
+    others = [scores.results[name].config for name in scores.arms if scores.is_trained(name)]
     if schedules := config.describe_schedules():
         return [schedules]
-    if any(other.scheduled() for other in others):
-        return ["no schedule"]
     changes: dict[str, Any] = {}
     for other in others:
         changes |= config.changes_from(other)
-    return _other_settings(config, changes) if len(changes) <= 3 else []
+    settings = _other_settings(config, changes)
+    unscheduled = ["no schedule"] if any(other.scheduled() for other in others) else []
+    return [*(settings if len(settings) <= 3 else []), *unscheduled]
 
 
 def _other_settings(config: Any, changes: dict[str, Any]) -> list[str]:

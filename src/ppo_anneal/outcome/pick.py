@@ -104,7 +104,7 @@ def risk(contest: Contest) -> str:
         f" likely no more than {contest.gap(rounded_up(likely))}."
     )
     if likely > table.best_run - table.samples[pick].mean:  # no rival could gain that much
-        cost += " Most of that risk is that its own runs were lucky."
+        cost += " Most of that risk is that its own few runs were lucky."
     if likely <= (table.margin or 0):
         cost = f"It is very likely within {contest.amount(table.margin or 0)} of the best arm."
     return sentences(
@@ -144,14 +144,14 @@ def why(contest: Contest) -> str:
         return ""
     if contest.has_role(pick, "rule"):
         return (
-            "A policy is most likely to beat it with a longer run, or by starting from it:"
-            " `ppo-anneal record --reference` makes a dataset for pretrain.method = imitation."
+            "To beat it, train for longer, or start from it: the command ppo-anneal record"
+            " --reference makes a dataset for pretrain.method = imitation."
         )
     settings, what = contest.settings(pick), ""
     if contest.has_role(pick, "yours") and contest.study.role(pick) != "yours":
-        what = f"They are the arm {contest.with_settings(pick)}."
+        what = f"The pick is the arm {contest.with_settings(pick)}."
     elif settings:
-        what = f"{verb(contest.title(pick), 'It sets', 'They set')} {settings}."
+        what = f"The pick has {settings}."
     return sentences(
         what,
         _why_among_ties(contest, pick),
@@ -172,7 +172,7 @@ def _why_among_ties(contest: Contest, pick: str) -> str:
             else "comes first"
         )
         if contest.has_role(pick, "yours"):
-            simple = "is what you have already"
+            simple = "needs no change"
         tied = listed(map(contest.title, others))
         return f"Its score is too close to that of {tied} to matter, and it {simple}."
     if slower:
