@@ -1,8 +1,8 @@
-"""Which of the user's methods a worker is in, so that a hang can be named."""
+"""Note which of the user's methods a worker is in, so that a hang can be named."""
 
 
 class Activity:
-    """Which of the user's methods this process is in. A watchdog elsewhere reads the two cells."""
+    """Two cells that say what this process is doing. A watchdog in another process reads them."""
 
     CALLS = ("", "constructor", "reset", "step", "close", "run")
     IDLE, CONSTRUCTOR, RESET, STEP, CLOSE, RUN = range(len(CALLS))

@@ -85,7 +85,7 @@ class Process:
         self._timed_out: RunError | None = None
 
     def submit(self, call: Call, say: Callable[[str], None]) -> Future[Any]:
-        self.watchdog = Watchdog(self.activity, call.title, call.timeout, say)
+        self.watchdog = Watchdog(self.activity, call.patience, say)
         return self.thread.submit(self._call, call)
 
     def check(self) -> None:

@@ -12,15 +12,14 @@ from ppo_anneal.runner.pickled_code import Sender
 from ppo_anneal.runner.workers import user_envs
 from ppo_anneal.runner.workers.context import Context, ignore_listed
 from ppo_anneal.runner.workers.user_imports import UserModuleLoader
-from ppo_anneal.runner.workers.watchdog import POLL_SECONDS
+from ppo_anneal.runner.workers.watchdog import POLL_SECONDS, Patience
 
 
 class Call(NamedTuple):
     """A call for a worker. The user's objects stay pickled until it can import their modules."""
 
     identity: str  # of its context. A process that has served another must not take it.
-    title: str
-    timeout: float | None
+    patience: Patience
     files: tuple[str, ...]
     package: Path | bytes  # the project's src/user_envs, or its archive
     context: bytes
@@ -64,7 +63,8 @@ class Workers:
         return self._await(self.send(0, call._replace(identity="", notes_globals=notes_globals)))
 
     def _pack(self, context: Context, function: Callable[..., Any], args: Any) -> Call:
-        about = (context.identity, context.title, context.timeout, context.files)
+        words = (context.timeout_setting, context.slow_start_advice)
+        about = (context.identity, Patience(context.title, context.timeout, *words), context.files)
         return Call(*about, self.package, pickled(context), pickled((function, args)))
 
     def _await(self, future: Future[Any]) -> Any:
