@@ -145,7 +145,7 @@ def test_other_or_damaged_state_is_not_used(change, cli, here, stop_after, proce
     cli("train", code=130)
     assert has_saved(here)
     if change == "code":
-        (here / "src/user_envs/__init__.py").write_text("# an edit")
+        (here / "src/user_envs/__init__.py").write_text("EDITED = True")
     if change == "damage":
         for path in here.glob(".ppo-anneal/store/??/*"):
             path.write_bytes(b"junk" * 1000)

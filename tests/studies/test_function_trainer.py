@@ -144,6 +144,7 @@ def test_a_return_that_is_not_finite_counts_as_divergence(in_process):
     result = ppo_anneal.compare(arms=arms, settings=SETTINGS | {"seeds": 3}, trainer=train)
     assert result.scores.query("arm == 'b'").evaluation_return.tolist() == [5, 0, 7]
     assert result.runs.query("state == 'failed'")[["arm", "seed"]].values.tolist() == [["b", 1]]
+    assert "1 of 3 seeds diverged" in result.warnings.message.item()
 
 
 @pytest.mark.parametrize(

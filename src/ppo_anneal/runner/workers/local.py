@@ -95,9 +95,13 @@ class Process:
             try:
                 self.watchdog.check()
             except RunError as error:  # it becomes the error of the call that hangs
-                self._timed_out = error
-                kill_descendants(self.process.pid)  # one may have left the process group
+                self._timed_out, self.identity = error, ""
+                # A child may have left the process group. It goes last, or the run would go on.
+                children = psutil.Process(self.process.pid).children(recursive=True)
                 self.kill()
+                for child in children:
+                    with suppress(psutil.Error):
+                        child.kill()
 
     def _call(self, call: Call) -> Any:
         assert self.process.stdin and self.process.stdout
@@ -138,13 +142,6 @@ class Process:
         for name in (self._activity_file, self._reads_file):
             with suppress(OSError):
                 Path(name).unlink()
-
-
-def kill_descendants(pid: int) -> None:
-    with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
 
 
 class LocalWorkers(Workers):
