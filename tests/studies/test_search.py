@@ -70,8 +70,8 @@ def test_more_judging_seeds_change_no_candidate():
 
 def test_max_runs_is_the_total_of_candidates_and_judging():
     result, tried = searched(only_the_level_matters, budget=None, seeds=None, max_runs=30)
-    assert len(tried) == 26
-    assert [len(arm.runs) for arm in result.results.values()] == [2, 2]
+    assert len(tried) == 24
+    assert [len(arm.runs) for arm in result.results.values()] == [3, 3]
     assert result.pick == "best_constant"
 
 
@@ -135,6 +135,21 @@ def test_whole_numbers_and_choices_are_tuned_on_one_side():
         "net": {"arch": [128, 128]},
         "clip": None,
     }
+
+
+def test_no_setting_is_credited_with_the_luck_that_a_search_has_chased():
+    credited = 0
+    for seed in range(20):
+        generator = np.random.default_rng(seed)
+
+        def train(run, generator=generator):
+            return generator.normal() - 50 * (generator.random() < 0.1)
+
+        ranges = {name: [0, 1] for name in "abc"[: 2 + seed % 2]}
+        result = carry_out_search(train, dict.fromkeys("abc", 0.5), ranges, max_runs=40)[0]
+        assert set(result.importances) == set(ranges)
+        credited += any(each.is_clear for each in result.importances.values())
+    assert credited <= 1
 
 
 def test_a_lower_score_can_be_the_better():

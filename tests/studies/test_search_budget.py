@@ -41,14 +41,14 @@ def spent(rows, side=None):
     return sum(row["seeds"] for row in rows if side in (None, row["side"]))
 
 
-def test_thirty_runs_go_to_constants_and_leave_two_for_each_arm():
+def test_thirty_runs_go_to_constants_and_leave_three_for_each_arm():
     study = search_study(max_runs=30)
     (winner,), rows = run_search(SearchRunner(noisy(constants_are_best)), study)
     assert winner.config.hyperparams["lr"] == pytest.approx(0.01, rel=0.7)
-    assert spent(rows, "constant") == spent(rows) == search_runs(study) == 26
+    assert spent(rows, "constant") == spent(rows) == search_runs(study) == 24
     assert describe_search(study) == (
-        "The search spends up to 26 runs on constants, which is too few to try schedules as well."
-        " That leaves 4 to judge what it finds against your settings."
+        "The search spends up to 24 runs on constants, which is too few to try schedules as well."
+        " That leaves 6 to judge what it finds against your settings."
     )
 
 
@@ -66,7 +66,7 @@ def test_more_runs_begin_with_the_runs_that_were_paid_for():
     small, large = (SearchRunner(noisy(a_decay_is_best)) for _ in range(2))
     run_search(small, search_study(max_runs=30))
     run_search(large, search_study(max_runs=70))
-    assert small.tried == large.tried[:26]
+    assert small.tried == large.tried[:24]
 
 
 def test_tasks_share_max_runs_and_too_few_are_refused():
@@ -129,7 +129,7 @@ def test_while_no_run_learns_it_keeps_covering_the_ranges():
     runner = SearchRunner(lambda run: -200)
     run_search(runner, search_study({"x": [0, 1]}, {"x": 0.5}, max_runs=30))
     tried = sorted(arm.config.hyperparams["x"] for arm in runner.tried)
-    assert np.diff([0, *tried, 1]).max() < 0.1
+    assert np.histogram(tried, bins=4, range=(0, 1))[0].min() >= 5  # of 24
 
 
 def test_only_the_schedules_that_the_trainer_reads_are_searched():

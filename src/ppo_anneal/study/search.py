@@ -183,7 +183,7 @@ def run_search(
             task.learn_from(result, score)
     began, done, is_cut_short = time.monotonic(), 0, False
     while not is_cut_short:
-        rounds = [[(task, *run) for run in task.next_round()] for task in tasks]
+        rounds = [[(task, each, number) for each, number in task.next_round()] for task in tasks]
         wanted = [run for turn in zip_longest(*rounds) for run in turn if run]
         if not wanted:
             break

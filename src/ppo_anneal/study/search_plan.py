@@ -9,7 +9,10 @@ USUAL_BUDGET = 128  # for constants and as many for schedules, without `budget` 
 FEWEST_RUNS = 4  # of a search on one task
 CONSTANTS_FIRST = 40  # runs before any schedule is tried, since the level matters most
 SCHEDULES_TRIAL = 12  # runs that schedules get, whether or not they look better
-CONFIRMING_SHARE, FEWEST_CONFIRMING = 0.1, 2  # of `max_runs`; and for each arm
+# Judging gets a tenth of `max_runs`, and at least two runs for each arm. It gets three for each
+# arm, from which the odds can be told, where that is no more than a quarter.
+CONFIRMING_SHARE, FEWEST_CONFIRMING = 0.1, 2
+RUNS_FOR_ODDS, SHARE_FOR_ODDS = 3, 0.25
 
 
 class Plan(NamedTuple):
@@ -48,7 +51,9 @@ def _plan(study: Study, sides: int) -> Plan:
     runs = sides * of_one_kind
     if max_runs:
         usable = arms * (options.max_seeds or len(study.seeds))
-        confirming = max(FEWEST_CONFIRMING * arms, min(round(CONFIRMING_SHARE * max_runs), usable))
+        has_room = RUNS_FOR_ODDS * arms <= SHARE_FOR_ODDS * max_runs
+        for_each = RUNS_FOR_ODDS if has_room else FEWEST_CONFIRMING
+        confirming = max(for_each * arms, min(round(CONFIRMING_SHARE * max_runs), usable))
         runs = min(runs, (max_runs - confirming) // len(study.tuned_on))
     is_thrifty = not budget and bool(max_runs or options.max_hours)
     return Plan(runs, of_one_kind, sides == 2, is_thrifty, FEWEST_CONFIRMING * arms)

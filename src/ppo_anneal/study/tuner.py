@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import qmc
 
-from ppo_anneal.study.score_model import ScoreModel
+from ppo_anneal.analysis.score_model import ScoreModel
 from ppo_anneal.study.space import Space
 
 SPREAD_FIRST = 8  # runs that cover the ranges evenly, before any is guided by scores

@@ -44,7 +44,9 @@ class ScoreModel:
             return misfit + surprise @ surprise / 2, gradient + surprise / doubt
 
         bounds, options = [(-4, 4)] * len(usual), {"maxiter": 12, "ftol": 1e-3}
-        self._fit(minimize(loss, usual, jac=True, bounds=bounds, options=options).x)
+        best = minimize(loss, usual, jac=True, bounds=bounds, options=options)
+        self._fit(best.x)
+        self.misfit = float(best.fun)  # the negative logarithm of how likely the runs are
 
     def _fit(self, logarithms: np.ndarray) -> tuple[float, np.ndarray]:
         """Take on that signal, noise and reach of each column.
