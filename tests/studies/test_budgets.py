@@ -132,6 +132,9 @@ def test_ctrl_c_leaves_a_report_on_level_arms_and_report_gives_it_again(cli, mon
     Path("o/data/report/summary.json").unlink()
     assert "Ship b" in cli("report")
     assert finished("o") == {"a": 6, "b": 6, "c": 6, "configured": 6}
+    Path("toy.py").write_text(f"{TRAINER}EDITED = True")
+    assert "Ship b" in cli("report")
+    Path("toy.py").write_text(TRAINER)
     assert len(calls()) == 19
     assert "has not ended" not in cli("compare --out o") + cli("report o")
     assert (len(calls()), finished("o")["b"]) == (25, 8)

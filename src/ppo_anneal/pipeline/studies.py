@@ -1,6 +1,7 @@
 """Carry out a study as a stage, or read back what it has so far, and decide it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -122,15 +123,25 @@ def runs_so_far(job: Job, project: Project, study: Study, root: Path) -> tuple[S
     through again on what the store holds, up to the first run that has not ended.
     """
     job.trains, job.interrupted, job.has_good_run = False, False, True
-    try:
-        runs, stopped = finished_runs(job, project, study, root), why_stopped(root, project, study)
-        if stopped != NOT_ENDED and all(_is_current(runs, arm) for arm in runs.study.arms):
-            return runs, stopped
-    except InputError:  # some of its outputs are missing
-        pass
-    runs = StudyArms(project.as_judged(study), StoredRuns.of(job))
-    run_study(runs)
-    return runs, NOT_ENDED if runs.runner.stopped else ""
+    written = None
+    with suppress(InputError):  # some of its outputs are missing
+        written, stopped = (
+            finished_runs(job, project, study, root),
+            why_stopped(root, project, study),
+        )
+        if not all(_is_current(written, arm) for arm in written.study.arms):
+            written = None
+        elif stopped != NOT_ENDED:
+            return written, stopped
+    stored = StudyArms(project.as_judged(study), StoredRuns.of(job))
+    run_study(stored)
+    if written and _count(written) > _count(stored):  # the code has changed since it was stopped
+        return written, NOT_ENDED
+    return stored, NOT_ENDED if stored.runner.stopped else ""
+
+
+def _count(runs: StudyArms) -> int:
+    return sum(len(result.runs) for result in runs.everything())
 
 
 def _is_current(runs: StudyArms, arm: Arm) -> bool:
@@ -145,8 +156,7 @@ def decide_study(
     from ppo_anneal.outcome.contest import Circumstances
     from ppo_anneal.outcome.decide import decide
 
-    results = runs.everything()
-    if not (count := sum(len(result.runs) for result in results)):
+    if not (count := _count(runs)):
         return None
     circumstances = Circumstances(
         runs.candidates,
@@ -156,4 +166,4 @@ def decide_study(
         stopped and f"{stopped} This answer is from the {counted(count, 'run')} that it has.",
         runs.remarks,
     )
-    return decide(runs.study, results, job.trainer.diagnostics, circumstances)
+    return decide(runs.study, runs.everything(), job.trainer.diagnostics, circumstances)
