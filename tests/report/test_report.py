@@ -384,8 +384,15 @@ def test_a_pick_that_is_not_the_fastest_gives_the_true_reason():
     assert re.search("fastest learns faster still, but ends worse.* One bad run", result.why)
 
 
-def test_a_run_that_a_settled_pick_does_without_gets_a_plain_answer():
+def test_one_slightly_worse_run_at_the_ceiling_gets_a_plain_answer():
     yours = arm("configured", 5 * NOISE, evaluation=[100] * 9 + [98], **CLIP)
     text = said(study(sure(), yours, metric="evaluation_return", margin=0.1))
     assert text.startswith("It probably hurts to tighten the value clip.")
     assert "99.8 against 100" in text
+
+
+def test_a_run_that_a_settled_pick_does_without_gets_a_plain_answer():
+    yours = arm("configured", 5 * NOISE, evaluation=[130] * 5 + [68] * 5, **CLIP)
+    good = sure("good", 0, GAMMA, evaluation=900)
+    result = study(sure(), good, yours, metric="evaluation_return", margin=5)
+    assert "There is no need to tighten the value clip, since the pick does as well" in said(result)

@@ -82,6 +82,6 @@ def _unbroken(text: str) -> Markup:
 def _escape_markdown(value: Any) -> str:
     """An underscore inside a word means nothing to Markdown, so it is left readable."""
     if hasattr(value, "__html__"):
-        return value  # type: ignore[no-any-return]
+        return value
     text = " ".join(str(value).split())
     return re.sub(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ppo_anneal.analysis.diagnostics import divergence_in_words
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.overrides import settings_to_reach, train_command
 from ppo_anneal.config.project import Arm
@@ -78,11 +79,7 @@ class Report:
             ],
             "standings": [row for each in rows for row in self._standings(each)],
             "runs": [row for each in self._tasks() for row in self._runs(each)],
-            "warnings": [
-                self._place(each, arm) | {"message": message}
-                for each in self._tasks()
-                for arm, message in each.warnings
-            ],
+            "warnings": [row for each in self._tasks() for row in self._warnings(each)],
             "remarks": list(dict.fromkeys(remark for each in rows for remark in each.remarks)),
             "fingerprints": {
                 result.arm.label: result.arm.fingerprint
@@ -133,6 +130,15 @@ class Report:
                     "state": run.state,
                     "note": run.note,
                 }
+
+    def _warnings(self, outcome: Outcome) -> Iterator[Row]:
+        """A script that reads these also learns of failed runs, which the page has as remarks."""
+        for arm, result in outcome.results.items():
+            messages = [message for name, message in outcome.warnings if name == arm]
+            failures = divergence_in_words(result) if result.diverged.any() else ""
+            if failures not in " ".join(messages):
+                messages.insert(0, failures)
+            yield from (self._place(outcome, arm) | {"message": each} for each in messages)
 
     def _study_row(self, outcome: Outcome) -> Row:
         row = {"study": outcome.name, **self._recommendation(outcome)}

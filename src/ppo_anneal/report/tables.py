@@ -220,5 +220,5 @@ def setup(report: Report, outcome: Outcome) -> str:
     written = report.written.without_schedules() if is_trained and report.written else None
     if written and (base := baseline.config.changes_from(written)):
         settings = ", ".join(assignments(base, 9))
-        said.append(f"The baseline sets {settings}, and the arms build on that.")
+        said.append(f"The baseline sets {settings}.")
     return sentences(*said)
