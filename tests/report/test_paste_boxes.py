@@ -72,9 +72,11 @@ def test_each_section_of_a_study_has_the_boxes_of_its_own_pick(cli, here, option
     }
     (here / "boxed.py").write_text(TRAINER)
     (here / "params.yaml").write_text(json.dumps(params))
-    cli("compare --out out")
+    printed = cli("compare --out out")
     found = sections(here / "out")
     found.pop("configured", None)  # the top of params.yaml, which is no study and has no box
+    printed_for_all = "To train decay on cartpole (as the pick over all tasks)" in printed
+    assert printed_for_all == ("tasks" in options)
     assert found.keys() == expected.keys()
     for name, (pick, boxes) in found.items():
         for settings in pasted(params, boxes):

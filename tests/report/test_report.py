@@ -391,6 +391,15 @@ def test_one_slightly_worse_run_at_the_ceiling_gets_a_plain_answer():
     assert "99.8 against 100" in text
 
 
+def test_of_many_changed_settings_a_sentence_names_a_few_and_the_box_has_all():
+    changes = {"env.kwargs": {f"key{n}": n for n in range(22)}}
+    report = report_of(study(sure(), sure("many", 20, changes)))
+    (result,) = report.studies
+    assert result.why.count(" = ") == 4
+    assert "18 more" in result.why
+    assert paste.snippets(report, result)[0].text.count("key") == 22
+
+
 def test_a_run_that_a_settled_pick_does_without_gets_a_plain_answer():
     yours = arm("configured", 5 * NOISE, evaluation=[130] * 5 + [68] * 5, **CLIP)
     good = sure("good", 0, GAMMA, evaluation=900)

@@ -25,6 +25,8 @@ def snippets(report: Report, outcome: Outcome) -> list[Snippet]:
     if arm is None or report.written is None:
         return []
     found, which = [], outcome.titles[arm.name] + (f" on {arm.task}" if arm.task else "")
+    if outcome.is_overall:  # that task's own pick may be another
+        which += " (as the pick over all tasks)"
     if arm.config.changes_from(report.written):
         settings = _yaml(report.settings_for(arm))
         found.append(Snippet(f"What {which} changes in params.yaml", "yaml", settings))
