@@ -8,6 +8,7 @@ import report_scenes
 from playwright.sync_api import sync_playwright
 from results import arm, report_of, study
 
+from ppo_anneal.analysis.formatting import chance
 from ppo_anneal.report import pages
 
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
@@ -109,8 +110,8 @@ def test_an_open_study_explains_its_words_and_draws_what_the_trainer_logged(show
     assert first.index("fast is") < first.index("Ship fast, for now.")
     assert not re.search(r"tiebreak|ruled out|return_auc|@|margin|settled|\(95%\)", first)
     assert '"chance best" is' in first
-    (chance,) = result.recommendations.chance_best
-    assert page.locator(".picked .number").all_inner_texts()[1:] == ["4", f"{chance:.0%}"]
+    (best,) = result.recommendations.chance_best
+    assert page.locator(".picked .number").all_inner_texts()[1:] == ["4", chance(best)]
     entropy = page.locator("section > .charts figure", has_text="entropy")
     assert entropy.locator("polyline[data-name]").count() == 2
 

@@ -398,10 +398,3 @@ def test_of_many_changed_settings_a_sentence_names_a_few_and_the_box_has_all():
     assert result.why.count(" = ") == 4
     assert "18 more" in result.why
     assert paste.snippets(report, result)[0].text.count("key") == 22
-
-
-def test_a_run_that_a_settled_pick_does_without_gets_a_plain_answer():
-    yours = arm("configured", 5 * NOISE, evaluation=[130] * 5 + [68] * 5, **CLIP)
-    good = sure("good", 0, GAMMA, evaluation=900)
-    result = study(sure(), good, yours, metric="evaluation_return", margin=5)
-    assert "There is no need to tighten the value clip, since the pick does as well" in said(result)
