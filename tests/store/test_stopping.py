@@ -18,8 +18,8 @@ from ppo_anneal.config.dotted import nest
 from ppo_anneal.outputs.writer import StageWriter
 from ppo_anneal.pipeline.open_project import open_project
 from ppo_anneal.runner.job import Job
-from ppo_anneal.runner.listener import Listener
 from ppo_anneal.runner.progress import ProgressDisplay
+from ppo_anneal.runner.protocol import Listener
 from ppo_anneal.runner.workspace import open_store
 
 ARMS = {name: {"hyperparams": {"name": name}} for name in "abc"}

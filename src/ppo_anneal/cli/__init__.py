@@ -1,4 +1,4 @@
-"""`commands/` declares the commands. The body of each is in a file of its name."""
+"""`commands/` declares the commands. The files beside it carry them out."""
 
 from ppo_anneal.cli.commands.app import app
 

@@ -1,4 +1,4 @@
-"""From a command's flags to its settings."""
+"""Turn a command's flags into its settings."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ def settings_from(
     preset: str | None = None,
     base: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """params.yaml if there is one, then `base` or a preset in its place, then flags, then -S.
+    """Read params.yaml, or `base` or a preset in its place, and apply the flags and then -S.
 
     `flags` holds text by dotted key.
     """

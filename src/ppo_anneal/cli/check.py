@@ -1,16 +1,17 @@
-"""`ppo-anneal check`: what the settings will do and cost, shown before any compute."""
+"""`ppo-anneal check` shows what the settings will do and cost. `keep` saves runs that it lists."""
 
 import contextlib
+import json
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ppo_anneal.analysis.formatting import counted
-from ppo_anneal.cli.auto_values import auto_values
 from ppo_anneal.config.overrides import apply_overrides
 from ppo_anneal.config.params_file import read_params
+from ppo_anneal.config.parsing import parse
 from ppo_anneal.config.project import Arm, Project, Study
 from ppo_anneal.outputs.layout import CONTROLS
 from ppo_anneal.pipeline.dvc_rules import dvc_options, require_current_pipeline
@@ -19,11 +20,12 @@ from ppo_anneal.pipeline.inputs import stages_up_to_date
 from ppo_anneal.pipeline.open_project import OpenProject
 from ppo_anneal.pipeline.run import RunOptions, checked
 from ppo_anneal.runner.digests import settings_digest
+from ppo_anneal.runner.input_history import InputHistory, changes_in_words
 from ppo_anneal.runner.machine import worker_count
 from ppo_anneal.runner.progress import duration
 from ppo_anneal.runner.reuse import Reuse, why_new
 from ppo_anneal.runner.store import Store
-from ppo_anneal.runner.workspace import Workspace, store_folder
+from ppo_anneal.runner.workspace import STATE, home_folder, store_folder
 from ppo_anneal.study.controls import LEVELS, controls_of
 from ppo_anneal.study.search_plan import describe_search, plan_of
 from ppo_anneal.study.seed_needs import seed_needs
@@ -100,7 +102,7 @@ def cost(opened: OpenProject) -> Iterator[str]:
     yield f"{total}."
 
     skipped = stages_up_to_date(opened)
-    folder = store_folder(Workspace.here().home) or Path(uuid.uuid4().hex)  # which holds nothing
+    folder = store_folder(home_folder()) or Path(uuid.uuid4().hex)  # which holds nothing
     reuse = Reuse(trainer, Store(folder, warn), opened.history, warn)
     unstored = new_runs = reuse.new_runs(arms)
     if skipped:
@@ -214,3 +216,40 @@ def _schedules(arm: Arm, indent: str, constant_too: bool) -> Iterator[str]:
         if name in schedules and schedules[name].target_kl:
             cells[1:] = ["adaptive"] * len(cells[1:])
         yield f"{indent + name:<26}" + "".join(f"{cell:>11}" for cell in cells)
+
+
+def keep(settings: dict[str, Any] | None) -> str:
+    """Keep the stored runs. A notebook has no `settings`, so its last jobs say what changed."""
+    if settings is None:
+        changes = InputHistory(home_folder() / STATE / "inputs").keep([])
+    else:
+        with checked(settings, RunOptions(), warn) as opened:
+            changes = opened.history.keep(
+                opened.trainer.inputs(arm.config) for arm in opened.project.arms
+            )
+    if not changes:
+        return "Nothing has changed since the stored runs were trained or kept."
+    return (
+        f"The stored runs are kept across the change to {changes_in_words(changes, most=20)}."
+        " A report that uses them will say so."
+    )
+
+
+def auto_values(settings: Mapping[str, Any], opened: OpenProject) -> Iterator[str]:
+    """Yield lines for the user's settings, and for each task's baseline that has other values."""
+    trainer: Any = opened.trainer
+    as_written, shown = parse(settings)[0], list[Any]()
+    baselines = [as_written.configured]
+    for study in as_written.studies.values():
+        baselines += {arm.task: arm for arm in reversed(study.arms)}.values()
+    for arm in baselines:
+        if not arm.config.unresolved():
+            continue
+        choices = trainer.choices(arm.config, arm.config).items()
+        if any(choices <= earlier for earlier in shown):
+            continue
+        shown.append(choices)
+        where = f", in study {arm.study}" if arm.study else ""
+        yield f"On {arm.config.title}{where}, auto means:"
+        for key, (value, why) in choices:
+            yield f"  {key}: {json.dumps(value)}  ({why})"

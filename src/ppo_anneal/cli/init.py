@@ -10,7 +10,6 @@ from ppo_anneal.cli.arguments import importable_id
 from ppo_anneal.cli.params_editor import (
     dump_document,
     load_document,
-    parse_document,
     update_document,
     with_preset,
 )
@@ -50,9 +49,7 @@ def init(
         )
         return
     files: dict[str, bytes] = {}
-    document = load_document(PARAMS)
-    if preset:
-        document = parse_document(with_preset(PARAMS, preset))
+    document = with_preset(PARAMS, preset) if preset else load_document(PARAMS)
     if env_id:
         del document["ablation"]["studies"]["shared_trunk"]  # it shows a finding on CartPole
         files = _fit_to(env_id, document, overrides, folder, say)
@@ -104,7 +101,7 @@ def _fit_to(
     env_id: str, document: Any, overrides: list[str], folder: Path, say: Callable[[str], None]
 ) -> dict[str, bytes]:
     """Try the environment, and name it in the document. It returns the files that it needs."""
-    from ppo_anneal.cli.auto_values import auto_values
+    from ppo_anneal.cli.check import auto_values
     from ppo_anneal.pipeline.open_project import open_project
 
     place = Path(env_id.rpartition(":")[0]).parent.absolute()

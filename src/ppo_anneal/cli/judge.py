@@ -37,7 +37,7 @@ def judge(
     alpha: float,
     fail_if_worse: bool,
 ) -> bool:
-    """It returns whether the check of `fail_if_worse` has failed."""
+    """Write the report, and return whether the check of `fail_if_worse` has failed."""
     options = checked_options(margin=None if margin == "null" else margin, alpha=alpha)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file: give a folder for the report")
@@ -89,7 +89,7 @@ def _judge_scores(
 def _judge_logs(
     logged: LoggedArms, metric: str | None, baseline: str | None, options: Options
 ) -> Outcome:
-    """Without a `metric`, the final policy decides: its evaluation, or else its last returns."""
+    """Judge by `metric`, or else by the final policy: its evaluation, or its last returns."""
     is_evaluated = any("evaluate" in run.tables for runs in logged.runs.values() for run in runs)
     if metric == FINAL_POLICY and not is_evaluated:
         raise InputError(

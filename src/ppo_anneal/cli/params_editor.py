@@ -1,6 +1,7 @@
 """Edit a project's YAML files, keeping their comments and every key that `-S` must reach."""
 
 import io
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,11 +28,7 @@ def _yaml() -> YAML:
 
 def load_document(path: Path) -> Any:
     read_params(path)  # names what is wrong with a file that is not valid
-    return parse_document(path.read_text(encoding="utf-8-sig"))
-
-
-def parse_document(text: str) -> Any:
-    return _yaml().load(text)
+    return _yaml().load(path.read_text(encoding="utf-8-sig"))
 
 
 def dump_document(document: Any) -> str:
@@ -40,16 +37,16 @@ def dump_document(document: Any) -> str:
     return text.getvalue()
 
 
-def with_settings(params: Path, settings: Mapping[str, Any]) -> str:
-    """Return the file's text with these settings, and defaults for all but tracking and compute."""
-    document = load_document(params)
+def with_preset(params: Path, name: str) -> Any:
+    """Return the file's document with a preset's settings. Only tracking and compute stay."""
+    settings, document = load_document(preset_path(name)), load_document(params)
     if split_by_trainer(read_params(params))[0] is not PPOConfig:
         raise InputError(f"{params} has a trainer of your own, and presets are for our PPO")
     document["seeds"] = settings.get("seeds", len(PPOParams().seeds))
     for section, defaults in PPOParams():
         if section not in ("seeds", "tracking", "compute"):
             _overwrite(document, section, defaults, settings.get(section, {}))
-    return dump_document(document)
+    return document
 
 
 def update_document(document: Any, settings: Mapping[str, Any]) -> None:
@@ -95,10 +92,6 @@ def rewrite(params: Path, settings: Mapping[str, Any]) -> None:
     write_text(params.resolve(), text)
 
 
-def with_preset(params: Path, name: str) -> str:
-    return with_settings(params, load_document(preset_path(name)))
-
-
 def _overwrite(parent: Any, name: str, defaults: BaseModel, settings: Mapping[str, Any]) -> None:
     if not isinstance(parent.get(name), dict):  # missing, or every key is commented out
         parent[name] = {}
@@ -108,3 +101,18 @@ def _overwrite(parent: Any, name: str, defaults: BaseModel, settings: Mapping[st
             _overwrite(section, key, inner, settings.get(key, {}))
         elif section.get(key, default) != settings.get(key, default):
             section[key] = settings.get(key, default)
+
+
+def apply_preset(params: Path, name: str, force: bool) -> None:
+    text = dump_document(with_preset(params, name))
+    status = subprocess.run(
+        ["git", "status", "--porcelain", "--ignored", params.name],
+        cwd=params.parent,
+        capture_output=True,
+    )
+    unsaved = status.returncode != 0 or bool(status.stdout)
+    if unsaved and not force and text != params.read_text(encoding="utf-8-sig"):
+        raise InputError(
+            f"{params} has changes that git does not hold: commit them, or pass --force"
+        )
+    write_text(params, text)

@@ -9,7 +9,6 @@ from ppo_anneal.analysis.formatting import short
 from ppo_anneal.cli.policies import (
     common_episodes,
     loaded_policy,
-    opened_playground,
     pick_checkpoint,
     policy_config,
     read_checkpoints,
@@ -18,6 +17,7 @@ from ppo_anneal.cli.policies import (
 from ppo_anneal.envs.random_streams import environment_keys, episode_seed
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import atomic, require_ours
+from ppo_anneal.policy.episodes import open_playground
 
 MAX_FRAMES = 1000
 MARK = b"made by ppo-anneal play"  # a GIF's comment
@@ -42,7 +42,7 @@ def play(
     checkpoints = read_checkpoints(path)
     checkpoint = next(iter(checkpoints.values()))
     config = policy_config(data, sample, checkpoint)
-    with opened_playground(config) as playground:
+    with open_playground(config.env) as playground:
         require_fit(checkpoint, playground.interface, config)
         metadata = playground.env.metadata
     mode = "human" if has_display else None
@@ -59,7 +59,7 @@ def play(
         checkpoint = pick_checkpoint(checkpoints, common_episodes(config, config.env))
 
     frames, returns, (key,) = list[Any](), list[float](), environment_keys(seed, "evaluate", 1)
-    with opened_playground(config, **kwargs) as playground:
+    with open_playground(config.env, **kwargs) as playground:
         from PIL import Image
 
         def draw() -> None:

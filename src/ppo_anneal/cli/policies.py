@@ -4,8 +4,6 @@ Code comes from the settings, never from a checkpoint: a file must not choose wh
 """
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +18,7 @@ from ppo_anneal.envs.probe import naming_failures, probe_environment
 from ppo_anneal.errors import InputError
 from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.pipeline.open_project import import_user_envs
-from ppo_anneal.policy.episodes import Playground, open_playground
+from ppo_anneal.policy.episodes import Playground
 from ppo_anneal.policy.policy import Policy, missing_wrappers
 from ppo_anneal.policy.selection import CommonEpisodes
 from ppo_anneal.ppo.checkpoint import Checkpoint, read_checkpoint
@@ -62,14 +60,6 @@ def policy_config(
     if sample is None:
         return config
     return config.with_settings({"evaluate.deterministic": not sample})
-
-
-@contextmanager
-def opened_playground(config: PPOConfig, **kwargs: Any) -> Iterator[Playground]:
-    with naming_failures(config.env):
-        source = find_spec(config.env.id)
-    with open_playground(config.env, source, **kwargs) as playground:
-        yield playground
 
 
 def common_episodes(config: PPOConfig, env: Env) -> CommonEpisodes:

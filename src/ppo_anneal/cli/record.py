@@ -10,14 +10,14 @@ import numpy as np
 from gymnasium import spaces
 
 from ppo_anneal.analysis.formatting import short
-from ppo_anneal.cli.policies import loaded_policy, opened_playground, policy_config, require_fit
+from ppo_anneal.cli.policies import loaded_policy, policy_config, require_fit
 from ppo_anneal.envs.datasets import import_minari
 from ppo_anneal.envs.interface import MASK, Interface
 from ppo_anneal.envs.random_streams import environment_keys, episode_seed
-from ppo_anneal.envs.spaces import leaves, part_name
+from ppo_anneal.envs.spaces import leaves, part_at, part_name
 from ppo_anneal.errors import InputError
 from ppo_anneal.pipeline.exits import warn
-from ppo_anneal.policy.episodes import Played, RandomPolicy, RulePolicy
+from ppo_anneal.policy.episodes import Played, RandomPolicy, RulePolicy, open_playground
 from ppo_anneal.ppo.checkpoint import read_checkpoint
 from ppo_anneal.ppo.phases.reference import Rule
 
@@ -42,7 +42,7 @@ def record(
         raise InputError("--reference records your rule in place of a checkpoint: give only one")
     if reference and not config.evaluate.reference:
         raise InputError("--reference needs your rule: set evaluate.reference to module:function")
-    with opened_playground(config) as playground, warnings.catch_warnings():
+    with open_playground(config.env) as playground, warnings.catch_warnings():
         env, interface = playground.env.env, playground.interface
         (key,) = environment_keys(seed, "record", 1)
         _require_storable(env)
@@ -99,9 +99,7 @@ def _require_storable(env: Any) -> None:
 
 
 def _is_reserved(key: Any, space: Any, above: tuple[Any, ...]) -> bool:
-    for step in above:
-        space = space[step]
-    return isinstance(space, spaces.Dict) and (
+    return isinstance(part_at(space, above), spaces.Dict) and (
         not isinstance(key, str) or "/" in key or key in ("", ".")
     )
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.outputs.layout import OUTPUTS
 from ppo_anneal.runner.digests import PACKAGE, files_in
+from ppo_anneal.runner.workers.user_envs import FOLDER as USER_ENVS
 
 # A wheel carries these files. In a checkout they are the repository's.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
@@ -17,7 +18,6 @@ IGNORE_FILES = (".gitignore", ".dvcignore")  # if the folder has these, they get
 # by `dvc remote add`.
 PARAMS = PACKAGE / "new_project/params.yaml"
 DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
-USER_ENVS = Path("src/user_envs")
 
 
 def stage_scripts() -> dict[str, bytes]:

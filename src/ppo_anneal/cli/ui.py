@@ -1,4 +1,4 @@
-"""`ppo-anneal ui`: serve MLflow's pages for the project's store, on this machine only."""
+"""`ppo-anneal ui` serves MLflow's pages on this machine only, and `sync` fills its store."""
 
 import os
 import socket
@@ -12,8 +12,10 @@ from typing import Any
 
 from ppo_anneal.config.parsing import valid_project
 from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import DEFAULTS, connect
+from ppo_anneal.tracking.sync import arms_on_disk, sync
 from ppo_anneal.tracking.view import save_view
 
 HOST, USUAL_PORT = "127.0.0.1", 5000
@@ -28,7 +30,7 @@ SERVER_SETTINGS = {
 
 
 def serve_project(data: dict[str, Any], home: Path, port: int | None) -> None:
-    """With no `port`, it takes the usual one if that is free, and otherwise any."""
+    """Serve the pages on `port`, or else on the usual port, or if that is in use on any."""
     address = Address.of(valid_project(data).params.tracking, home)
     with connect(address) as connection:
         page = save_view(connection)
@@ -59,7 +61,7 @@ def serve_project(data: dict[str, Any], home: Path, port: int | None) -> None:
 
 
 def _free_port(port: int) -> int | None:
-    """That port if it is free, or for 0 any free one. macOS has AirPlay on 5000."""
+    """Return that port if it is free, or for 0 any free one. macOS has AirPlay on 5000."""
     if not port or not _listening(port):
         with suppress(OSError), socket.create_server((HOST, port)) as probe:
             return probe.getsockname()[1]
@@ -69,3 +71,15 @@ def _free_port(port: int) -> int | None:
 def _listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0
+
+
+def sync_project(data: dict[str, Any], folder: Path, home: Path) -> str:
+    """Fill MLflow from the outputs in `folder`. It needs no environment to be installed."""
+    project = valid_project(data)
+    if not (arms := arms_on_disk(project, folder)):
+        raise InputError(
+            f"{folder.resolve()} has no outputs to sync: run `dvc repro` or `dvc pull`"
+        )
+    with connect(Address.of(project.params.tracking, home)) as connection:
+        sync(connection, project, folder, warn)
+    return f"MLflow holds {len(arms)} arms; {connection.points_added:,} points were added."

@@ -1,1 +1,1 @@
-"""From params.yaml to validated, frozen settings, arms and schedules."""
+"""Turn params.yaml into validated, frozen settings, arms and schedules."""

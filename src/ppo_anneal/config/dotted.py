@@ -17,7 +17,7 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
 
 
 def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"ppo.gamma": 0.9}` as `{"ppo": {"gamma": 0.9}}`."""
+    """Turn `{"ppo.gamma": 0.9}` into `{"ppo": {"gamma": 0.9}}`."""
     nested: dict[str, Any] = {}
     for key, value in dotted.items():
         for part in reversed(key.split(".")):
@@ -27,7 +27,7 @@ def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"ppo": {"gamma": 0.9}}` as `{"ppo.gamma": 0.9}`. An empty mapping is a value."""
+    """Turn `{"ppo": {"gamma": 0.9}}` into `{"ppo.gamma": 0.9}`. An empty mapping is a value."""
     dotted: dict[str, Any] = {}
     for key, value in nested.items():
         if isinstance(value, Mapping) and value:
@@ -43,3 +43,9 @@ def has_key(nested: Any, key: str) -> bool:
             return False
         nested = nested[part]
     return True
+
+
+def value_at(nested: Any, key: str) -> Any:
+    for part in key.split("."):
+        nested = nested[part]
+    return nested

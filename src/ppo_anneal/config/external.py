@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationI
 from ppo_anneal.config.dotted import flatten, nest
 from ppo_anneal.config.run_config import Attempts, Phase, RunConfig
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults, form_fields
-from ppo_anneal.config.value_types import OneOrMany, Section, count, number_in
+from ppo_anneal.config.value_types import OneOrMany, PositiveOrNull, Section, count, number_in
 from ppo_anneal.errors import InputError, did_you_mean, refuse
 
 ANY_NUMBER = Schedulable(lowest=-math.inf, learns_at_zero=True)
@@ -33,7 +33,7 @@ class TrainerSection(Section):
     logs: str = "{folder}"
     curve: str | None = None
     files: Annotated[tuple[str, ...], OneOrMany] = ()
-    timeout: Annotated[float | None, number_in(0, above=True, nullable=True)] = None
+    timeout: PositiveOrNull = None
     retries: Annotated[int, count(0, 100)] = 1
 
 

@@ -13,7 +13,7 @@ class Length(NamedTuple):
 
     @property
     def task(self) -> str:
-        """Such as `x4`, or `pendulum-x4`."""
+        """The name of the task at this length, such as `x4` or `pendulum-x4`."""
         return f"{self.of}-x{self.times:g}" if self.of else f"x{self.times:g}"
 
 

@@ -21,7 +21,7 @@ RESERVED = ("null", "true", "false", "inf", "nan")
 def apply_overrides(
     data: Mapping[str, Any], overrides: Iterable[str], say: Callable[[str], None]
 ) -> dict[str, Any]:
-    """A copy of `data` with the overrides in it. Unlike in DVC, a new key needs no `+`."""
+    """Return a copy of `data` with the overrides. Unlike in DVC, a new key needs no `+`."""
     result, interpolated = copy.deepcopy(dict(data)), []
     for text in overrides:
         if from_json := _parse_json(text):
@@ -54,7 +54,7 @@ def _parse_json(text: str) -> tuple[str, Any] | None:
 
 
 def parse_value(text: str, shown: str) -> Any:
-    """One value in the grammar of `-S`. An error names it as `shown`."""
+    """Read one value in the grammar of `-S`. An error names it as `shown`."""
     try:
         return _parse(f"value={text}")[1]
     except InputError:
@@ -117,7 +117,10 @@ def _interpolate(data: dict[str, Any], key: str) -> None:
 
 
 def settings_to_reach(config: RunConfig, *starts: RunConfig) -> dict[str, Any]:
-    """The dotted settings that turn any of `starts` into `config`. A free mapping is one value."""
+    """Return the dotted settings that turn any of `starts` into `config`.
+
+    A mapping whose keys the user chooses, such as `env.kwargs`, counts as one value.
+    """
 
     def dotted(each: RunConfig) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -140,7 +143,7 @@ def settings_to_reach(config: RunConfig, *starts: RunConfig) -> dict[str, Any]:
 
 
 def write_overrides(settings: Mapping[str, Any], onto_defaults: bool = False) -> list[str]:
-    """The `-S` arguments of our own commands for dotted settings."""
+    """Return the `-S` arguments of our own commands for dotted settings."""
     arguments = []
     for key, value in settings.items():
         if not PLAIN_KEY.fullmatch(key):  # a name of the user's, under `hyperparams`
@@ -163,7 +166,7 @@ def _has_plain_keys(value: Any) -> bool:
 
 
 def train_command(arm: Arm, *options: str) -> str:
-    """The command that trains this arm, whatever params.yaml holds and whatever ran before."""
+    """Return the command that trains this arm, whatever params.yaml holds and has run before."""
     counted = arm.seeds == tuple(range(len(arm.seeds)))
     settings = {
         "seeds": len(arm.seeds) if counted else arm.seeds,

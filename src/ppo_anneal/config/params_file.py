@@ -14,7 +14,7 @@ MAX_DEPTH, MAX_VALUES = 40, 500_000  # with every alias written out
 
 
 def read_params(path: Path) -> dict[str, Any]:
-    """YAML 1.2, like DVC. To a YAML 1.1 reader, the `1e-05` that DVC writes is a string."""
+    """Read it as YAML 1.2, like DVC. To a YAML 1.1 reader, the `1e-05` that DVC writes is text."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")

@@ -25,9 +25,9 @@ ONLY_PPO = [name for name in PPOConfig.model_fields if name != "schedule"]
 
 
 def split_by_trainer(data: Mapping[str, Any]) -> tuple[type[RunConfig], dict[str, Any], list[str]]:
-    """Which trainer the file is for, its settings for that one, and the sections left unused.
+    """Return the file's kind of settings, those that its trainer uses, and the unused sections.
 
-    So the shipped file serves another trainer as soon as `trainer` is added to it.
+    Unused sections are no error, so the shipped file serves another trainer once it has `trainer`.
     """
     trainer = data.get("trainer")
     is_external = (

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError
 
+from ppo_anneal.config.dotted import nest, value_at
 from ppo_anneal.config.run_config import AUTO, PHASES, Phase, RunConfig
 from ppo_anneal.config.schedules import Ramp, Schedulable, progress, schedule_section
 from ppo_anneal.config.usual_search import usual_ranges
@@ -318,14 +319,7 @@ class PPOConfig(RunConfig):
         everything, keys = self.effective(), list(READS[phase])
         if phase == "train" and self.ppo.evaluate_every:
             keys += [f"evaluate.{name}" for name in Evaluate.model_fields if name != "reference"]
-        chosen: dict[str, Any] = {}
-        for key in keys:
-            *parents, leaf = key.split(".")
-            source, target = everything, chosen
-            for parent in parents:
-                source, target = source[parent], target.setdefault(parent, {})
-            target[leaf] = source[leaf]
-        return chosen
+        return nest({key: value_at(everything, key) for key in keys})
 
     def remarks(self) -> list[str]:
         found = super().remarks()

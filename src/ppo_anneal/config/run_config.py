@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import ValidationError
 
-from ppo_anneal.config.dotted import flatten, merge, nest
+from ppo_anneal.config.dotted import flatten, merge, nest, value_at
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults
 from ppo_anneal.config.value_types import Section
 from ppo_anneal.errors import InputError
@@ -141,10 +141,7 @@ class RunConfig(Section):
 
     def value_of(self, key: str) -> Any:
         """Return the value of a dotted key, as plain data."""
-        value: Any = self.plain()
-        for part in key.split("."):
-            value = value[part]
-        return value
+        return value_at(self.plain(), key)
 
     def stretched(self, times: float) -> Self:
         """Return a run so many times as long. Schedules follow progress, and stretch with it."""

@@ -73,7 +73,7 @@ class Schedule:
     ceiling: float = math.inf
 
     def at(self, progress: float) -> float | None:
-        """The planned value. An adaptive schedule plans only its start: see `adapt`."""
+        """Return the planned value. An adaptive schedule plans only its start: see `adapt`."""
         if self.start is None:
             return None
         if self.points:
@@ -93,7 +93,7 @@ class Schedule:
         return self.start
 
     def adapt(self, value: float, approx_kl: float) -> float:
-        """The next update's value, by the KL-adaptive rule of rsl_rl and rl_games."""
+        """Return the next update's value, by the KL-adaptive rule of rsl_rl and rl_games."""
         assert self.target_kl is not None
         if approx_kl > self.target_kl * KL_BAND:
             return max(self.floor, value / KL_FACTOR)
@@ -176,7 +176,7 @@ def _rising(points: Points | None) -> Points | None:
 
 
 def form_fields(setting: Schedulable) -> dict[str, tuple[Any, Any]]:
-    """The type and the default of each of its keys under `schedule`, by the key's ending."""
+    """Return the type and default of each of the setting's keys under `schedule`, by its ending."""
     value = Annotated[float, number_in(setting.lowest, setting.highest)]
     final = Annotated[float | None, number_in(setting.lowest, setting.highest, nullable=True)]
     points = Annotated[tuple[tuple[Share, value], ...] | None, AfterValidator(_rising)]
@@ -199,7 +199,7 @@ def form_defaults(setting: Schedulable) -> dict[str, Any]:
 
 
 def schedule_section(settings: Mapping[str, Schedulable], module: str) -> Any:
-    """The model of `schedule`, with a key such as `policy_lr_final` for each setting and form."""
+    """Build the model of `schedule`: a key such as `policy_lr_final` for each setting and form."""
     fields: dict[str, Any] = {
         f"{name}_{form}": field
         for name, setting in settings.items()

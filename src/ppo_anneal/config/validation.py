@@ -46,7 +46,7 @@ IN_OTHER_TRAINERS = {
 def validate(
     model: type[Model], given: Mapping[str, Any], prefix: str = ""
 ) -> tuple[Model, list[str]]:
-    """The model and its problems. Defaults stand in for bad values, so that checks can go on."""
+    """Return the model and its problems. Defaults replace bad values, so that checks can go on."""
     data = _plain(given)
     problems: list[str] = []
     first = True
@@ -80,7 +80,7 @@ def require_bounded(settings: Any) -> None:
 
 
 def kwargs_problems(value: Any, key: str = "", inside: bool = False) -> list[str]:
-    """Settings travel as JSON, which would silently change these."""
+    """List the values that would silently change when the settings are sent as JSON."""
     if isinstance(value, float) and inside and not math.isfinite(value):
         return [f"{key[1:]} = {value}: must be finite; use a very large number instead"]
     if isinstance(value, list | tuple):
@@ -98,7 +98,7 @@ def kwargs_problems(value: Any, key: str = "", inside: bool = False) -> list[str
 
 
 def _plain(value: Any) -> Any:
-    """A copy with text keys, in which YAML aliases share nothing."""
+    """Return a copy with text keys, in which YAML aliases share nothing."""
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -32,7 +32,7 @@ def number_in(
     whole: bool = False,
     nullable: bool = False,
 ) -> BeforeValidator:
-    """A finite number from `low` (excluded with `above`) to `high`. `1e5` is a whole number."""
+    """Accept a finite number from `low` (excluded with `above`) to `high`. `1e5` is whole."""
     allowed = "a whole number" if whole else "a number"
     if high < math.inf:
         allowed += f" from {low:,} to {high:,}"

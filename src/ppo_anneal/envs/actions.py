@@ -20,6 +20,12 @@ class Leaf(NamedTuple):
     heads: tuple[Head, ...]
     columns: slice
 
+    @property
+    def starts(self) -> np.ndarray:
+        """The first choice of each column, which is 0 unless the space has a `start`."""
+        start = np.ravel(getattr(self.space, "start", 0))
+        return np.broadcast_to(start, self.columns.stop - self.columns.start)
+
 
 def head_name(path: Path) -> str:
     """Name a head in a way that is safe as a CSV column and as an MLflow metric."""
@@ -97,7 +103,7 @@ class ActionCodec:
         choosers = {
             head.name: (head, int(start))
             for leaf in self.leaves
-            for head, start in zip(leaf.heads, _starts(leaf), strict=False)
+            for head, start in zip(leaf.heads, leaf.starts, strict=False)
             if not head.continuous
         }
         if head_name((operation_head,)) not in choosers:
@@ -150,14 +156,9 @@ class ActionCodec:
         for leaf in self.leaves:
             values = part_at(actions, leaf.path)
             values = np.asarray(values, np.float64).reshape(len(values), -1)
-            parts.append(values - _starts(leaf))
+            parts.append(values - leaf.starts)
         rows = (np.concatenate(parts, axis=1) - self.offset) / np.where(self.scale, self.scale, 1)
         return rows.astype(np.float32)
-
-
-def _starts(leaf: Leaf) -> np.ndarray:
-    start = np.ravel(getattr(leaf.space, "start", 0))
-    return np.broadcast_to(start, leaf.columns.stop - leaf.columns.start)
 
 
 def _decode_leaf(space: Any, rows: np.ndarray) -> list[Any]:

@@ -17,7 +17,7 @@ NAMES = ("study", "task", "arm")  # columns that stay text, even for an arm name
 
 @contextmanager
 def atomic(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
-    """A file that replaces `path` only once it is complete and on disk."""
+    """Open a file that replaces `path` only once it is complete and on disk."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
     try:
@@ -50,7 +50,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Row], columns: Sequence[str] | None = None) -> None:
-    """Without `columns`, it has all that any row has."""
+    """Write the rows under these `columns`, or else under every name that any row has."""
     if columns is None:
         rows = list(rows)
         columns = list(dict.fromkeys(name for row in rows for name in row))

@@ -14,7 +14,7 @@ from ppo_anneal.config.run_config import Phase
 
 
 class MeanOverSeeds:
-    """Takes rows in any order. Values on which all seeds agree, like schedules, stay exact."""
+    """This averages rows that come in any order. A value that all seeds share stays exact."""
 
     def __init__(self) -> None:
         self._values: dict[int, dict[str, array[float]]] = {}
@@ -35,17 +35,14 @@ class MeanOverSeeds:
         means = {name: _mean(values) for name, values in self._values.pop(update).items()}
         return means | {name: int(means[name] or 0) for name in ("update", "step")}
 
-    def pop_all(self) -> list[Row]:
-        return [self.pop(update) for update in sorted(self._values)]
-
 
 def mean_rows(result: ArmResult, phase: Phase) -> list[Row]:
-    """The phase's curves, as means over the seeds. Uneven rows are put on an even grid first."""
+    """Return the phase's curves as means over the seeds. Uneven rows first go on an even grid."""
     if phase != "train" or result.has_even_rows:
         means = MeanOverSeeds()
         for row in result.rows(phase):
             means.add(row)
-        return means.pop_all()
+        return [means.pop(update) for update in sorted(means.seeds)]
     names = [name for name in result.column_names(phase) if "/" in name]
     curves = {name: mean(result.curves(name), 0) for name in names}
     return [
@@ -63,26 +60,19 @@ def _mean(values: Any) -> float | None:
 
 
 class EvaluationMetrics:
-    """Takes the rows of `episodes.csv` one at a time."""
+    """This sums up the rows of `episodes.csv`: first within each seed, and then over the seeds."""
 
-    def __init__(self, episodes: Iterable[Row] = ()) -> None:
+    def __init__(self, episodes: Iterable[Row]) -> None:
         self._columns: dict[str, dict[int, array[float]]] = defaultdict(
             lambda: defaultdict(lambda: array("d"))
         )
         for episode in episodes:
-            self.add(episode)
-
-    def add(self, episode: Row) -> None:
-        for name, value in episode.items():
-            if value is not None and name not in ("seed", "episode"):
-                self._columns[name][int(episode["seed"])].append(value)
-
-    @property
-    def seeds(self) -> list[int]:
-        return list(self._columns["return"])
+            for name, value in episode.items():
+                if value is not None and name not in ("seed", "episode"):
+                    self._columns[name][int(episode["seed"])].append(value)
 
     def read(self, seed: int | None = None) -> dict[str, float]:
-        """Of one seed, or of all."""
+        """Return the metrics of one seed, or else of all the seeds."""
         metrics = {}
         for name, by_seed in self._columns.items():
             means = [

@@ -28,7 +28,7 @@ def dvc_options(data: Mapping[str, Any]) -> RunOptions:
 
 
 def _listed_keys() -> list[str]:
-    """The keys of params.yaml that the project's dvc.yaml names."""
+    """List the keys of params.yaml that the project's dvc.yaml names."""
     keys = ["ablation.studies"]
     with suppress(InputError):  # DVC says what is wrong with that file
         for stage in (read_params(Path("dvc.yaml")).get("stages") or {}).values():

@@ -1,4 +1,4 @@
-"""From settings to a project and its trainer, with the workers that they will need."""
+"""Turn settings into a project and its trainer, with the workers that they will need."""
 
 import importlib
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +18,7 @@ from ppo_anneal.runner.protocol import Trainer
 from ppo_anneal.runner.workers import user_envs
 from ppo_anneal.runner.workers.local import LocalWorkers
 from ppo_anneal.runner.workers.pool import Workers
-from ppo_anneal.runner.workspace import STATE, Workspace
+from ppo_anneal.runner.workspace import STATE, home_folder
 from ppo_anneal.trainers.command.placeholders import lacks_gpus
 
 
@@ -93,7 +93,7 @@ def open_project(
             chosen.count = worker_count(compute, costs, chosen.count)
             return chosen
 
-        history = InputHistory(Workspace.here().home / STATE / "inputs")
+        history = InputHistory(home_folder() / STATE / "inputs")
         opened = OpenProject(project, problems, trainer, history, workers)
         yield opened
 

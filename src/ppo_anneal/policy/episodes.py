@@ -14,7 +14,7 @@ from ppo_anneal.envs.contract import explain, unpack_reset
 from ppo_anneal.envs.episode_scores import Scorekeeper, Tally
 from ppo_anneal.envs.global_random import seed_globals
 from ppo_anneal.envs.interface import MASK, Interface, attribute
-from ppo_anneal.envs.make_env import Source, close_env, make_env
+from ppo_anneal.envs.make_env import close_env, find_spec, make_env
 from ppo_anneal.envs.masks import random_action
 from ppo_anneal.envs.probe import naming_failures
 from ppo_anneal.envs.random_streams import stream
@@ -24,7 +24,7 @@ from ppo_anneal.ppo.phases.reference import Rule
 
 
 class RandomPolicy:
-    """Acts uniformly over the legal choices, and within the bounds of a Box that has them."""
+    """This policy acts uniformly over the legal choices, and within any bounds of a Box."""
 
     def __init__(self, interface: Interface, seed: int) -> None:
         self._interface, self._generator = interface, stream(seed, "random policy")
@@ -39,7 +39,7 @@ class RandomPolicy:
 
 
 class RulePolicy:
-    """Acts by the user's rule, which sees and gives the same as in evaluation."""
+    """This policy acts by the user's rule, which sees and gives the same as in evaluation."""
 
     def __init__(self, rule: Rule, playground: "Playground") -> None:
         self._rule, self._interface, self._env = rule, playground.interface, playground.env.env
@@ -78,15 +78,30 @@ class Playground:
             env.set_wrapper_attr(name, value)
 
     def play(
-        self,
-        policy: Any,
-        seed: int,
-        limit: int,
-        each_step: Callable[[], object] = int,
+        self, policy: Any, seed: int, limit: int, each_step: Callable[[], object] = int
     ) -> Played:
         played = Played([], [])
         try:
-            self._play(played, policy, seed, limit, each_step)
+            observation, info = unpack_reset(self.env.reset(seed=seed))
+            policy.reset(seed)
+            ask = attribute(self.env, "action_masks")
+            while True:
+                if not np.isfinite(self.interface.observations.flatten(observation)).all():
+                    raise InputError("its observation is not finite")
+                over = played.terminated or played.truncated or len(played.rewards) == limit
+                mask = None if over else info.get(MASK)
+                if mask is None and callable(ask) and not over:
+                    mask = ask()
+                played.observations.append(copy.deepcopy(observation))
+                played.masks.append(copy.deepcopy(mask))
+                each_step()
+                if over:
+                    break
+                action = policy.act(observation, action_mask=mask)
+                played.actions.append(copy.deepcopy(action))
+                result = self.env.step(action)
+                observation, reward, played.terminated, played.truncated, info = result
+                played.rewards.append(reward)
         except Exception as error:
             raise RunError(
                 f"the environment {self.config.id} failed in episode {self._episodes}, at step"
@@ -95,39 +110,12 @@ class Playground:
         self._episodes += 1
         return played
 
-    def _play(
-        self,
-        played: Played,
-        policy: Any,
-        seed: int,
-        limit: int,
-        each_step: Callable[[], object],
-    ) -> None:
-        observation, info = unpack_reset(self.env.reset(seed=seed))
-        policy.reset(seed)
-        ask = attribute(self.env, "action_masks")
-        while True:
-            if not np.isfinite(self.interface.observations.flatten(observation)).all():
-                raise InputError("its observation is not finite")
-            over = played.terminated or played.truncated or len(played.rewards) == limit
-            mask = (
-                ask() if info.get(MASK) is None and callable(ask) and not over else info.get(MASK)
-            )
-            played.observations.append(copy.deepcopy(observation))
-            played.masks.append(None if over else copy.deepcopy(mask))
-            each_step()
-            if over:
-                return
-            action = policy.act(observation, action_mask=mask)
-            played.actions.append(copy.deepcopy(action))
-            observation, reward, played.terminated, played.truncated, info = self.env.step(action)
-            played.rewards.append(reward)
-
 
 @contextmanager
-def open_playground(config: Env, source: Source, **kwargs: Any) -> Iterator[Playground]:
+def open_playground(config: Env, **kwargs: Any) -> Iterator[Playground]:
     """Make the environment, in its single form if it also has a vector one."""
     with naming_failures(config):
+        source = find_spec(config.id)
         env = make_env(config.model_copy(update={"vector": False}), source, **kwargs)
     try:
         with naming_failures(config):

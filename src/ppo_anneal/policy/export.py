@@ -22,28 +22,17 @@ from ppo_anneal.ppo.torch.distributions import sample_actions
 
 
 class GraphPolicy(nn.Module):
-    """Does what `Policy.act` does, on tensors. Where that uses doubles, so does this."""
+    """This does what `Policy.act` does, on tensors. Where that uses doubles, so does this."""
 
     def __init__(self, backend: TorchBackend, deterministic: bool) -> None:
         super().__init__()
         agent, codec = backend.agent, backend.agent.interface.actions
         self.network, self.agent = backend.network, agent
         self.deterministic = deterministic
-        starts = np.concatenate(
-            [
-                np.broadcast_to(
-                    np.ravel(getattr(leaf.space, "start", 0)),
-                    leaf.columns.stop - leaf.columns.start,
-                )
-                for leaf in codec.leaves
-            ]
-        )
-        whole = np.concatenate(
-            [
-                np.full(leaf.columns.stop - leaf.columns.start, leaf.space.dtype.kind != "f")
-                for leaf in codec.leaves
-            ]
-        )
+        starts = np.concatenate([leaf.starts for leaf in codec.leaves])
+        whole = np.zeros(len(starts), bool)
+        for leaf in codec.leaves:
+            whole[leaf.columns] = leaf.space.dtype.kind != "f"
         # Each output's place in a flat mask. A continuous one takes an extra column, always legal.
         choices = agent.interface.mask_reader.logits
         places = np.full(agent.heads.outputs, len(choices))

@@ -240,7 +240,7 @@ def kl_stop_too_early(arm: ArmResult) -> Finding | None:
 
 
 def actions_at_bounds(arm: ArmResult) -> Finding | None:
-    """With the usual scale and spread, extremes may just suit the task."""
+    """Actions at their bounds may suit the task, so this blames only an unusual setting."""
     share, config = arm.late("train/action_bound_fraction"), arm.config
     what = f"Actions sit at their bounds: {share:.0%} of them late in training."
     at_first = mean(arm.curves("train/action_bound_fraction")[:, 0])

@@ -26,8 +26,8 @@ OUTGROWN = 1.5  # times the length of the episodes that a curve rests on
 
 
 def has_outgrown_its_curve(arm: ArmResult) -> bool:
-    """Whether the running episodes began before the last tenth, and are far longer already than
-    those that were finished."""
+    """Say whether the running episodes began before the last tenth of training, and are already
+    far longer than those that have ended."""
     running = mean(arm.curves("train/running_length")[:, -1])
     finished = mean(arm.curves("train/recent_length")[:, -1])
     last_tenth = FINAL_SHARE * arm.steps[-1] / arm.facts.get("copies", 1)
@@ -35,12 +35,12 @@ def has_outgrown_its_curve(arm: ArmResult) -> bool:
 
 
 def final_return_if_known(arm: ArmResult) -> np.ndarray:
-    """It is undefined if episodes have grown so long that the last policy finished none."""
+    """Return `final_return`, or NaN if episodes grew so long that the last policy finished none."""
     return np.full(len(arm.runs), np.nan) if has_outgrown_its_curve(arm) else final_return(arm)
 
 
 def charged_steps(arm: ArmResult, baseline: ArmResult) -> np.ndarray:
-    """[seeds, points]: the steps that each point of its curves stands for, beside the baseline's.
+    """Return the steps that each point of the arm's curves stands for, as [seeds, points].
 
     Pretraining's steps count. And a return is known only when its episode ends, which takes more
     steps in all if there are more copies of the environment. So the curve is moved by the delay

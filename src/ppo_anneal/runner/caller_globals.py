@@ -34,12 +34,7 @@ def global_digests(module: ModuleType) -> Digests:
     """Return digests of a module's globals, and of the attributes of its own classes."""
     digests = {}
     for name, value in _members(module):
-        defined_here = (
-            getattr(value, "__module__", None) == module.__name__
-            if isinstance(value, type | FunctionType)
-            else False
-        )
-        if defined_here and isinstance(value, type):
+        if isinstance(value, type) and getattr(value, "__module__", None) == module.__name__:
             for inner, member in _members(value):
                 digests[f"{name}.{inner}"] = _digest(member, module)
         else:

@@ -132,7 +132,7 @@ def variable_digest(value: str | None) -> str:
 
 
 def package_names(package: Path) -> list[str]:
-    """One in another Python goes by its installer's record, which an upgrade replaces."""
+    """Name a package as an input. In another Python, its installer's record stands for it."""
     if str(package.parent) in sys.path:
         return [f"package:{package.name}"]
     records = _records(package.parent).get(package.name, [])

@@ -22,9 +22,8 @@ from ppo_anneal.outputs.writer import StageWriter
 from ppo_anneal.runner.digests import digest
 from ppo_anneal.runner.input_history import InputHistory
 from ppo_anneal.runner.keys import chain_of, fingerprint
-from ppo_anneal.runner.listener import Listener
 from ppo_anneal.runner.progress import ProgressDisplay
-from ppo_anneal.runner.protocol import Trainer
+from ppo_anneal.runner.protocol import Listener, Trainer
 from ppo_anneal.runner.queue import PendingRun, RunQueue
 from ppo_anneal.runner.reuse import Reuse
 from ppo_anneal.runner.store import Store
@@ -75,11 +74,6 @@ class Job:
             PendingRun(arm, seed, deque(steps), partial(self.trainer.first_blobs, arm.config, seed))
             for seed in arm.seeds
         ]
-
-    def run(self, runs: Sequence[PendingRun]) -> list[Run]:
-        """Train these runs outside any stage, and return their results in order."""
-        Stage(self, None, Listener()).carry_out(runs)
-        return [Run(run.seed, run.tables, run.late_reads) for run in runs]
 
     @contextmanager
     def stage(

@@ -36,7 +36,7 @@ class Sender(cloudpickle.Pickler):
 
 
 class _Describer(Sender):
-    """Pickles what would be sent to a worker, in a form that is the same in every process.
+    """This pickles what would be sent to a worker, in a form that is the same in every process.
 
     cloudpickle's own bytes hold line numbers, a notebook cell's name and random ids. Code that is
     sent by name is on the worker's record once it is imported there.

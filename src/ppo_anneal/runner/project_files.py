@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ppo_anneal.outputs.layout import OUTPUTS, REPORT
-from ppo_anneal.runner.workspace import STATE, Workspace
+from ppo_anneal.runner.workspace import STATE, home_folder
 
 # What we, DVC and MLflow keep in a project's root. The settings count by their values instead.
 OURS = re.compile(
@@ -32,7 +32,7 @@ class Written(NamedTuple):
 
 def journal() -> Path:
     """Return the file to which every run adds what it writes, as it goes."""
-    return (Workspace.here().home / STATE / "written").absolute()
+    return (home_folder() / STATE / "written").absolute()
 
 
 def written() -> Written:

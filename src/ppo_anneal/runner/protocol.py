@@ -1,13 +1,13 @@
-"""The seam between the study engine and whatever turns settings and a seed into a policy."""
+"""The seam between the study engine and what lies outside it: trainers and listeners."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.errors import InputError, RunError
-from ppo_anneal.outputs.layout import Blobs
+from ppo_anneal.outputs.layout import ArmFolders, Blobs
 
 if TYPE_CHECKING:
     from ppo_anneal.config.project import Arm, Project, Study
@@ -124,3 +124,16 @@ class Trainer(ABC):
     def rewards_differ(self, config: Any, baseline: Any) -> bool:
         """Say whether the same behaviour would earn other returns under the baseline's settings."""
         return False
+
+
+class Listener:
+    """A listener is told what a job does while it runs. It never affects results."""
+
+    def begin(self, arms: Sequence["Arm"], phases: Sequence["Phase"]) -> None:
+        """The runs of these arms start or resume."""
+
+    def rows(self, arm: "Arm", seed: int, phase: "Phase", rows: list[Row]) -> None:
+        """A run has given these rows, and they have been saved."""
+
+    def written(self, arm: "Arm", folders: ArmFolders, phases: Sequence["Phase"]) -> None:
+        """The arm's outputs are on disk."""

@@ -62,8 +62,7 @@ CLOCK_SECONDS = 0.01  # a file's times come from a coarser clock than `time.time
 class Record:
     """The inputs of a process and of all that it starts."""
 
-    def __init__(self, notes: Path, listed: Sequence[str] = ()) -> None:
-        """`listed` is `trainer.files`."""
+    def __init__(self, notes: Path) -> None:
         self._root, self._notes, self._position = Path.cwd(), notes, 0
         self.watcher = Watcher(str(notes), str(project_files.journal()), str(self._root))
         self.began = time.time() - CLOCK_SECONDS
@@ -83,6 +82,9 @@ class Record:
         self._reads_all_variables = False
         self._processes: list[list[str]] = []  # the commands of those that take no notes
         self._project_before: set[Path] | None = None  # its files as the first of those started
+
+    def ignore_listed(self, listed: Sequence[str]) -> None:
+        """Leave out whatever the user's `files` has after a `!`."""
         for name in listed:
             if name.startswith("!"):
                 self.ignore(name[1:])
@@ -249,7 +251,8 @@ class CommandRecord(Record):
     """The inputs of one run of a command, which must be started with `variables`."""
 
     def __init__(self, notes: Path, arguments: Sequence[str], listed: Sequence[str]) -> None:
-        super().__init__(notes, listed)
+        super().__init__(notes)
+        self.ignore_listed(listed)
         self._arguments, self.variables = arguments, self.watcher.variables()
         self.watcher.note_process(arguments, self.variables)
 

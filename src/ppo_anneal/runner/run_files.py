@@ -1,11 +1,12 @@
 """The files that a run of another trainer leaves. They are linked or copied, and never loaded."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from ppo_anneal.runner.digests import file_digest
 
 # The size, the time of writing and the SHA-256 of each file, by its path within the run's folder.
 FileIndex = dict[str, tuple[int, int, str]]
@@ -19,7 +20,7 @@ def files_under(folder: Path) -> dict[str, Path]:
 
 def index_of(folder: Path) -> FileIndex:
     return {
-        name: (path.stat().st_size, path.stat().st_mtime_ns, _sha256(path))
+        name: (path.stat().st_size, path.stat().st_mtime_ns, file_digest(path))
         for name, path in files_under(folder).items()
     }
 
@@ -51,9 +52,4 @@ def _link_or_copy(source: Path, target: Path) -> None:
 def _is_intact(path: Path, size: int, written: int, sha256: str) -> bool:
     if not path.is_file() or path.stat().st_size != size:
         return False
-    return path.stat().st_mtime_ns == written or _sha256(path) == sha256
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return path.stat().st_mtime_ns == written or file_digest(path) == sha256

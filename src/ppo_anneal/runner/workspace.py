@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from ppo_anneal.outputs.layout import STATE as STATE
@@ -13,16 +12,20 @@ from ppo_anneal.runner.store import Store
 STORE_VARIABLE = "PPO_ANNEAL_STORE"
 
 
-@dataclass(frozen=True)
-class Workspace:
-    """Relative paths in the settings start from the working directory."""
+def home_folder() -> Path:
+    """Return the folder that gets the store and mlflow.db.
 
-    outputs: Path  # gets models/ and data/
-    home: Path  # gets the store and mlflow.db; under `dvc exp run --temp`, the original project
+    Under `dvc exp run --temp`, it is the original project, and not the copy that runs.
+    """
+    return Path(os.environ.get("DVC_ROOT") or project_root(Path()))
+
+
+class Workspace:
+    home = property(lambda self: home_folder())
 
     @classmethod
-    def here(cls, outputs: Path = Path()) -> "Workspace":
-        return cls(outputs, Path(os.environ.get("DVC_ROOT") or project_root(Path())))
+    def here(cls) -> "Workspace":
+        return cls()
 
 
 def project_root(folder: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Which MLflow store to use, and how to speak of it without giving away a credential."""
+"""Choose the MLflow store, and speak of it without giving away a credential."""
 
 import os
 import re

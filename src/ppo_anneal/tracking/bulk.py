@@ -22,7 +22,7 @@ TABLES = {
 
 
 def knows(database: Path) -> bool:
-    """Whether its tables have exactly these columns, which another MLflow's may not."""
+    """Say whether the database has exactly the columns of `TABLES`. Another MLflow's may not."""
     with closing(sqlite3.connect(database, timeout=60)) as connection:
         for table, columns in TABLES.items():
             found = connection.execute("select name from pragma_table_info(?)", [table])

@@ -92,7 +92,7 @@ class Connection:
         return self._client
 
     def experiment(self, suffix: str = "") -> str:
-        """The id of the arms' experiment, or of the one whose name ends in `suffix`."""
+        """Return the id of the arms' experiment, or of the one whose name ends in `suffix`."""
         name = self.address.experiment + suffix
         if name not in self._experiments:
             with self._lock:

@@ -23,7 +23,7 @@ class Judgement(NamedTuple):
     description: str  # in Markdown
 
     def fits(self, run: TrackedRun) -> bool:
-        """Whether the run has no verdict yet, or this one from the same seeds."""
+        """Say whether the run has no verdict yet, or this one from the same seeds."""
         for name in ("verdict/difference", "verdict/runs"):
             stored, ours = run.metrics.get(name), self.metrics.get(name)
             if stored is not None and (ours is None or not math.isclose(stored, ours)):
@@ -102,7 +102,7 @@ def _against_baseline(comparison: Row) -> str:
 
 
 def code(text: str) -> str:
-    """Markdown's inline code, which wraps where a block of code would widen the page."""
+    """Write text as Markdown's inline code, which wraps where a block would widen the page."""
     fence = "`" * (1 + text.count("`"))
     return f"{fence} {text} {fence}"
 

@@ -62,7 +62,7 @@ def tags(arm: Arm) -> dict[str, str]:
 
 
 def origin(home: Path) -> dict[str, str]:
-    """The tags that name the DVC experiment, and the commit that it started from."""
+    """Return the tags that name the DVC experiment, and the commit that it started from."""
     found = {"dvc.experiment": os.environ.get("DVC_EXP_NAME") or WORKSPACE}
     with suppress(OSError):  # git is not installed
         ask = ["git", "rev-parse", "--quiet", "--verify", "HEAD"]

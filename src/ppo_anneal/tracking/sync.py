@@ -33,7 +33,7 @@ Outputs = tuple[Arm, ArmFolders, list[Phase]]
 
 
 def arms_on_disk(project: Project, root: Path) -> dict[Place, list[Outputs]]:
-    """Each arm's own outputs, followed by those of any seeds that the controls stage added."""
+    """Return each arm's own outputs, and then those of any seeds that the controls stage added."""
     host, listed = project.host, [(project.configured, ArmFolders.of(root, project.configured))]
     for study in project.studies.values():
         listed += study_outputs(root, study)
@@ -131,7 +131,7 @@ def _annotate(run: TrackedRun, judgement: Judgement, restore: list[str]) -> None
 
 
 def _restore_commands(arm: Arm, folders: ArmFolders, root: Path, experiment: str) -> list[str]:
-    """The first takes the checkpoints from DVC, if an experiment holds them. The last trains."""
+    """List commands that give the arm's checkpoints: from DVC if it has them, and by training."""
     out = f"runs/restored-{arm.fingerprint[:8]}"
     train = train_command(arm, "--no-tracking", "--out", out)
     if experiment == labels.WORKSPACE:

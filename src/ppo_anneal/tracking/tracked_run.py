@@ -31,7 +31,7 @@ class TrackedRun:
         self._params = [] if self.version("train") else missing
 
     def version(self, part: str) -> str | None:
-        """The digest of the phase's table, or of the report, once the run has all of it."""
+        """Return the digest of the phase's table, or of the report, once the run has all of it."""
         return self.tags.get(f"ppo_anneal.{part}")
 
     def add(self, row: Row, step: int = 0) -> None:

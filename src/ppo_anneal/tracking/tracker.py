@@ -15,7 +15,7 @@ from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import Arm, Tracking
 from ppo_anneal.config.run_config import PHASES, Phase
 from ppo_anneal.outputs.layout import ArmFolders
-from ppo_anneal.runner.listener import Listener
+from ppo_anneal.runner.protocol import Listener
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.arm_runs import ArmRuns
 from ppo_anneal.tracking.connection import Connection, quiet_mlflow

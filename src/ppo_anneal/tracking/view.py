@@ -80,7 +80,7 @@ def save_view(connection: Connection) -> str:
 
 
 def _run_and_baseline(runs: list[Any]) -> list[Any]:
-    """The newest of the user's own runs and of searches' picks, and what it was judged against."""
+    """Return the newest run of the user's settings or of a search's pick, and its baseline's."""
     for run in runs:  # the newest first
         tags = run.data.tags
         if tags.get("study") == "" or (tags.get("recommended") == "true" and "search" in tags):

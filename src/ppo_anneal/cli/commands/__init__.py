@@ -1,3 +1,3 @@
 """Importing these modules adds their commands to the app."""
 
-from ppo_anneal.cli.commands import judging, policies, projects, studies  # noqa: F401
+from ppo_anneal.cli.commands import policies, projects, studies  # noqa: F401

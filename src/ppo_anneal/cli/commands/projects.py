@@ -5,13 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from ppo_anneal.cli.commands.app import (
-    PARAMS,
-    Overrides,
-    Preset,
-    app,
-    settings_of,
-)
+from ppo_anneal.cli.commands.app import PARAMS, Overrides, Preset, app, settings_of
+from ppo_anneal.pipeline.exits import warn
 
 
 @app.command()
@@ -41,7 +36,7 @@ def preset(
     force: Annotated[bool, Option("--force", help="Replace uncommitted settings too.")] = False,
 ) -> None:
     """Write a preset's settings into params.yaml."""
-    from ppo_anneal.cli.preset import apply_preset
+    from ppo_anneal.cli.params_editor import apply_preset
     from ppo_anneal.config.params_file import preset_names, preset_path
 
     if name:
@@ -86,7 +81,7 @@ def sync(
     overrides: Overrides = None,
 ) -> None:
     """Fill MLflow from the outputs on disk. Running it twice adds nothing."""
-    from ppo_anneal.cli import sync
+    from ppo_anneal.cli.ui import sync_project
     from ppo_anneal.pipeline import output_folder
     from ppo_anneal.runner.workspace import project_root
 
@@ -94,15 +89,15 @@ def sync(
     # A run outside DVC keeps its store where it was started.
     home = project_root(Path() if stored else folder)
     outputs = folder if stored or folder != Path() else home
-    print(sync.sync_project(settings_of(context, stored, home), outputs, home))
+    print(sync_project(settings_of(context, stored, home), outputs, home))
 
 
 @app.command()
 def keep(context: Context, overrides: Overrides = None) -> None:
     """Declare that what has changed does not affect the stored runs, so that they are reused."""
-    from ppo_anneal.cli import keep
+    from ppo_anneal.cli.check import keep
 
-    print(keep.keep(settings_of(context) if PARAMS.exists() or overrides else None))
+    print(keep(settings_of(context) if PARAMS.exists() or overrides else None))
 
 
 @app.command()
@@ -114,11 +109,22 @@ def gc(
     overrides: Overrides = None,
 ) -> None:
     """Shrink the store of runs. Those unused for longest go first."""
-    from ppo_anneal.cli import gc
-    from ppo_anneal.runner.workspace import project_root
+    from ppo_anneal.config.parsing import valid_project
+    from ppo_anneal.runner.store import Store
+    from ppo_anneal.runner.workspace import project_root, store_folder
 
     home = project_root(Path())
-    print(gc.collect_garbage(settings_of(context, root=home), home, max_gb))
+    settings = settings_of(context, root=home)
+    if max_gb is None:
+        max_gb = valid_project(settings).params.compute.store_gb
+    if (folder := store_folder(home)) is None:
+        print("The store is bypassed, so there is nothing to remove.")
+        return
+    removed, kept = Store(folder, warn).shrink(max_gb * 1e9)
+    print(
+        f"Removed {removed.entries:,} entries ({removed.bytes / 1e6:,.1f} MB). {folder} keeps"
+        f" {kept.entries:,} ({kept.bytes / 1e6:,.1f} MB), with a limit of {max_gb:g} GB."
+    )
 
 
 @app.command()

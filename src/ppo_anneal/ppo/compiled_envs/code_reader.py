@@ -109,7 +109,7 @@ def _is_users(module: str | None) -> bool:
 
 
 def _is_namespace(value: Any) -> bool:
-    """Whether it is a user's module or class, as in `helpers.demand(day)`."""
+    """Say whether the value is a user's module or class, as in `helpers.demand(day)`."""
     if isinstance(value, ModuleType):
         return _is_users(value.__name__)
     is_plain_class = isinstance(value, type) and not issubclass(value, Enum | Exception | tuple)

@@ -260,7 +260,7 @@ def _changed(assignment: Any, owner: SelfType, given: Any, function: Any) -> str
 
 
 def _is_updated_in_place(assignment: Any, function: Any) -> bool:
-    """Whether it is `self.x += ...` or the like, which assigns the array to its own name."""
+    """Say whether the assignment is like `self.x += ...`, which leaves the array in its place."""
     try:
         origin = function.get_definition(assignment.value)
         while _op(origin) == "inplace_binop":

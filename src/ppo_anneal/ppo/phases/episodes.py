@@ -18,7 +18,7 @@ NOISE_STEPS = 16  # steps for which sampling noise is drawn at a time
 
 
 class Episodes(NamedTuple):
-    """Which episodes to play, and how."""
+    """This says which episodes to play, and how."""
 
     purpose: str  # each has episodes of its own
     total: int
@@ -28,7 +28,7 @@ class Episodes(NamedTuple):
 
 @dataclass
 class RuleActor:
-    """Lets the user's rule choose the actions of the copies that are `live`."""
+    """This actor lets the user's rule choose the actions of the copies that are `live`."""
 
     rule: Rule
     live: np.ndarray

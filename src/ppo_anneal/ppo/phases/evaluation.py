@@ -42,7 +42,6 @@ class Evaluation:
                         "some seeds did clearly better with sampled actions than with greedy ones,"
                         " so they are scored, played and exported that way"
                     )
-                self.diverged = bool(start["diverged"])
                 uses_episode_info = start.get("trainer", {}).get("whole_games", False)
         self.played = json.loads(saved["state"])["episodes"] if saved else 0
         self.envs = open_envs(
@@ -72,7 +71,7 @@ class Evaluation:
         return rows
 
     def blobs(self) -> Blobs:
-        return {"state": json.dumps({"episodes": self.played, "diverged": self.diverged}).encode()}
+        return {"state": json.dumps({"episodes": self.played}).encode()}
 
     def close(self) -> None:
         self.envs.close()

@@ -32,7 +32,7 @@ class EveryLayer(gymnasium.Wrapper):
 
 
 class Rule:
-    """Calls `function(observation)` or `function(observation, env)`, and checks its action."""
+    """This calls `function(observation)` or `function(observation, env)`, and checks the action."""
 
     def __init__(self, function: Function) -> None:
         self._function = import_function(function, KEY)

@@ -8,7 +8,6 @@ from typing import Any
 
 from ppo_anneal.runner import caller_globals
 from ppo_anneal.runner.digests import digest
-from ppo_anneal.runner.reads import RECORDER
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,3 @@ class Context:
             importlib.import_module(name)
         if is_first_call:
             caller_globals.apply(self.set_globals)
-
-
-def ignore_listed(files: tuple[str, ...]) -> None:
-    for name in files:
-        if name.startswith("!"):
-            RECORDER.ignore(name[1:])

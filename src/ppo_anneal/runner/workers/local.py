@@ -59,13 +59,7 @@ class Process:
             self._mapped = mmap.mmap(descriptor, 16)
         self.activity = memoryview(self._mapped).cast("q")
         self.process = subprocess.Popen(
-            [
-                sys.executable,
-                "-c",
-                START,
-                json.dumps(list(map(str, path))),
-                self._activity_file,
-            ],
+            [sys.executable, "-c", START, json.dumps(list(map(str, path))), self._activity_file],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=variables,

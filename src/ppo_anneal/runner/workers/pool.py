@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.runner.pickled_code import Sender
+from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.workers import user_envs
-from ppo_anneal.runner.workers.context import Context, ignore_listed
+from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.user_imports import UserModuleLoader
 from ppo_anneal.runner.workers.watchdog import POLL_SECONDS, Patience
 
@@ -39,7 +40,7 @@ class Workers:
         raise NotImplementedError
 
     def check(self) -> None:
-        """Call it while waiting. It raises if waiting longer is useless."""
+        """Raise an error if waiting longer is useless. Whoever waits for a call asks this often."""
 
     def close(self) -> None:
         """End whatever is still running."""
@@ -87,7 +88,8 @@ def pickled(value: Any) -> bytes:
 
 def run_call(call: Call, is_first: bool) -> Any:
     """Make the call, in a worker. The job pickled it just now, and it was never on disk."""
-    ignore_listed(call.files)
+    if RECORDER.record:
+        RECORDER.record.ignore_listed(call.files)
     if call.notes_globals:
         UserModuleLoader.globals_at_import = {}
     user_envs.install(call.package)

@@ -29,7 +29,7 @@ class UserModuleLoader(SourceFileLoader):
 
 
 class UserModuleFinder:
-    """First on `sys.meta_path`. It leaves the finding to the others."""
+    """This finder comes first on `sys.meta_path`, and gives our loader to what the others find."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         for finder in sys.meta_path:

@@ -146,7 +146,7 @@ class _Attempt:
 
     def _add_logs(self, logs: "RunLogs") -> dict[str, float]:
         """Give the run their curve, unless it has one. It returns their last evaluation, if any."""
-        run, curve = self.run, logs.curve.thinned()
+        run, curve = self.run, logs.curve
         if not run._rows:
             for step, value in zip(curve.steps.tolist(), curve.values.tolist(), strict=True):
                 for name, schedule in run.schedules.items():  # as planned: the logs do not say
@@ -154,7 +154,7 @@ class _Attempt:
                 run.log(max(step, 0), value)
             if logs.diverged:
                 run.log(max(curve.end, 0), float("nan"))
-        if not logs.evaluations or not len(logs.evaluations.steps):
+        if not logs.evaluations:
             return {}
         if logs.evaluations.end < (1 - FINAL_SHARE) * curve.end:
             logs.notes.append("its last evaluation is well before its end: evaluate more often")

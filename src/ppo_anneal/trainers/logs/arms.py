@@ -76,7 +76,7 @@ def _match(arm: str, pattern: str, out: Path | None) -> tuple[list[Path], str]:
 
 
 class _Reader:
-    """Reads one arm after another, and sees to it that no run counts twice."""
+    """This reads one arm after another, and sees to it that no run counts twice."""
 
     def __init__(self, curve: str | None, step: str | None, on_read: Callable[[], None]) -> None:
         self.curve, self.step, self.on_read = curve, step, on_read
