@@ -4,7 +4,6 @@ The first stage writes it to small files, on which the others depend. So dvc.yam
 trainer, names none of our modules, and notices a change in the user's code anywhere.
 """
 
-import glob
 import hashlib
 import json
 import tempfile
@@ -111,12 +110,12 @@ def _rules(study: Study, analysis_code: Sequence[str]) -> dict[str, Any]:
 
 def _logs(study: Study) -> dict[str, list[tuple[str, str]]]:
     """Return a digest of each file or folder that the arms' `logs` match."""
+    if not study.logs:
+        return {}
+    from ppo_anneal.trainers.logs.arms import expand  # pandas is slow to import
+
     return {
-        arm: [
-            (path, path_digest(Path(path)))
-            for pattern in patterns
-            for path in sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-        ]
+        arm: [(path.as_posix(), path_digest(path)) for each in patterns for path in expand(each)[0]]
         for arm, patterns in study.logs.items()
     }
 

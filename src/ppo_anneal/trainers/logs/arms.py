@@ -61,18 +61,24 @@ def read_arms(
     return LoggedArms(runs, list(dict.fromkeys(remarks)), next(iter(logs.values())).step_name)
 
 
-def _match(arm: str, pattern: str, out: Path | None) -> tuple[list[Path], str]:
+def expand(pattern: str) -> tuple[list[Path], str]:
     """Return the paths that a pattern matches, and its glob for the runs in a table."""
     of_columns = re.fullmatch(r"(.+?\.[ct]sv):(.+)", pattern, re.IGNORECASE)
     path = Path(of_columns[1] if of_columns else pattern).expanduser()
     # A name that exists is no glob, though it may hold brackets.
     found = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    return sorted(found), of_columns[2] if of_columns else ""
+
+
+def _match(arm: str, pattern: str, out: Path | None) -> tuple[list[Path], str]:
+    """Expand a pattern, and keep only the paths that can be runs."""
+    found, columns = expand(pattern)
     paths = [each for each in found if each.is_dir() or kind_of(each)]
-    paths = sorted(each for each in paths if not (each / REPORT_MARK).exists())
+    paths = [each for each in paths if not (each / REPORT_MARK).exists()]
     paths = [each for each in paths if not out or each.resolve() != out.resolve()]
     if not paths:
         raise InputError(f"{arm}={pattern} matches no folder and no log file")
-    return paths, of_columns[2] if of_columns else ""
+    return paths, columns
 
 
 class _Reader:
