@@ -22,11 +22,12 @@ class StudyScores:
         self, study: Study, results: Sequence[ArmResult], diagnostics: Diagnostics
     ) -> None:
         """`results` holds the arms and controls of every task. At least one has a run."""
-        order = {name: place for place, name in enumerate(study.roles)}
-        results = sorted(
-            (result for result in results if result.runs),
-            key=lambda result: (bool(result.arm.control_of), order.get(result.name, len(order))),
-        )
+        expected = {(arm.task, arm.name): arm for arm in (*study.arms, *(r.arm for r in results))}
+        results = sorted((r for r in results if r.runs), key=lambda r: study.place_of(r.name))
+        have_runs = {(result.arm.task, result.name) for result in results}
+        self.waiting = [arm for key, arm in expected.items() if key not in have_runs]
+        if all(result.diverged.all() for result in results):  # so no run has named its scores
+            study = replace(study, metric=FINAL_POLICY, tiebreak=None)
         self.metric = metric_for(results, study.metric)
         trained = [result for result in results if result.name not in study.logs]
         self.kinds = diagnostics.scores(trained or results, self.metric)

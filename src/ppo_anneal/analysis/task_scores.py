@@ -34,7 +34,8 @@ class TaskScores:
         self.diagnostics, self._decisions = diagnostics, decisions
         self.results = {result.name: result for result in results}
         self.task, self.baseline = results[0].arm.task, results[0].name
-        self.arms = [result.name for result in results if not result.arm.control_of]
+        # A control counts as an arm while its own arm has no run.
+        self.arms = [each.name for each in results if each.arm.control_of not in self.results]
         # So many runs of each arm set the scales. Those that a race adds must rewrite nothing.
         self.first_seeds = max(len(study.seeds), *map(_runs_that_existed, results), 1)
         self._scores: dict[str, dict[str, np.ndarray]] = {}
@@ -191,11 +192,12 @@ class TaskScores:
         for name in dict.fromkeys(self.originals.values()):
             result = self.results[name]
             if name not in others and np.isfinite(scores[name]).all():
+                at_first_look = max(_runs_that_existed(result), len(self.study.seeds))
                 distinct[name] = Sample(
                     sign * scores[name],
                     tuple(run.id for run in result.ordered),
                     self.starts.get(name) if knows_start else None,
-                    max(0, len(result.runs) - _runs_that_existed(result) - len(self.study.seeds)),
+                    max(0, len(result.runs) - at_first_look),
                     has_failures=bool(result.diverged.any()),
                     can_fail=self.study.role(name) != "rule",
                 )

@@ -7,7 +7,7 @@ from ppo_anneal.analysis.formatting import listed
 from ppo_anneal.config.dotted import merge
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import parse
-from ppo_anneal.config.project import Project
+from ppo_anneal.config.project import CONFIGURED, Project
 from ppo_anneal.errors import InputError
 from ppo_anneal.outcome.gate import FEWEST_RUNS, worse_than_baseline
 from ppo_anneal.outputs.layout import REPORT
@@ -43,9 +43,11 @@ def compare(
     folder = OutputFolder(out, remember=LATEST_STUDY)
     report = run_and_print(settings, EVERY_STAGE, RunOptions(claim_outputs=folder.claim))
     print(f"Report: {folder.path / REPORT / 'index.html'}")
-    if not fail_if_worse or not report.with_yours:
+    if not fail_if_worse:
         return False
-    failures = worse_than_baseline(report.with_yours, [str(report.with_yours.yours)])
+    if not report.with_yours:
+        raise InputError("--fail-if-worse cannot judge your settings, which have no finished run")
+    failures = worse_than_baseline(report.with_yours, [CONFIGURED])
     for failure in failures:
         warn(f"failed: {failure}")
     return bool(failures)
@@ -59,10 +61,16 @@ def _require_a_check_that_can_fail(project: Project) -> None:
         )
     study, baseline = project.as_judged(project.host), next(iter(project.host.roles))
     runs = study.options.max_seeds or len(project.configured.seeds)
-    runs = min(runs, (study.options.max_runs or runs * len(study.arms)) // len(study.arms))
-    logged = read_logged_arms(study)[0]
-    if baseline in logged and all(arm.name != baseline for arm in study.arms):
-        runs = min(runs, len(logged[baseline].runs))
+    if study.options.max_runs:
+        runs = min(runs, study.options.max_runs // len(study.arms))
+    trained = {arm.name: arm.config for arm in study.arms}
+    if baseline not in trained:
+        runs = min(runs, len(read_logged_arms(study)[0][baseline].runs))
+    elif trained[baseline] == trained[CONFIGURED] and baseline not in study.logs:
+        warn(
+            f"note: --fail-if-worse compares your settings with {baseline}, which has the same"
+            " ones. To catch a change, give that arm fixed settings, or `logs`"
+        )
     if runs < FEWEST_RUNS:
         raise InputError(
             f"--fail-if-worse could never fail with so few runs: your settings and {baseline} need"

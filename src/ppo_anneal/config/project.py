@@ -186,6 +186,10 @@ class Study:
     def role(self, arm: str) -> Role:
         return self.roles.get(arm, "other")
 
+    def place_of(self, arm: str) -> int:
+        """Return the arm's place in the study's order. The baseline is first, and controls last."""
+        return list(self.roles).index(arm) if arm in self.roles else len(self.roles)
+
     def named(self, role: Role) -> str | None:
         """Return the name of the last arm that has this role."""
         return next((arm for arm in reversed(list(self.roles)) if self.roles[arm] == role), None)

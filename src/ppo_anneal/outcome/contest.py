@@ -90,7 +90,17 @@ class Contest:
         return self.race.bound(self.pick)
 
     @property
+    def lacks_search_winner(self) -> bool:
+        """Whether the study has a search, but no run of anything that it found."""
+        has_winner = any(self.study.role(arm).startswith("tuned") for arm in self.scores.results)
+        return bool(self.study.options.search) and not has_winner
+
+    @property
     def settled(self) -> bool:
+        """An arm that has no run yet could be the best, so nothing is settled without it."""
+        tasks = self.study.longest_tasks if self.is_overall else [self.scores.task]
+        if self.lacks_search_winner or any(arm.task in tasks for arm in self.everything.waiting):
+            return False
         return self.bound <= (self.table.margin or 0) and not self.other_picks
 
     def chance_best(self, arm: str) -> float | None:

@@ -66,7 +66,7 @@ def decide(
     others = [contest for contest in contests if contest is not main]
     outcome = _outcome(main)
     remarks = [*outcome.remarks, *circumstances.remarks]
-    if waiting := [result.arm.label for result in results if not result.runs]:
+    if waiting := [arm.label for arm in everything.waiting]:
         remarks.insert(0, f"No run has finished for {listed(waiting)}.")
     return replace(
         outcome,
@@ -105,8 +105,8 @@ def _contests(
         if len(everything.averaged) == 1:  # it repeats that task's tests
             families.append([])
         families[-1].append(everything.overall)
-    arms = list(dict.fromkeys(arm for scores in everything.tasks.values() for arm in scores.arms))
-    baseline = arms.pop(0)
+    names = dict.fromkeys(arm for scores in everything.tasks.values() for arm in scores.arms)
+    baseline, *arms = sorted(names, key=everything.study.place_of)
     comparisons = [each for family in families for each in compare_arms(family, baseline, arms)]
     controls = [each for family in families for each in compare_controls(family)]
     for index, (parts, table) in enumerate(rows):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ppo_anneal.analysis.formatting import chance
 from ppo_anneal.errors import InputError
-from ppo_anneal.outcome.outcome import VERY_LIKELY, Outcome
+from ppo_anneal.outcome.outcome import VERY_LIKELY, Effect, Outcome
 
 FEWEST_RUNS = 2  # of an arm. With fewer, nothing says how much its runs differ by luck.
 
@@ -14,19 +14,26 @@ def worse_than_baseline(outcome: Outcome, arms: Iterable[str]) -> list[str]:
 
     An arm that cannot be judged is an error, since a check must not pass for want of evidence.
     """
+    if outcome.baseline != (declared := next(iter(outcome.study.roles))):
+        raise InputError(f"--fail-if-worse cannot judge against {declared}, which has no run")
     failures, baseline = [], outcome.titles[outcome.baseline]
     for arm in arms:
         effect, result = outcome.comparisons.get(arm), outcome.results.get(arm)
         if result and result.diverged.all():
             failures.append(f"every run of {outcome.titles[arm]} failed")
-        elif effect and effect.chance_worse is not None:
-            if effect.chance_worse >= VERY_LIKELY:
-                failures.append(
-                    f"the chance is {chance(effect.chance_worse)} that the score of"
-                    f" {outcome.titles[arm]} is worse than that of {baseline} by the margin or more"
-                )
-        elif not effect or effect.test.difference != 0:
+        elif effect and effect.chance_worse and effect.chance_worse >= VERY_LIKELY:
+            failures.append(
+                f"the chance is {chance(effect.chance_worse)} that the score of"
+                f" {outcome.titles[arm]} is worse than that of {baseline} by the margin or more"
+            )
+        elif not effect or not _could_have_failed(effect):
             raise InputError(
                 f"--fail-if-worse cannot judge {arm} against {baseline}: see the report"
             )
     return failures
+
+
+def _could_have_failed(effect: Effect) -> bool:
+    """Equal scores need no chance, since they show that the arm is no worse."""
+    has_odds = effect.chance_worse is not None and effect.test.seeds >= FEWEST_RUNS
+    return has_odds or effect.test.difference == 0

@@ -22,7 +22,8 @@ def title(scores: TaskScores, arm: str) -> str:
         return "each task's best single value"
     if owner := scores.results[arm].arm.control_of:
         level = arm.rpartition("@")[2]
-        return f"{title(scores, owner)} held at the {LEVELS.get(level, level)} value"
+        owner = TITLES.get(scores.study.role(owner), owner)
+        return f"{owner} held at the {LEVELS.get(level, level)} value"
     return TITLES.get(scores.study.role(arm), arm)
 
 

@@ -105,8 +105,10 @@ def failed_candidates(contest: Contest, pick: str) -> Notices:
 
 def unconfirmed_search(contest: Contest, pick: str) -> Notices:
     """A search that was stopped has a best candidate, though no run has judged it."""
-    if any(contest.study.role(arm).startswith("tuned") for arm in contest.scores.results):
+    if not contest.lacks_search_winner:
         return
+    if not contest.circumstances.candidates:
+        yield "The search has not finished a single candidate, so nothing was tuned."
     for row in contest.candidates:
         if row["chosen"] and row["score"] is not None:
             settings = {

@@ -71,6 +71,8 @@ def risk(contest: Contest) -> str:
         return "To judge them, run ppo-anneal compare or dvc repro with a study that has no tasks."
     if pick is None:
         reasons = {why for part in contest.parts for why in part.not_ranked.values()}
+        if not reasons:
+            return "No arm has a run on every task yet."
         return f"In each arm, {' or '.join(sorted(reasons))}."
     if contest.learned_nothing:
         return (
@@ -248,7 +250,8 @@ def to_settle(contest: Contest) -> str:
     if not needs:
         return f"{state} The arms are too close for more runs to prove it: set a wider margin."
     seeds = max(needs.values())
-    if not study.arms:
+    logged = [arm for arm in needs if arm in study.logs and not contest.scores.is_trained(arm)]
+    if not study.arms or any(needs[arm] > race.runs(arm) for arm in logged):
         return f"{state} About {seeds:,} runs of each of the leading arms would prove it."
     runs = sum(
         max(0, count - len(part.table.samples[arm]))

@@ -154,7 +154,9 @@ def why_stopped(root: Path, project: Project, study: Study) -> str:
 
 
 def read_candidates(root: Path, study: Study) -> list[Row]:
+    """A search that was stopped, or that had too little time, may have no candidates."""
     path = study_folder(root, study) / CANDIDATES
-    if not study.options.search or (path.with_name(STOPPED).exists() and not path.exists()):
+    may_have_none = study.options.max_hours or path.with_name(STOPPED).exists()
+    if not study.options.search or (may_have_none and not path.exists()):
         return []
     return list(read_csv(path))

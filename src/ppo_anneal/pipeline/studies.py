@@ -39,6 +39,8 @@ def carry_out(job: Job, study: Study, root: Path, adds_seeds: bool = True) -> St
     write_arm_list(root, study, made)
     if runs.candidates:
         write_csv(folder / CANDIDATES, runs.candidates)
+    else:
+        (folder / CANDIDATES).unlink(missing_ok=True)
     if not any(each.runs and each.arm.study for each in runs.results.values()):
         write_text(
             root / "models/ablation" / study.name / "_unused.txt", "DVC needs this folder.\n"

@@ -43,6 +43,9 @@ def _controls(runs: StudyArms, adaptive: bool) -> list[Arm]:
         key = (arm.task, repr(arm.config))
         if arm.study and study.options.search:
             continue
+        trained = runs.results.get((arm.task, arm.name))
+        if adaptive and not (trained and trained.runs):
+            continue
         if key not in seen and is_adaptive(arm) == adaptive:
             controls += controls_of(replace(arm, study=study.name), runs.result)
         seen.add(key)
