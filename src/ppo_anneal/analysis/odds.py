@@ -26,7 +26,9 @@ TIE = 1e-4  # of the way from a failure to the best run: means that are closer t
 def expected_mean(table: ScoreTable, arm: str) -> float:
     """Return the best estimate of an arm's true mean, which allows for failures not yet seen."""
     sample = table.samples[arm]
-    rate = sample.can_fail * UNSEEN_FAILURES / (UNSEEN_FAILURES + len(sample) + 1)
+    if not sample.can_fail:
+        return sample.mean
+    rate = UNSEEN_FAILURES / (UNSEEN_FAILURES + len(sample) + 1)
     return sample.mean + rate * (table.failure - sample.mean)
 
 
@@ -133,12 +135,10 @@ def plausible_means(samples: Sequence[Sample], failure: float) -> tuple[np.ndarr
         root = (axes * np.sqrt(variances.clip(min=0))) @ axes.T
         errors.append((normal @ root) * widening)
     usual = np.array([sample.mean for sample in samples]) + np.concatenate(errors)
-    rates = np.column_stack(
-        [
-            sample.can_fail * _failure_rates(len(sample))[rank]
-            for sample, rank in zip(samples, ranks, strict=True)
-        ]
-    )
+    rates = np.zeros_like(usual)
+    for column, sample in enumerate(samples):
+        if sample.can_fail:
+            rates[:, column] = _failure_rates(len(sample))[ranks[column]]
     return usual, usual + rates * (failure - usual)
 
 

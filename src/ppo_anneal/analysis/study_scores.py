@@ -64,6 +64,14 @@ class StudyScores:
         is_one_length_of_many = bool(self.study.lengths) and len(self._longest) == 1
         return bool(self.study.options.tasks) and not is_one_length_of_many
 
+    @property
+    def tables(self) -> list[tuple[list[TaskScores], ScoreTable]]:
+        """Each task's table, and then any over all tasks, each after the tasks that it is over."""
+        tables = [([scores], scores.table) for scores in self.tasks.values()]
+        if self.has_overall:
+            tables.append((self.averaged, self.overall))
+        return tables
+
     def overall_by(self, metric: str) -> ScoreTable:
         """Return the table over all tasks. A task's scale is the span of its scores."""
         tables, scales = [], []

@@ -186,6 +186,10 @@ class Study:
     def role(self, arm: str) -> Role:
         return self.roles.get(arm, "other")
 
+    def is_tuned(self, arm: str) -> bool:
+        """Say whether the study's search has found that arm."""
+        return self.role(arm) in ("tuned_constant", "tuned_schedule")
+
     def place_of(self, arm: str) -> int:
         """Return the arm's place in the study's order. The baseline is first, and controls last."""
         return list(self.roles).index(arm) if arm in self.roles else len(self.roles)

@@ -9,7 +9,7 @@ from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.statistics import mean_interval
 from ppo_anneal.analysis.study_scores import RULE_PREFIX
 from ppo_anneal.outcome.contest import Contest, Direction
-from ppo_anneal.outcome.names import opening, verb
+from ppo_anneal.outcome.names import is_plural, opening, verb
 
 MOST_ALONE = 3  # with more arms than this, those that have the same answer share a sentence
 WITHOUT_CONTROLS = (
@@ -67,7 +67,7 @@ def _predicate(contest: Contest, arm: str, other: str, verdict: str, plural: boo
 def statement(contest: Contest, arm: str, other: str, verdict: str, subject: str = "") -> str:
     """Say how the arm stands to the other, with the figures and the chance."""
     title = contest.title(arm)
-    predicate = _predicate(contest, arm, other, verdict, verb(title, "", "plural") != "")
+    predicate = _predicate(contest, arm, other, verdict, is_plural(title))
     direction, _ = contest.relation(arm, other, verdict)
     said = f"{opening(subject or title)} {predicate}"
     if direction == "level" and _speed(contest, arm, other) is not None:

@@ -92,7 +92,7 @@ class Contest:
     @property
     def lacks_search_winner(self) -> bool:
         """Whether the study has a search, but no run of anything that it found."""
-        has_winner = any(self.study.role(arm).startswith("tuned") for arm in self.scores.results)
+        has_winner = any(self.study.is_tuned(arm) for arm in self.scores.results)
         return bool(self.study.options.search) and not has_winner
 
     @property
@@ -106,8 +106,9 @@ class Contest:
     def chance_best(self, arm: str) -> float | None:
         if not self.odds or arm not in self.table.ranked:
             return None
-        is_shown_best = arm == self.pick and self.bound == 0
-        return max(self.odds.chance_best(arm), is_shown_best * (1 - self.table.alpha))
+        if arm == self.pick and self.bound == 0:  # the strict bound shows it to be the best
+            return max(self.odds.chance_best(arm), 1 - self.table.alpha)
+        return self.odds.chance_best(arm)
 
     def chance_ahead(self, arm: str, other: str, by: float = 0.0) -> float | None:
         if not self.odds or arm not in self.table.samples or other not in self.table.samples:
@@ -126,9 +127,8 @@ class Contest:
             return "open", ""
         if np.ptp([*self.table.samples[arm].gains, *self.table.samples[other].gains]) == 0:
             return "level", ""
-        apart = self.odds.chance_ahead(arm, other, margin) + self.odds.chance_ahead(
-            other, arm, margin
-        )
+        apart = self.odds.chance_ahead(arm, other, margin)
+        apart += self.odds.chance_ahead(other, arm, margin)
         if 1 - apart >= PROBABLE and self.table.margin_between(arm, other):
             return "level", "" if 1 - apart >= VERY_LIKELY else "probably"
         sureness = round(max(ahead, 1 - ahead), 2)  # as the pages show it

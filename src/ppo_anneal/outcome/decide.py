@@ -15,13 +15,14 @@ from ppo_anneal.analysis.statistics import mean_interval
 from ppo_anneal.analysis.study_scores import StudyScores
 from ppo_anneal.analysis.task_scores import TaskScores
 from ppo_anneal.analysis.verdicts import ArmComparison, compare_arms, compare_controls
-from ppo_anneal.config.project import Study
+from ppo_anneal.config.project import CONFIGURED, Study
 from ppo_anneal.outcome import effects, notices, pick
 from ppo_anneal.outcome.answers import answers
 from ppo_anneal.outcome.contest import Circumstances, Contest
 from ppo_anneal.outcome.diagnosis import warnings_of
 from ppo_anneal.outcome.names import YOUR_SETTINGS
 from ppo_anneal.outcome.outcome import Dot, Outcome, Standing
+from ppo_anneal.outcome.remarks import remarks_on
 
 
 def _without_crashes(run: Run) -> Run:
@@ -96,20 +97,15 @@ def _contests(
     everything: StudyScores, readings: dict[str, StudyScores], circumstances: Circumstances
 ) -> Iterator[Contest]:
     """Yield one for each task, and then any over all tasks. Their verdicts share α."""
-    rows: list[tuple[list[TaskScores], ScoreTable]] = [
-        ([scores], scores.table) for scores in everything.tasks.values()
-    ]
-    families = [[table for _, table in rows]]
-    if everything.has_overall:
-        rows.append((everything.averaged, everything.overall))
-        if len(everything.averaged) == 1:  # it repeats that task's tests
-            families.append([])
-        families[-1].append(everything.overall)
+    tables = [table for _, table in everything.tables]
+    families = [tables]
+    if everything.has_overall and len(everything.averaged) == 1:  # it repeats that task's tests
+        families = [tables[:-1], tables[-1:]]
     names = dict.fromkeys(arm for scores in everything.tasks.values() for arm in scores.arms)
     baseline, *arms = sorted(names, key=everything.study.place_of)
     comparisons = [each for family in families for each in compare_arms(family, baseline, arms)]
     controls = [each for family in families for each in compare_controls(family)]
-    for index, (parts, table) in enumerate(rows):
+    for index, (parts, table) in enumerate(everything.tables):
         is_overall, task = index == len(everything.tasks), parts[0].task
         other_tables = {
             name: reread.overall if is_overall else reread.tasks[task].table
@@ -151,22 +147,24 @@ def _outcome(contest: Contest) -> Outcome:
     scores, table, race, picked = contest.scores, contest.table, contest.race, contest.pick
     expected, likely = pick.regrets(contest)
     rivals = [arm for arm in table.ranked if arm != picked]
-    tiebreak_told = (
-        any(race.is_slower(arm, str(picked)) for arm in race.pick.close) if picked else 0
-    )
+    tiebreak_told = picked and any(race.is_slower(arm, picked) for arm in race.pick.close)
+    is_alone, names = pick.is_alone(contest), [*scores.results, *table.samples]
+    has_yours = CONFIGURED in scores.results and contest.study.role(CONFIGURED) == "yours"
+    every_score = {}
+    if not contest.is_overall:
+        every_score = {name: scores.scores_by(name) for name in scores.kinds}
     return Outcome(
         study=contest.study,
         task=None if contest.is_overall else scores.task,
         is_overall=contest.is_overall,
-        is_alone=pick.is_alone(contest),
-        title="Your settings" if pick.is_alone(contest) else contest.study.name + _place(contest),
+        is_alone=is_alone,
+        title="Your settings" if is_alone else contest.study.name + _place(contest),
         metric=scores.metric,
         tiebreak=scores.tiebreak if tiebreak_told else None,
         margin=table.margin,
         pick=picked,
         reason=race.pick.reason if picked else "nothing",
-        has_settings_to_use=bool(picked and scores.is_trained(picked))
-        and not pick.is_alone(contest),
+        has_settings_to_use=bool(picked and scores.is_trained(picked)) and not is_alone,
         chance_best=contest.chance_best(picked) if picked else None,
         expected_regret=expected,
         likely_regret=likely,
@@ -181,26 +179,17 @@ def _outcome(contest: Contest) -> Outcome:
         risk=pick.risk(contest),
         why=pick.why(contest),
         notices=notices.notices(contest),
-        remarks=list(notices.remarks(contest)),
+        remarks=list(remarks_on(contest)),
         to_settle=pick.to_settle(contest),
         warnings=[] if contest.is_overall else warnings_of(scores),
         baseline=scores.baseline,
-        yours=next(
-            (
-                name
-                for name, each in scores.results.items()
-                if each.arm.study is None and scores.is_trained(name)
-            ),
-            None,
-        ),
+        yours=CONFIGURED if has_yours else None,
         results=scores.results,
         originals=scores.originals,
-        titles={arm: contest.title(arm) for arm in (*scores.results, *table.samples)},
-        settings={arm: contest.settings(arm) for arm in (*scores.results, *table.samples)},
+        titles={arm: contest.title(arm) for arm in names},
+        settings={arm: contest.settings(arm) for arm in names},
         constants={arm: list(names) for arm, names in table.constants.items()},
-        scores={}
-        if contest.is_overall
-        else {name: scores.scores_by(name) for name in scores.kinds},
+        scores=every_score,
         kinds=scores.kinds,
         span=scores.span(scores.metric),
         diagnostics=scores.diagnostics,
@@ -217,7 +206,8 @@ def _place(contest: Contest) -> str:
         return f" over all tasks{length}"
     if task and task in study.lengths:
         declared, times = study.lengths[task]
-        return f"{f' on {declared}' if declared else ''} at {times:g}× the length"
+        where = f" on {declared}" if declared else ""
+        return f"{where} at {times:g}× the length"
     return f" on {task}" if task else ""
 
 

@@ -92,7 +92,7 @@ def at_the_edge(scores: TaskScores, arm: ArmResult) -> Iterator[str]:
     """A range that ends where the setting does has nothing beyond it."""
     search = scores.study.options.search
     # With the usual ranges, most settings matter little.
-    if not search or not search.ranges or not scores.study.role(arm.name).startswith("tuned"):
+    if not search or not search.ranges or not scores.study.is_tuned(arm.name):
         return
     for tunable in scores.study.tunables(scores.task):
         if tunable.choices:

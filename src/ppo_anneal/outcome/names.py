@@ -32,8 +32,12 @@ def opening(title: str) -> str:
     return title[0].upper() + title[1:] if title.startswith(tuple(TITLES.values())) else title
 
 
+def is_plural(title: str) -> bool:
+    return title.startswith(YOUR_SETTINGS)
+
+
 def verb(title: str, singular: str, plural: str) -> str:
-    return plural if title.startswith(YOUR_SETTINGS) else singular
+    return plural if is_plural(title) else singular
 
 
 def settings_in_words(scores: TaskScores, arm: str, important: Sequence[str] = ()) -> str:

@@ -183,9 +183,8 @@ def _why_among_ties(contest: Contest, pick: str) -> str:
             f" {contest.on_tiebreak(True)}: {contest.tiebreak_figures(pick, slower[0])}."
         )
     top = race.best_first[0]
-    if race.mean(top) > race.mean(pick) and expected_mean(contest.table, pick) > expected_mean(
-        contest.table, top
-    ):
+    is_safer = expected_mean(contest.table, pick) > expected_mean(contest.table, top)
+    if is_safer and race.mean(top) > race.mean(pick):
         return (
             f"{opening(contest.title(top))} scored more, but on so few runs that a failure could"
             " undo it."

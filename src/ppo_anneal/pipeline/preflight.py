@@ -36,12 +36,13 @@ def check_project(project: Project, trainer: Trainer, problems: list[str]) -> li
         remarks += arm.config.remarks()
         seen.update(found)
     for study in project.studies.values():
-        problems += _study_problems(project, study) if not problems else []
+        if not problems:
+            problems += _study_problems(project, study)
         if study.options.search:  # too few seeds would make its whole budget a waste
             needs = seed_needs(project.as_judged(study))
             remarks += [sentence for enough, sentence in needs if not enough]
         if study.options.search and not problems:
-            from ppo_anneal.study.search import search_problems  # Optuna takes a second to import
+            from ppo_anneal.study.search import search_problems  # it takes a second to import
 
             problems += search_problems(study, trainer)
     try:
@@ -53,21 +54,17 @@ def check_project(project: Project, trainer: Trainer, problems: list[str]) -> li
 
 def _study_problems(project: Project, study: Study) -> list[str]:
     """Its logs must be readable, and its budget must give each arm a run."""
-    least, key = (
-        distinct_arms(study) if study.options.max_runs else 0,
-        f"ablation.studies.{study.name}",
-    )
-    if study is project.host:
-        least += len(project.configured.seeds)
-    problems = []
-    if study.options.max_runs and study.options.max_runs < least:
-        yours = f", with {len(project.configured.seeds)} for your settings" * (
-            study is project.host
-        )
-        problems.append(
-            f"{key}.max_runs = {study.options.max_runs} is too few: its arms and controls take"
-            f" {least} runs at least{yours}. Raise it, or lower `seeds`"
-        )
+    key, problems = f"ablation.studies.{study.name}", []
+    if max_runs := study.options.max_runs:
+        least, yours = distinct_arms(study), ""
+        if study is project.host:
+            least += len(project.configured.seeds)
+            yours = f", with {len(project.configured.seeds)} for your settings"
+        if max_runs < least:
+            problems.append(
+                f"{key}.max_runs = {max_runs} is too few: its arms and controls take {least} runs"
+                f" at least{yours}. Raise it, or lower `seeds`"
+            )
     try:
         read_logged_arms(study)
     except InputError as error:

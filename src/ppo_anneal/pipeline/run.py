@@ -200,9 +200,10 @@ def _write_report(
         options.command or _train_command(project),
     )
     if options.python_objects is None:
-        adopt = "ppo-anneal adopt" + (f" {shlex.quote(str(root))}" if root != Path() else "")
-        has_file = PARAMS.exists() and not options.report_so_far
-        report = replace(report, written=_as_written(project, settings), adopt=has_file * adopt)
+        report = replace(report, written=_as_written(project, settings))
+        if PARAMS.exists() and not options.report_so_far:
+            folder = f" {shlex.quote(str(root))}" if root != Path() else ""
+            report = replace(report, adopt=f"ppo-anneal adopt{folder}")
     write_report(report, options.report_so_far or root)
     return report
 

@@ -59,9 +59,8 @@ def carry_out_without_yours(job: Job, project: Project, root: Path) -> None:
         "max_runs": options.max_runs and options.max_runs - len(yours.seeds),
         "max_hours": _hours_left(job, project, study, [yours]),
     }
-    carry_out(
-        job, replace(study, options=options.model_copy(update=budget)), root, not study.has_budget
-    )
+    without_yours = replace(study, options=options.model_copy(update=budget))
+    carry_out(job, without_yours, root, adds_seeds=not study.has_budget)
 
 
 def add_yours(job: Job, project: Project, root: Path) -> None:
@@ -127,10 +126,8 @@ def runs_so_far(job: Job, project: Project, study: Study, root: Path) -> tuple[S
     job.trains, job.interrupted, job.has_good_run = False, False, True
     written = None
     with suppress(InputError):  # some of its outputs are missing
-        written, stopped = (
-            finished_runs(job, project, study, root),
-            why_stopped(root, project, study),
-        )
+        written = finished_runs(job, project, study, root)
+        stopped = why_stopped(root, project, study)
         if not all(_is_current(written, arm) for arm in written.study.arms):
             written = None
         elif stopped != NOT_ENDED:

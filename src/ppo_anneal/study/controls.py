@@ -6,9 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from ppo_anneal.analysis.results import ArmResult, mean
-from ppo_anneal.config.project import Arm
+from ppo_anneal.config.project import Arm, Study
 
 LEVELS = ("first", "mean", "last")
+
+
+def arms_with_controls(study: Study) -> list[Arm]:
+    """An arm with the settings of an earlier one has that one's controls. A search's start has
+    none."""
+    if not study.options.controls:
+        return []
+    distinct: dict[tuple[str | None, str], Arm] = {}
+    for arm in study.arms:
+        if not (arm.study and study.options.search):
+            distinct.setdefault((arm.task, repr(arm.config)), arm)
+    return list(distinct.values())
 
 
 def controls_of(

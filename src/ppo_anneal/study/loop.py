@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ppo_anneal.analysis.verdicts import compare_controls
 from ppo_anneal.config.project import Arm
-from ppo_anneal.study.controls import controls_of, is_adaptive
+from ppo_anneal.study.controls import arms_with_controls, controls_of, is_adaptive
 from ppo_anneal.study.next_runs import next_runs
 from ppo_anneal.study.study_arms import StudyArms
 
@@ -23,8 +23,7 @@ def run_study(runs: StudyArms, adds_seeds: bool = True) -> None:
         runs.train(replace(arm, seeds=arm.seeds[:first_seeds]) for arm in study.arms)
         found, runs.candidates = run_search(runs.runner, study, runs.everything())
     elif study.options.search:
-        tuned = [key for key in runs.results if study.role(key[1]).startswith("tuned")]
-        found = [replace(runs.with_added_seeds(key, 0), seeds=study.seeds) for key in tuned]
+        found = [runs.arm(key) for key in runs.results if study.is_tuned(key[1])]
     runs.train([*study.arms, *found, *_controls(runs, adaptive=False)])
     if not runs.runner.stopped:
         runs.train(_controls(runs, adaptive=True))
@@ -34,21 +33,13 @@ def run_study(runs: StudyArms, adds_seeds: bool = True) -> None:
 
 
 def _controls(runs: StudyArms, adaptive: bool) -> list[Arm]:
-    """The levels of an adaptive schedule are known only once it has been trained.
-
-    An arm with the settings of an earlier one has that one's controls. A search's start has none.
-    """
-    study, controls, seen = runs.study, [], set[tuple[str | None, str]]()
-    for arm in study.arms if study.options.controls else ():
-        key = (arm.task, repr(arm.config))
-        if arm.study and study.options.search:
-            continue
+    """The levels of an adaptive schedule are known only once it has been trained."""
+    study, controls = runs.study, []
+    for arm in arms_with_controls(study):
         trained = runs.results.get((arm.task, arm.name))
-        if adaptive and not (trained and trained.runs):
+        if is_adaptive(arm) != adaptive or (adaptive and not (trained and trained.runs)):
             continue
-        if key not in seen and is_adaptive(arm) == adaptive:
-            controls += controls_of(replace(arm, study=study.name), runs.result)
-        seen.add(key)
+        controls += controls_of(replace(arm, study=study.name), runs.result)
     return controls
 
 
@@ -58,22 +49,18 @@ def _challenge_tuned_schedules(runs: StudyArms) -> bool:
     So once it is ahead, it must beat its own controls too. It says whether any were added.
     """
     study, tuned = runs.study, runs.study.named("tuned_schedule")
-    if not any(name == tuned for _, name in runs.results):
+    if not tuned or not any(name == tuned for _, name in runs.results):
         return False
-    scores, controls = runs.scores(), []
-    tables = [task.table for task in scores.tasks.values()]
-    tables += [scores.overall] if scores.has_overall else []
-    tests = [found.get(str(tuned)) for found in compare_controls(tables)]
-    is_ahead = [
-        bool(test and min(table.sign * test.ci_low, table.sign * test.ci_high) > 0)
-        for table, test in zip(tables, tests, strict=True)
-    ]
-    for task, is_ahead_there in zip(scores.tasks, is_ahead, strict=False):
-        is_wanted = (
-            study.options.controls or is_ahead_there or (scores.has_overall and is_ahead[-1])
-        )
-        if is_wanted and tuned in scores.tasks[task].results:
-            best = replace(runs.with_added_seeds((task, str(tuned)), 0), seeds=study.seeds)
+    scores, controls, ahead_in = runs.scores(), [], []
+    tables = [table for _, table in scores.tables]
+    for table, tests in zip(tables, compare_controls(tables), strict=True):
+        test = tests.get(tuned)
+        if test and min(table.sign * test.ci_low, table.sign * test.ci_high) > 0:
+            ahead_in.append(table)
+    on_every_task = study.options.controls or (scores.has_overall and scores.overall in ahead_in)
+    for task, there in scores.tasks.items():
+        if tuned in there.results and (on_every_task or there.table in ahead_in):
+            best = runs.arm((task, tuned))
             controls += controls_of(best, runs.result, [each.name for each in study.tunables(task)])
     return runs.train(controls)
 

@@ -17,11 +17,8 @@ SMALLEST_ROUND, ROUND_SHARE = 4, 0.25
 
 def next_runs(scores: StudyScores, runs_left: float) -> Counter[Key]:
     """Return how many runs to add to each arm. It is empty once there is nothing more to learn."""
-    rows = [([task], task.table) for task in scores.tasks.values()]
-    if scores.has_overall:
-        rows.append((scores.averaged, scores.overall))
     wanted = Counter[Key]()
-    for parts, table in rows:
+    for parts, table in scores.tables:
         for arm, added in _for_table(parts, table, runs_left).items():
             for part in parts:
                 lacking = len(table.samples[arm]) + added - len(part.table.samples[arm])

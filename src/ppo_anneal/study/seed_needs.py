@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ppo_anneal.analysis.formatting import counted
 from ppo_anneal.analysis.statistics import fewest_seeds
 from ppo_anneal.config.project import Arm, Study
-from ppo_anneal.study.controls import LEVELS, controls_of, is_adaptive
+from ppo_anneal.study.controls import LEVELS, arms_with_controls, controls_of, is_adaptive
 from ppo_anneal.study.search_plan import search_runs
 
 
@@ -18,12 +18,15 @@ def seed_needs(study: Study) -> Iterator[tuple[bool, str]]:
         return
     last_task = [arm for arm in study.arms if arm.task == study.tasks[-1]]
     configs = {repr(arm.config): arm.config for arm in last_task}.values()
-    rows = len(study.tasks) + (len(study.longest_tasks) > 1)
+    rows = len(study.tasks)
+    if len(study.longest_tasks) > 1:  # there is also a verdict over all tasks
+        rows += 1
     against_baseline = len(configs) - 1 + study.search_sides + len(study.logs)
-    against_constants = len(LEVELS) * options.controls * sum(bool(c.scheduled()) for c in configs)
+    levels = len(LEVELS) if options.controls else 0
+    against_constants = levels * len([config for config in configs if config.scheduled()])
     if study.search_sides == 2:
         # The best constant and the user's, and perhaps the best schedule's controls.
-        against_constants = 2 + len(LEVELS) * options.controls
+        against_constants = 2 + levels
     most = options.max_seeds or len(study.seeds)
     seeds = f"up to {most}" if options.max_seeds else most
     for aim, count in (
@@ -41,11 +44,9 @@ def seed_needs(study: Study) -> Iterator[tuple[bool, str]]:
 
 def distinct_arms(study: Study) -> int:
     """Count the arms and controls that it starts with. Those with the same settings count once."""
-    settings, unknown = set(), study.search_sides * len(study.tasks)
-    for arm in study.arms:
-        settings.add(repr(arm.config))
-        if not study.options.controls or (arm.study and study.options.search):
-            continue
+    settings = {repr(arm.config) for arm in study.arms}
+    unknown = study.search_sides * len(study.tasks)
+    for arm in arms_with_controls(study):
         if is_adaptive(arm):
             unknown += len(LEVELS)
         else:

@@ -47,6 +47,8 @@ class Runner(Protocol):
 
 
 class StudyArms:
+    """This is the study's table of runs. It trains those that are missing, within the budget."""
+
     def __init__(
         self,
         study: Study,
@@ -109,11 +111,9 @@ class StudyArms:
         """Runs that exist take the place of an arm's first seeds."""
         known = self.results.get((arm.task, arm.name))
         done = set(known.seeds if known else ())
-        if arm.name in self.logged:
-            done |= set(islice(self._all_seeds(), len(self.logged[arm.name].runs)))
+        done |= set(islice(self._all_seeds(), self._logged_runs(arm.name)))
         seeds = tuple(seed for seed in arm.seeds if seed not in done)
-        is_found = self.study.role(arm.control_of or arm.name).startswith("tuned")
-        return replace(arm, seeds=seeds, may_fail=is_found)
+        return replace(arm, seeds=seeds, may_fail=self.study.is_tuned(arm.control_of or arm.name))
 
     def _within_budget(self, arms: Sequence[Arm]) -> list[Arm]:
         """Go seed by seed across the arms, until `max_runs` is used up."""
@@ -133,22 +133,22 @@ class StudyArms:
         """Yield the study's own seeds, and then the numbers that follow the largest."""
         return chain(self.study.seeds, count(max(self.study.seeds) + 1))
 
-    def _declared(self, arm: Arm) -> Arm:
-        """Return the arm of params.yaml from which that one comes."""
-        declared = [each for each in self.study.arms if each.task == arm.task]
-        name = arm.control_of or arm.name
-        return next((each for each in declared if each.name == name), declared[0])
+    def _logged_runs(self, name: str) -> int:
+        return len(self.logged[name].runs) if name in self.logged else 0
+
+    def arm(self, key: Key) -> Arm:
+        """Return that arm as workers need it, with the study's first seeds."""
+        task, name = key
+        declared = {arm.name: arm for arm in self.study.arms if arm.task == task}
+        arm = self.results[key].arm if key in self.results else declared[name]
+        # Files hold no setting that changes no result, such as a timeout, but workers need those.
+        origin = declared.get(arm.control_of or name, next(iter(declared.values()))).config
+        config = arm.config.with_settings({k: origin.value_of(k) for k in origin.no_effect})
+        return replace(arm, config=config, seeds=self.study.seeds)
 
     def with_added_seeds(self, key: Key, added: int) -> Arm:
         """Return that arm with the next seeds that it lacks."""
-        if key in self.results:
-            arm = self.results[key].arm
-        else:  # it has only logs so far
-            arm = next(each for each in self.study.arms if (each.task, each.name) == key)
-        # Files hold no setting that changes no result, such as a timeout, but workers need those.
-        declared = self._declared(arm).config
-        config = arm.config.with_settings({k: declared.value_of(k) for k in declared.no_effect})
-        had = len(arm.seeds) + (len(self.logged[arm.name].runs) if arm.name in self.logged else 0)
-        seeds = tuple(islice(self._all_seeds(), had + added))
-        arm = self._missing(replace(arm, config=config, seeds=seeds))
+        trained = len(self.results[key].seeds) if key in self.results else 0
+        seeds = tuple(islice(self._all_seeds(), self._logged_runs(key[1]) + trained + added))
+        arm = self._missing(replace(self.arm(key), seeds=seeds))
         return replace(arm, seeds=arm.seeds[:added])
