@@ -166,10 +166,11 @@ def test_last_weeks_logs_are_the_baseline_in_ci(level, code, cli):
     assert len(calls()) == 5
 
 
-def test_a_folder_of_our_own_outputs_can_be_the_baseline(cli):
+def test_a_folder_of_our_own_outputs_can_be_the_baseline(cli, monkeypatch):
     project(levels(a=137), 137, seeds=5)
     cli("train --out last_week")
-    project({"old": {"logs": "last_week"}}, 24, seeds=5)
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    project({"old": {"logs": "~/last_week"}}, 24, seeds=5)
     assert "lower in all 5 seeds" in cli("compare --fail-if-worse", code=3)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from results import arm, declared, study
 from ruamel.yaml import YAML
-from simulation import InProcessRunner, outcome_of, study_of
+from simulation import InProcessRunner, carry_out, named_arms, outcome_of, study_of, trainer_of
 
 from ppo_anneal import InputError
 from ppo_anneal.analysis.study_scores import StudyScores
@@ -110,6 +110,16 @@ def test_more_seeds_are_not_advised_where_only_logs_are_too_few():
 def test_the_check_does_not_pass_for_want_of_runs(arms):
     with pytest.raises(InputError, match="--fail-if-worse cannot judge"):
         worse_than_baseline(study(*arms), ["configured"])
+
+
+@pytest.mark.parametrize(("max_runs", "each"), [(14, 7), (50, 10)])
+def test_a_budget_is_not_given_up_after_three_runs_that_learned_nothing(max_runs, each):
+    scores = {"a": np.full(80, -200.0), "b": np.full(80, -200.0)}
+    planned = named_arms(scores, max_runs=max_runs)
+    outcome, runs = carry_out(planned, trainer_of(scores, untrained=-200))
+    assert (outcome.headline, runs) == ("Nothing was learned.", 2 * each)
+    scores["b"][4:] = np.linspace(-120, -100, 76)
+    assert carry_out(planned, trainer_of(scores, untrained=-200))[0].pick == "b"
 
 
 def toy_project(**options):

@@ -23,9 +23,9 @@ from ppo_anneal.pipeline.exits import warning_once
 from ppo_anneal.pipeline.open_project import OpenProject, open_project
 from ppo_anneal.pipeline.preflight import check_project
 from ppo_anneal.runner.job import Job
-from ppo_anneal.runner.listener import Listener
 from ppo_anneal.runner.progress import ProgressDisplay
-from ppo_anneal.runner.workspace import Workspace, open_store
+from ppo_anneal.runner.protocol import Listener
+from ppo_anneal.runner.workspace import home_folder, open_store
 from ppo_anneal.study.study_arms import StudyArms
 from ppo_anneal.tracking.sync import sync
 from ppo_anneal.tracking.tracker import Tracker
@@ -61,7 +61,7 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
     say = warning_once()
     with ExitStack() as stack:
         opened = stack.enter_context(checked(settings, options, say))
-        project, trainer, home = opened.project, opened.trainer, Workspace.here().home
+        project, trainer, home = opened.project, opened.trainer, home_folder()
         phases = [phase for phase in PHASES if phase in stages]
         wanted = [
             study

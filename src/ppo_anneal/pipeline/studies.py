@@ -16,8 +16,8 @@ from ppo_anneal.outputs.layout import CANDIDATES, ArmFolders, study_folder
 from ppo_anneal.outputs.reader import STOPPED, read_candidates, read_study, why_stopped
 from ppo_anneal.outputs.writer import StageWriter, write_arm_list
 from ppo_anneal.runner.job import Job, Stage
-from ppo_anneal.runner.listener import Listener
 from ppo_anneal.runner.machine import worker_count
+from ppo_anneal.runner.protocol import Listener
 from ppo_anneal.study.loop import run_study
 from ppo_anneal.study.study_arms import StudyArms
 

@@ -18,7 +18,7 @@ def read_logged_arms(study: Study) -> tuple[dict[str, ArmResult], list[str]]:
     runs, patterns, remarks = {}, {}, list[str]()
     for name, globs in study.logs.items():
         arm = Arm(None, name, UnknownSettings(), ())
-        folders = ArmFolders.of(Path(globs[0]), arm)
+        folders = ArmFolders.of(Path(globs[0]).expanduser(), arm)
         if len(globs) == 1 and folders.manifest("train").exists():
             runs[name] = [replace(run, name=run.id) for run in read_arm(folders, arm).runs]
         else:

@@ -13,6 +13,8 @@ from ppo_anneal.study.study_arms import Key
 # Under a budget, a round has at least so many runs, or else this share of the runs so far. Neither
 # depends on the workers, so that the results do not.
 SMALLEST_ROUND, ROUND_SHARE = 4, 0.25
+# A budget starts each arm with a few runs. Where only some runs learn, those may all miss it.
+RUNS_TO_GIVE_UP = 10
 
 
 def next_runs(scores: StudyScores, runs_left: float) -> Counter[Key]:
@@ -29,12 +31,16 @@ def next_runs(scores: StudyScores, runs_left: float) -> Counter[Key]:
 def _for_table(parts: Sequence[TaskScores], table: ScoreTable, runs_left: float) -> Counter[str]:
     scores, study = parts[0], parts[0].study
     trained = [r for part in parts for name, r in part.results.items() if part.is_trained(name)]
-    if not table.ranked or all(part.learned_nothing for part in parts):
+    if not table.ranked:
         return Counter()
     if any(len(repeats_of(result)) >= len(result.runs) for result in trained):
         return Counter()  # the trainer ignores its seed
-    race = Race(table)
-    contenders, most = race.contenders(), study.options.max_seeds or 0
+    race, most = Race(table), study.options.max_seeds or 0
+    if all(part.learned_nothing for part in parts):
+        enough = min(RUNS_TO_GIVE_UP, most) if study.has_budget else 0
+        arms = [arm for arm in table.ranked if scores.is_trained(arm) and race.runs(arm) < enough]
+        return Counter({arm: enough - race.runs(arm) for arm in arms})
+    contenders = race.contenders()
     arms = [arm for arm in contenders if scores.is_trained(arm)]
     logged = [race.runs(arm) for arm in contenders if arm in study.logs and arm not in arms]
     if logged and len(arms) == 1:  # the doubt that is left is then mostly about the logs
