@@ -20,14 +20,6 @@ def home_folder() -> Path:
     return Path(os.environ.get("DVC_ROOT") or project_root(Path()))
 
 
-class Workspace:
-    home = property(lambda self: home_folder())
-
-    @classmethod
-    def here(cls) -> "Workspace":
-        return cls()
-
-
 def project_root(folder: Path) -> Path:
     """Return the nearest folder, from this one up, that holds our pipeline, or else this one."""
     if (folder / "params.yaml").exists():

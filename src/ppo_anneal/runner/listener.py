@@ -1,1 +1,0 @@
-from ppo_anneal.runner.protocol import Listener as Listener
