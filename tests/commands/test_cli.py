@@ -71,7 +71,7 @@ def test_check_shows_schedules_arms_steps_and_whether_seeds_suffice(cli, here):
     output = " ".join(cli("check").split())
     assert "value_clip 10 3.76 1.41 0.532 0.2" in output
     assert "2 seeds are too few" in output
-    assert "3 arms, 6 runs, 1,152 PPO steps" in output
+    assert "2 arms, 4 runs, 768 PPO steps" in output  # your settings equal one of the arms
     assert "6 seeds are enough" in cli("check -S seeds=6")
     with_controls = cli("check -S seeds=7 -S ablation.studies.tiny.controls=true")
     assert "7 seeds are enough for a verdict" in with_controls

@@ -262,3 +262,18 @@ def test_from_a_search_to_an_export_in_a_project_of_its_own(here, database):
     recorded = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert recorded["settings"]["ppo"]["total_steps"] == 384
     assert recorded["score"] == scores["seeds"][str(scores["best_seed"])]["return"]
+
+
+def test_your_settings_keep_the_few_seeds_that_a_budget_gave_them(cli, own_trainer):
+    PARAMS.write_text(OWN_TRAINER.replace("seeds: 6\n", ""))
+    edit({"ablation.studies.rates.max_runs": 9})
+    before = studies_of(read_params(PARAMS))
+    cli("compare --out a")
+    output = cli("adopt a")
+    assert "seeds: unset -> 3" in output
+    assert valid_project(read_params(PARAMS)).configured.seeds == (0, 1, 2)
+    assert studies_of(read_params(PARAMS)) == before
+    assert "run `ppo-anneal train`" in output
+    assert "already holds" in cli("adopt a")
+    Path("dvc.yaml").write_text("stages: {}")
+    assert "run `dvc repro evaluate`" in cli("adopt a --arm low")

@@ -57,6 +57,9 @@ def test_seeds_and_the_rule_are_compared_episode_by_episode(cli, seeds):
     best = episodes[episodes.seed == metrics["best_seed"]]
     assert f"Your rule beats seed {metrics['best_seed']}." in output
     assert "In info/right, seed" in output
+    others = episodes[episodes.seed != metrics["best_seed"]].groupby("seed")["return"].mean()
+    worst = f"The worst, seed {others.idxmin()}, has a return of {others.min():.1f}"
+    assert f"clearly beaten by 0 of the 2 other seeds. {worst}" in output
     for name in ("return", "info/right"):
         paired = scipy.stats.ttest_rel(best[name], best[f"reference_{name}"])
         lead = metrics["best_seed_minus_reference"][name]
@@ -119,6 +122,21 @@ def test_all_commands_take_one_seed_and_the_export_records_it(cli, seeds, here):
     assert (seed, score) == (metrics["best_seed"], metrics["seeds"][str(seed)]["return"])
     assert settings["ppo"]["policy_lr"] == 0.01
     assert made_at == sh(here, "git", "rev-parse", "HEAD").strip()
+
+
+def test_an_export_is_chosen_and_scored_in_todays_environment(cli, seeds):
+    seeds({})
+    today = "-S env.kwargs.sutton_barto_reward=true"  # which pays only −1, as the pole falls
+    output = cli(f"export . {today}")
+    cli(f"evaluate . --out scores {today}")
+    metrics = results("scores")[1]
+    recorded = onnxruntime.InferenceSession("policy.onnx").get_modelmeta().custom_metadata_map
+    seed, score, scored_in = (json.loads(recorded[key]) for key in ("seed", "score", "scored_in"))
+    assert (seed, score["mean"]) == (metrics["best_seed"], -1)
+    assert scored_in["kwargs"] == {"sutton_barto_reward": True}
+    assert "of CartPole-v1 (sutton_barto_reward=true)." in output
+    assert "another env.kwargs: sutton_barto_reward was unset, and is now true." in output
+    assert "unexpected keyword" in cli("export models/ppo/seed_0.pt -S env.kwargs.nonsense=1")
 
 
 def test_without_its_environment_an_export_has_no_score(cli, here):

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from simulation import NOISES, carry_out, made_up, named_arms, simulate, study_of, trainer_of
 
 from ppo_anneal import InputError
+from ppo_anneal.runner.reuse import Reuse
 
 TRAINER = """
 import os, signal
@@ -193,3 +194,29 @@ def test_judge_fails_if_an_arm_is_very_likely_worse(cli):
 def test_thousands_of_arms_are_refused_at_once():
     with pytest.raises(InputError, match="a study may have 200 arms"):
         named_arms([f"arm{number}" for number in range(5000)])
+
+
+def test_check_counts_equal_arms_once_and_names_the_limit_of_each_study(cli):
+    project(levels(a=100, b=102, c=20))
+    short = "-S ablation.studies.s.max_runs=11"
+    said = cli(f"check {short}")
+    assert "each of its 3 arms gets 3 runs" in said
+    assert "In all: 3 arms, 9 runs" in said
+    assert "adds up to 2 more runs" in said
+    other = "{max_seeds:15,arms:{d:{hyperparams:{level:1}},e:{hyperparams:{level:2}}}}"
+    said = cli(f"check {short} -S ablation.studies.t={other}")
+    assert "`max_seeds` in the study t allows 10 and `max_runs` in the study s allows 2." in said
+
+
+def test_a_script_that_is_edited_during_a_job_is_named_with_what_to_do(cli, processes, monkeypatch):
+    """The first worker has imported the script before the edit, and the second does after it."""
+    project(levels(a=100, b=150), seeds=1, compute={"workers": 2})
+    with monkeypatch.context() as patch:
+        edited = f"{TRAINER}EDITED = True"
+        patch.setattr(Reuse, "note_wanted", lambda *_: Path("toy.py").write_text(edited))
+        said = cli("compare --out o", code=1)
+    assert "toy.py was edited while this job ran. Run the same command again." in said
+    assert "run `ppo-anneal keep` first" in said
+    cli("keep")
+    cli("compare --out o")
+    assert finished("o")["b"] == 1

@@ -76,7 +76,10 @@ def adopt(
     studies = _all_pinned(old, name, _pinned_study(source, name), justifying)
     new = _with_changes(old, before, wanted)
     new["ablation"] = {**(old.get("ablation") or {}), "studies": studies}
-    valid_project(new)
+    seeds = valid_project(new).configured.seeds
+    if old and (had := valid_project(old).configured.seeds) != seeds:  # a budget had made them few
+        new = {"seeds": len(had), **new}
+        wanted["seeds"] = len(had)
     if new == old:
         print(f"{params} already holds {arm_name}, of the study {name}.")
         return
@@ -88,7 +91,8 @@ def adopt(
         print("A search has no arms of yours, so its next report will leave this one out.")
     if not row.get("settled") and arm_name == row["arm"]:
         print("The pick is not settled: its report says how far it may be behind the best.")
-    print("Next, raise the length of training if you wish, and run `dvc repro`.")
+    command = "dvc repro evaluate" if params.with_name("dvc.yaml").exists() else "ppo-anneal train"
+    print(f"Next, raise the length of training if you wish, and run `{command}`.")
 
 
 # Finding the pick

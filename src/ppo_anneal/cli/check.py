@@ -3,7 +3,8 @@
 import contextlib
 import json
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,6 +87,7 @@ class Plan(NamedTuple):
     arms: list[Arm]  # that are known beforehand
     unknown: list[tuple[Arm, int]]  # a search's candidates, and controls that depend on results
     added: list[tuple[Arm, int]]  # the most that are added until the pick is settled
+    limit: str  # names the setting that ends those additions, and its study
 
 
 def cost(opened: OpenProject) -> Iterator[str]:
@@ -95,8 +97,9 @@ def cost(opened: OpenProject) -> Iterator[str]:
     arms = [arm for plan in plans for arm in plan.arms]
     if not project.host:
         arms.append(project.configured)
-    total = f"In all: {len(arms)} arms, {sum(len(arm.seeds) for arm in arms)} runs"
-    if steps := sum(len(arm.seeds) * (arm.config.row_steps() or [0])[-1] for arm in arms):
+    runs = _distinct_runs(arms)
+    total = f"In all: {counted(len({repr(arm.config) for arm in arms}), 'arm')}, {len(runs)} runs"
+    if steps := sum((arm.config.row_steps() or [0])[-1] for arm in runs.values()):
         total += f", {steps:,} {trainer.diagnostics.step_name}"
     yield ""
     yield f"{total}."
@@ -121,23 +124,35 @@ def cost(opened: OpenProject) -> Iterator[str]:
         line += f" That takes about {time}."
     yield line
 
-    added = _still_to_come([each for plan in plans for each in plan.added], skipped)
-    added.sort(key=lambda each: each[1])  # so that of equal arms, the one with the most stays
-    if added := list({_training_of(arm): (arm, count) for arm, count in added}.values()):
-        key = (
-            "max_runs" if any(s.options.max_runs for s in project.studies.values()) else "max_seeds"
-        )
-        line = (
-            f"That is the least. Until each pick is settled, `{key}` adds up to"
-            f" {sum(count for _, count in added)} more runs"
-        )
-        if time := _time_for(new + unknown + added, opened):
-            line += f", and then all takes at most about {time}"
-        yield f"{line}."
+    yield from _added_runs(plans, skipped, new + unknown, opened)
     if lost := [run for run in new_runs if run.changes]:
         yield f"Some {why_new(lost)}"
     if remark := trainer.cost(project.configured.config).remark:
         yield remark
+
+
+def _added_runs(
+    plans: Sequence[Plan], skipped: set[str], least: list[tuple[Arm, int]], opened: OpenProject
+) -> Iterator[str]:
+    """Say how many runs the studies may add, and which setting of which study allows them."""
+    runs = [(*each, plan.limit) for plan in plans for each in _still_to_come(plan.added, skipped)]
+    runs.sort(key=lambda each: each[1])  # so that of equal arms, the one with the most stays
+    added, by_limit = [], Counter[str]()
+    for arm, count, limit in {_training_of(each[0]): each for each in runs}.values():
+        added.append((arm, count))
+        by_limit[limit] += count
+    if not added:
+        return
+    line = f"That is the least. Settling each pick adds up to {by_limit.total()} more runs"
+    if time := _time_for(least + added, opened):
+        line += f", and then all takes at most about {time}"
+    limits = " and ".join(f"{limit} allows {count}" for limit, count in by_limit.most_common())
+    yield f"{line}. Of those runs, {limits}."
+
+
+def _distinct_runs(arms: Iterable[Arm]) -> dict[tuple[str, int], Arm]:
+    """Return an arm for each run, by its settings and seed. Equal arms share their runs."""
+    return {(repr(arm.config), seed): arm for arm in arms for seed in arm.seeds}
 
 
 def _training_of(arm: Arm) -> str:
@@ -173,7 +188,8 @@ def _time_for(runs: Sequence[tuple[Arm, int]], opened: OpenProject) -> str | Non
 
 
 def _plan(study: Study) -> Plan:
-    options, plan = study.options, Plan(list(study.arms), [], [])
+    options = study.options
+    plan = Plan(list(study.arms), [], [], f"`max_seeds` in the study {study.name}")
     if options.search:
         plan.unknown.extend((own, plan_of(study).runs) for own in study.tuned_on)
     for arm in study.arms:
@@ -198,13 +214,17 @@ def _more_seeds(arm: Arm, study: Study) -> int:
 
 def _within(plan: Plan, max_runs: int) -> Plan:
     """Cut a study's plan to its budget. What comes first is served first."""
-    arms = [replace(arm, seeds=arm.seeds[: max_runs // len(plan.arms)]) for arm in plan.arms]
-    left, cut = max_runs - sum(len(arm.seeds) for arm in arms), Plan(arms, [], [])
-    for wanted, granted in ((plan.unknown, cut.unknown), (plan.added, cut.added)):
+    first = max_runs // max(len({repr(arm.config) for arm in plan.arms}), 1)
+    cut = Plan([replace(arm, seeds=arm.seeds[:first]) for arm in plan.arms], [], [], plan.limit)
+    left = max_runs - len(_distinct_runs(cut.arms))
+    added: dict[str, tuple[Arm, int]] = {}
+    for arm, count in plan.added:  # equal arms get the same runs
+        added.setdefault(repr(arm.config), (arm, count))
+    for wanted, granted in ((plan.unknown, cut.unknown), (added.values(), cut.added)):
         for arm, count in wanted:
             granted.append((arm, min(count, left)))
             left -= min(count, left)
-    return cut
+    return cut if left else cut._replace(limit=plan.limit.replace("max_seeds", "max_runs", 1))
 
 
 def _schedules(arm: Arm, indent: str, constant_too: bool) -> Iterator[str]:

@@ -11,13 +11,12 @@ from ppo_anneal.analysis.formatting import counted, number
 from ppo_anneal.analysis.statistics import mean_interval
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.cli.policies import (
-    common_episodes,
+    episodes_for,
     pick_checkpoint,
     policy_config,
     read_checkpoints,
-    require_fit,
+    task_in_words,
 )
-from ppo_anneal.envs.interface import Interface
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import write_csv, write_json
 from ppo_anneal.outputs.summaries import EvaluationMetrics
@@ -35,8 +34,7 @@ def evaluate(data: dict[str, Any], path: Path, out: Path | None, sample: bool | 
     if len(set(seeds)) < len(seeds):
         raise InputError(f"{path} holds several checkpoints of one seed: evaluate them one by one")
     config = policy_config(data, sample, first)
-    episodes = common_episodes(config, config.env)
-    require_fit(first, Interface(episodes.environment.traits.description), config)
+    episodes = episodes_for(first, config)
     by_rule = episodes.score_rule(first) if config.evaluate.reference else []
     best = pick_checkpoint(checkpoints, episodes)["seed"]
     by_seed = {each["seed"]: episodes.score(each) for each in checkpoints.values()}
@@ -49,10 +47,12 @@ def evaluate(data: dict[str, Any], path: Path, out: Path | None, sample: bool | 
     if rule:
         table["your rule"] = _estimates(rule)
     count = counted(config.evaluate.episodes, "held-out episode")
-    print(f"Means over the same {count} of {config.env.id}, with 95% intervals:")
+    print(f"Means over the same {count} of {task_in_words(config)}, with 95% intervals:")
     _print_table(table, names)
     for name, lead in leads.items():
         print(_against_rule(f"seed {best}", name, lead))
+    if rule and (others := {seed: each["return"] for seed, each in scores.items() if seed != best}):
+        print(_others_against_rule(others, rule["return"]))
     rows = [row for each in by_seed.values() for row in each]
     if capped := sum(row["capped"] for row in rows):
         warn(f"warning: evaluate.max_episode_steps cut {capped} of the {len(rows)} episodes short")
@@ -150,3 +150,14 @@ def _against_rule(policy: str, name: str, lead: Row) -> str:
     else:
         verdict = f"These episodes do not tell {policy} and your rule apart."
     return f"{verdict} In return, {figures}"
+
+
+def _others_against_rule(returns: dict[int, np.ndarray], rule: np.ndarray) -> str:
+    """Sum up the seeds that were not chosen, since the user may have shipped one of those."""
+    winners = sum((_lead(each, rule)["ci_low"] or 0) > 0 for each in returns.values())
+    worst = min(returns, key=lambda seed: returns[seed].mean())
+    return (
+        f"Your rule is clearly beaten by {winners} of the {counted(len(returns), 'other seed')}."
+        f" The worst, seed {worst}, has a return of {in_words(estimate(returns[worst]))}, and your"
+        f" rule {in_words(estimate(rule))}."
+    )

@@ -11,20 +11,21 @@ from ppo_anneal.analysis.formatting import counted
 from ppo_anneal.cli.evaluate import estimate, in_words
 from ppo_anneal.cli.policies import (
     Checkpoints,
-    common_episodes,
+    episodes_for,
     pick_checkpoint,
     policy_config,
     read_checkpoints,
+    task_in_words,
+    task_of,
 )
-from ppo_anneal.config.ppo import FACTORY, Env, PPOConfig
-from ppo_anneal.envs.interface import Interface
+from ppo_anneal.config.dotted import has_key
+from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.errors import InputError
 from ppo_anneal.outputs.files import atomic, read_csv, require_ours
 from ppo_anneal.outputs.summaries import EvaluationMetrics
 from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.policy.export import to_onnx
 from ppo_anneal.policy.policy import missing_wrappers
-from ppo_anneal.policy.selection import CommonEpisodes
 from ppo_anneal.ppo.checkpoint import Checkpoint
 from ppo_anneal.ppo.phases.action_choice import acts_greedily
 from ppo_anneal.ppo.probed_inputs import encoder_class
@@ -34,9 +35,12 @@ def export(
     data: dict[str, Any], path: Path, out: Path, masks: bool | None, sample: bool | None
 ) -> None:
     require_ours(out, _is_our_export)
-    checkpoints, config = read_checkpoints(path), policy_config(data, sample)
+    checkpoints = read_checkpoints(path)
+    first = next(iter(checkpoints.values()))
+    config = policy_config(data, sample, first)
     try:
-        episodes = _episodes_as_trained(next(iter(checkpoints.values())), config)
+        _require_an_environment(data, first, config)
+        episodes = episodes_for(first, config)
     except InputError as error:
         warn(f"note: the export records no score, since no episodes can be played: {error}")
         checkpoint, score = _best_evaluated(checkpoints), None
@@ -46,6 +50,7 @@ def export(
     greedy = acts_greedily(checkpoint, config.evaluate.deterministic)
     origin = {key: checkpoint[key] for key in ("seed", "settings")}
     origin |= {"commit": _commit(), "score": score}
+    origin["scored_in"] = task_of(config.plain()) if score else None
     content, inputs = to_onnx(checkpoint, encoder_class(config), masks, greedy, origin)
     with atomic(out, "wb") as file:
         file.write(content)
@@ -57,7 +62,7 @@ def export(
     print(f"Wrote {out}, which takes {', '.join(inputs)}, and {acts}.")
     if score:
         count = counted(score["episodes"], "held-out episode")
-        print(f"Its return is {in_words(score)} over {count}.")
+        print(f"Its return is {in_words(score)} over {count} of {task_in_words(config)}.")
 
 
 def _is_our_export(content: bytes) -> bool:
@@ -65,16 +70,14 @@ def _is_our_export(content: bytes) -> bool:
     return b"\n\tinterface" in content and b'"scaled_actions"' in content and content[:2] != b"PK"
 
 
-def _episodes_as_trained(checkpoint: Checkpoint, config: PPOConfig) -> CommonEpisodes:
-    """Use the checkpoint's own environment. The settings must name any code that it imports."""
-    env = Env.model_validate(checkpoint["settings"]["env"])
-    imports_code = ":" in env.id or env.id == FACTORY or env.wrappers
-    if imports_code and (env.id, env.wrappers) != (config.env.id, config.env.wrappers):
+def _require_an_environment(
+    data: dict[str, Any], checkpoint: Checkpoint, config: PPOConfig
+) -> None:
+    """The checkpoint's environment stands in where none is set, but it may import no code."""
+    env = checkpoint["settings"]["env"]
+    lacks_wrappers = env["wrappers"] and not config.env.wrappers
+    if not has_key(data, "env.id") and (env["id"] != config.env.id or lacks_wrappers):
         raise InputError("the settings do not name the checkpoint's env.id and env.wrappers")
-    episodes = common_episodes(config, env)
-    interface = Interface(episodes.environment.traits.description)
-    interface.require_same(Interface(checkpoint["interface"]), checkpoint["source"])
-    return episodes
 
 
 def _best_evaluated(checkpoints: Checkpoints) -> Checkpoint:

@@ -56,7 +56,7 @@ def play(
     if not kwargs:
         print("There is no window to show it in, so here are only the returns.")
     if len(checkpoints) > 1:
-        checkpoint = pick_checkpoint(checkpoints, common_episodes(config, config.env))
+        checkpoint = pick_checkpoint(checkpoints, common_episodes(config))
 
     frames, returns, (key,) = list[Any](), list[float](), environment_keys(seed, "evaluate", 1)
     with open_playground(config.env, **kwargs) as playground:

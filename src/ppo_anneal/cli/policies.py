@@ -3,7 +3,9 @@
 Code comes from the settings, never from a checkpoint: a file must not choose what is imported.
 """
 
+import json
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from ppo_anneal.analysis.formatting import counted
 from ppo_anneal.config.dotted import has_key, merge
 from ppo_anneal.config.overrides import write_overrides
 from ppo_anneal.config.parsing import valid_project
-from ppo_anneal.config.ppo import FACTORY, Env, PPOConfig
+from ppo_anneal.config.ppo import FACTORY, PPOConfig
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment, find_spec
 from ppo_anneal.envs.probe import naming_failures, probe_environment
@@ -62,30 +64,64 @@ def policy_config(
     return config.with_settings({"evaluate.deterministic": not sample})
 
 
-def common_episodes(config: PPOConfig, env: Env) -> CommonEpisodes:
-    """Try `env`, and return its episodes, which are played as `config.evaluate` says."""
-    with naming_failures(env):
-        source = find_spec(env.id)
-    env = env.model_copy(update={"train_wrappers": ()})
+def common_episodes(config: PPOConfig) -> CommonEpisodes:
+    """Try the environment, and return its episodes, which are played as `config.evaluate` says."""
+    with naming_failures(config.env):
+        source = find_spec(config.env.id)
+    env = config.env.model_copy(update={"train_wrappers": ()})
     environment = Environment(env, source, probe_environment(env, source))
     return CommonEpisodes(environment, config.evaluate, encoder_class(config))
 
 
+def episodes_for(checkpoint: Checkpoint, config: PPOConfig) -> CommonEpisodes:
+    """Return the episodes of today's environment, once the checkpoint is known to fit it."""
+    episodes = common_episodes(config)
+    require_fit(checkpoint, Interface(episodes.environment.traits.description), config)
+    return episodes
+
+
+def task_of(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the keys of `env` that say which task is played."""
+    return {key: settings["env"][key] for key in ("id", "kwargs", "wrappers")}
+
+
+def task_in_words(config: PPOConfig) -> str:
+    details = [f"{key}={_as_json(value)}" for key, value in config.env.kwargs.items()]
+    details += [wrapper.name for wrapper in config.env.wrappers]
+    return f"{config.env.id} ({', '.join(details)})" if details else config.env.id
+
+
 def require_fit(checkpoint: Checkpoint, interface: Interface, config: PPOConfig) -> None:
     """Refuse a checkpoint for other spaces, and warn if it was trained in another environment."""
-    source, ours = checkpoint["source"], config.plain()["env"]
-    theirs = {key: checkpoint["settings"]["env"][key] for key in ("id", "kwargs", "wrappers")}
+    source = checkpoint["source"]
+    theirs, ours = task_of(checkpoint["settings"]), task_of(config.plain())
     overrides = write_overrides({f"env.{key}": value for key, value in theirs.items() if value})
     hint = f" It says that it was trained with {shlex.join(overrides)}"
     try:
         interface.require_same(Interface(checkpoint["interface"]), source)
     except InputError as error:
         raise InputError(f"{error}.{hint}") from None
-    changed = [f"env.{key}" for key in theirs if theirs[key] != ours[key]]
+    changed = [key for key in theirs if theirs[key] != ours[key]]
     if message := missing_wrappers(checkpoint, interface):
         warn(f"warning: {message}{hint}")
-    elif changed and theirs["id"] != FACTORY:
-        warn(f"warning: {source} was trained with another {' and '.join(changed)}.{hint}")
+        changed = [key for key in changed if key != "wrappers"]
+    if changed and theirs["id"] != FACTORY:
+        keys = " and ".join(f"env.{key}" for key in changed)
+        values = "; ".join(each for key in changed for each in _changes(key, theirs, ours))
+        warn(f"warning: {source} was trained with another {keys}: {values}.")
+
+
+def _changes(key: str, theirs: dict[str, Any], ours: dict[str, Any]) -> Iterator[str]:
+    """Name each value under that key of `env` that has changed, with the old and the new one."""
+    old, new = ({key: env[key]} if key != "kwargs" else env[key] for env in (theirs, ours))
+    for name in old | new:
+        was, now = (_as_json(each[name]) if name in each else "unset" for each in (old, new))
+        if was != now:
+            yield f"{name} was {was}, and is now {now}"
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def loaded_policy(checkpoint: Checkpoint, playground: Playground, config: PPOConfig) -> Policy:

@@ -215,9 +215,10 @@ class Reuse:
                 self._edited_meanwhile.add(name)
         if differing:
             raise RunError(
-                f"a worker found another {', '.join(map(in_words, differing))} than this job did."
-                " If that was edited meanwhile, run the same command again. If it shapes no result,"
-                " add it to `files`, after a `!`"
+                f"{', '.join(map(in_words, differing))} was edited while this job ran. Run the same"
+                " command again. If the edit does not affect results, run `ppo-anneal keep` first,"
+                " so that the finished runs are reused. If nobody edited it, and it shapes no"
+                " result, list it under `files` with a `!` in front"
             )
         return late
 
