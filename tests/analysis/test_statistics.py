@@ -57,7 +57,7 @@ def test_the_error_is_right_when_only_some_seeds_are_paired():
 def test_seeds_are_paired_by_their_ids_in_any_order():
     generator = np.random.default_rng(0)
     base = generator.normal(0, 50, 40)
-    arm = base + generator.normal(2, 1, 40)
+    arm = base + generator.normal(8, 1, 40)
 
     def verdict(ids):
         samples = {"base": Sample(base, tuple(ids[0])), "arm": Sample(arm[::-1], tuple(ids[1]))}

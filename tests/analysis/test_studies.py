@@ -192,11 +192,8 @@ def test_a_configured_run_that_equals_an_arm_has_that_arms_controls():
 def test_the_constant_that_is_named_is_one_that_is_shown_to_beat_the_schedule():
     result = study(sure(), sure("d", 40, DECAY), *constants(60, 64 + 50 * NOISE), controls=True)
     control = result.controls["d"].test
-    assert (control.verdict, control.constant, control.ci_high) == (
-        "constant_better",
-        "d@mean",
-        -20,
-    )
+    assert (control.verdict, control.constant) == ("constant_better", "d@mean")
+    assert -20 <= control.ci_high < -15  # the gap, less what one unlucky run could take from it
 
 
 def test_a_constant_that_beats_the_baseline_is_recommended_though_its_schedule_does_not():

@@ -146,9 +146,13 @@ def test_it_says_when_the_final_policy_disagrees_with_a_declared_score():
 @pytest.mark.parametrize(
     ("reference", "answer", "headline"),
     [
-        (130, "your rule beats the policy trained with constant by 29.8", "Keep your rule"),
+        (
+            130,
+            "your rule very likely beats the policy trained with constant by 29.8",
+            "Keep your rule",
+        ),
         (101, "your rule may beat the policy", "Keep your rule"),
-        (70, "the policy trained with constant beats your rule by 30.2 in return (very", "Ship"),
+        (70, "the policy trained with constant very likely beats your rule by 30.2", "Ship"),
     ],
 )
 def test_the_users_own_rule_is_a_contender(reference, answer, headline):

@@ -10,8 +10,9 @@ import pytest
 from ruamel.yaml import YAML
 from simulation import NOISES, carry_out, made_up, named_arms, simulate, study_of, trainer_of
 
-from ppo_anneal import InputError
+from ppo_anneal import InputError, RunError
 from ppo_anneal.runner.reuse import Reuse
+from ppo_anneal.runner.store import Store
 
 TRAINER = """
 import os, signal
@@ -59,10 +60,13 @@ def finished(folder):
     return Counter(row["arm"] for row in summary(folder)["runs"] if row["state"] == "finished")
 
 
-def write_logs(name, level, runs):
+def write_logs(name, level, runs, points=10):
     for run in range(runs):
-        luck = np.random.default_rng([run, level, 1]).normal(0, 5, 10)
-        rows = [f"{100 * (i + 1)},{level * min(i / 5, 1) + luck[i]}\n" for i in range(10)]
+        luck = np.random.default_rng([run, level, 1]).normal(0, 5, points)
+        rows = [
+            f"{100 * (i + 1)},{level * min(i / 5, max(1, i / 10)) + luck[i]}\n"
+            for i in range(points)
+        ]
         Path(f"logs/{name}_{run}").mkdir(parents=True)
         header = "time/total_timesteps,rollout/ep_rew_mean\n"
         Path(f"logs/{name}_{run}/progress.csv").write_text("".join([header, *rows]))
@@ -220,3 +224,56 @@ def test_a_script_that_is_edited_during_a_job_is_named_with_what_to_do(cli, proc
     cli("keep")
     cli("compare --out o")
     assert finished("o")["b"] == 1
+
+
+def test_logs_of_longer_runs_meet_todays_at_the_steps_that_both_have(cli):
+    write_logs("old", 100, 5, points=40)
+    project({"old": {"logs": "logs/old_*"}}, level=130, seeds=4)
+    said = cli("compare --out o --fail-if-worse")
+    assert summary("o")["recommendations"][0]["arm"] == "configured"
+    assert "compared over only their first 1,000 steps" in said
+
+
+def test_logs_with_your_own_settings_are_not_trained_again(cli):
+    write_logs("old", 100, 5)
+    project({"old": {"logs": "logs/old_*", "hyperparams": {}}} | levels(new=200), seeds=3)
+    assert "Ship new" in cli("compare --out o")
+    assert calls() == ["200:0", "200:1", "200:2"]
+
+
+def test_a_folder_without_logs_is_no_failed_run_but_casts_doubt(cli):
+    write_logs("old", 100, 5)
+    write_logs("new", 120, 5)
+    Path("logs/new_plots").mkdir()
+    Path("logs/new_7").mkdir()
+    said = cli("judge 'old=logs/old_*' 'new=logs/new_*'")
+    assert "Ship new, for now" in said
+    assert "if the folders that hold no logs were failed runs, the pick would be old" in said
+
+
+def test_runs_that_all_died_early_do_not_pass_a_check(cli):
+    write_logs("old", 100, 5, points=40)
+    write_logs("new", 101, 5, points=4)
+    assert "die early" in cli("judge 'old=logs/old_*' 'new=logs/new_*' --fail-if-worse", code=2)
+
+
+def test_a_trainer_that_ignores_its_seed_does_not_pass_a_check(cli):
+    write_logs("old", 137, 5)
+    project({"old": {"logs": "logs/old_*"}}, 130, seeds=3)
+    Path("toy.py").write_text(TRAINER.replace("[run.seed,", "[42,"))
+    assert "cannot judge" in cli("compare --fail-if-worse", code=2)
+
+
+def test_a_job_that_an_error_ends_still_answers_from_its_finished_runs(cli, monkeypatch):
+    project(levels(a=100, b=150), seeds=4)
+    put = Store.put
+
+    def full_disk(store, *arguments):
+        if Path("calls.txt").exists() and len(calls()) > 5:
+            raise RunError("the disk is full")
+        put(store, *arguments)
+
+    monkeypatch.setattr(Store, "put", full_disk)
+    said = cli("compare --out o", code=1)
+    assert "the disk is full" in said
+    assert "Ship b" in said

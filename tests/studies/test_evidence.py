@@ -6,10 +6,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from results import table_of
 from simulation import carry_out, named_arms, trainer_of
 
 import ppo_anneal
 from ppo_anneal.analysis.diagnostics import Diagnostics
+from ppo_anneal.analysis.race import Race
 from ppo_anneal.analysis.results import CRASHED, Run
 from ppo_anneal.analysis.table import Table
 from ppo_anneal.outcome.existing_runs import Options, decide_existing
@@ -136,7 +138,7 @@ def test_a_study_is_not_settled_while_its_short_runs_could_be_read_another_way()
     fast[:16] = [rising(n, 475, 10, state="short", note="it ends at step 10") for n in range(16)]
     result = judged(slow=slow, fast=fast)
     assert (result.pick, result.settled) == ("fast", False)
-    assert "if the runs that ended early had failed, the pick would be slow" in result.notices[0]
+    assert "if the runs that ended early had failed, the pick would be slow" in result.answers[0]
     assert "16 runs of fast ended early" in result.remarks[0]
 
 
@@ -146,14 +148,14 @@ def test_a_crash_may_be_the_machines_fault_and_a_divergence_is_the_arms(cause, s
     fast = [rising(n, 400).as_failed(cause) if n % 2 else rising(n, 400) for n in range(60)]
     result = judged(slow=slow, fast=fast)
     assert (result.pick, result.settled) == ("slow", settled)
-    assert any("without the runs that crashed" in each for each in result.notices) != settled
+    assert any("without the runs that crashed" in each for each in result.answers) != settled
 
 
 def test_two_runs_an_arm_never_pick_the_worst_and_say_how_little_they_show():
     result = compared(current=[216, 97], no_decay=[179, 1000], new_entropy=[132, 113])
     assert (pick_of(result).arm, pick_of(result).settled) == ("no_decay", False)
     assert pick_of(result).likely_regret <= 1000
-    assert "With only 2 runs, it could still fail one time in 3" in result.answer
+    assert "If one training in 3 fails, its 2 runs could easily have missed that." in result.answer
 
 
 def test_it_says_when_one_run_makes_the_lead_and_what_more_runs_would_buy():
@@ -161,7 +163,7 @@ def test_it_says_when_one_run_makes_the_lead_and_what_more_runs_would_buy():
     result = compared(usual=usual, lucky=[150, 131, 178, 162, 140, 169, 158, 1000])
     assert "One run makes the lead. Without the run of lucky that scored 1,000" in result.answer
     assert 0.6 < pick_of(result).chance_best < 0.95
-    assert re.search(r"Another 8 runs would cut that average to about \d", result.answer)
+    assert re.search(r"Another 8 runs would cut the expected loss to about \d", result.answer)
     assert "One run" not in compared(usual=usual, better=[s + 50 for s in usual]).answer
 
 
@@ -187,7 +189,7 @@ def test_the_first_screen_names_no_loss_that_the_task_makes_impossible():
     assert result.pick == "a"
     assert result.regret_bound > 2 * result.likely_regret
     assert f"{result.regret_bound:,.0f}"[:-1] not in result.risk
-    assert "Most of that risk is that its own few runs were lucky." in result.risk
+    assert "That is mostly in case its own runs were lucky." in result.risk
 
 
 def test_a_sentence_counts_ties_and_speaks_of_one_set_of_runs():
@@ -195,3 +197,35 @@ def test_a_sentence_counts_ties_and_speaks_of_one_set_of_runs():
     assert "higher in 3 of 10 seeds and tied in 7" in tied
     unequal = compared(True, a=range(100, 110), b=range(200, 260)).answer
     assert "230 against 104, from 60 runs and 10" in unequal
+
+
+def test_one_long_run_does_not_make_its_arms_other_runs_lose():
+    def climbing(place, points, **more):
+        wobble = np.random.default_rng(place).normal(0, 2, points)
+        return logged_run(place, 20 * np.sqrt(np.arange(points)) + wobble, **more)
+
+    old = [climbing(n, 50, state="short", note="it ends early") for n in range(5)]
+    result = judged(old=[*old, climbing(5, 150)], new=[climbing(n, 150) for n in range(6, 12)])
+    assert any("in doubt: over only the first 50 steps" in each for each in result.answers)
+    assert not result.settled
+
+
+def test_an_arm_that_only_crashed_leaves_the_study_open():
+    crashed = [rising(0, 400).as_failed(CRASHED + "out of memory")]
+    result = judged(slow=[rising(place, 300) for place in range(1, 61)], fast=crashed)
+    assert (result.pick, result.settled) == ("slow", False)
+
+
+@pytest.mark.parametrize("runs", [2, 3])
+def test_of_two_equal_arms_one_is_seldom_called_very_likely_the_better(runs):
+    generator, sure = np.random.default_rng(0), 0
+    for _ in range(200):
+        race = Race(
+            table_of(dict(zip("ab", generator.normal(200, 12, (2, runs)), strict=True)), 20)
+        )
+        best, other = race.best_first
+        assert (
+            race.odds.chance_best(best) <= race.odds.chance_ahead(best, other) + 0.01
+        )  # both are drawn
+        sure += race.odds.chance_best(best) >= 0.95
+    assert sure <= 0.1 * 200

@@ -75,9 +75,10 @@ def test_short_says_how_a_run_that_ends_early_counts(cli):
     Path("logs/new_empty").mkdir()
     scores = judged(cli)[1].final_return
     assert scores["logs/new_0"] == pytest.approx(120, abs=7)
-    assert scores["logs/new_empty"] <= 1
+    assert "logs/new_empty" not in scores
     assert scores["logs/old_0"] == pytest.approx(95, abs=0.5)
-    assert judged(cli, "--short failed")[1].final_return["logs/new_0"] <= 1
+    failed = judged(cli, "--short failed")[1].final_return
+    assert max(failed["logs/new_0"], failed["logs/new_empty"]) <= 1
     assert len(judged(cli, "--short drop")[1].final_return.dropna()) == 12 + 8
 
 
@@ -268,4 +269,4 @@ def test_a_table_with_a_column_for_each_arm(cli):
     Path("wide.csv").write_text(",sac,ppo\n0,9.5,1\n1,8.5,2\n,sac,ppo\n0,,3\n1,,nan\n")
     assert "1 run of ppo failed" in cli("judge wide.csv --out o")
     scores = pd.read_csv("o/data/report/scores.csv").groupby("arm").score.agg(list).to_dict()
-    assert scores == {"sac": [9.5, 8.5], "ppo": [1, 2, 3, 1]}
+    assert scores == {"sac": [9.5, 8.5], "ppo": [1, 2, 3, 0]}

@@ -56,8 +56,10 @@ class Odds:
         self._chances = dict(zip(table.ranked, chances.tolist(), strict=True))
 
     def chance_best(self, arm: str) -> float:
-        """Return the chance that no other arm is better."""
-        return self._chances[arm]
+        """Return the chance that no other arm is better. It is never above that for one of them."""
+        tie = -2 * self._tie
+        rivals = (other for other in self._table.ranked if other != arm)
+        return min([self._chances[arm], *(self.chance_ahead(arm, other, tie) for other in rivals)])
 
     def _possible(self, means: np.ndarray) -> np.ndarray:
         """No mean is taken to be above the best run of all, since a task may allow no more."""
@@ -82,6 +84,11 @@ class Odds:
             excess = means[arm] - means[other] - by
             chances.append((excess > self._tie).mean() + (abs(excess) <= self._tie).mean() / 2)
         return float(np.clip(0.5, min(chances), max(chances)))
+
+    def likely_lead(self, arm: str, other: str) -> tuple[float, float]:
+        """Return the range in which the lead of `arm` over `other` very likely lies."""
+        low, high = np.quantile(self._means[arm] - self._means[other], [0.025, 0.975]).tolist()
+        return low, high
 
     def next_runs(self, leader: str, rivals: Sequence[str], count: int) -> Counter[str]:
         """Share out `count` runs. Each goes to the leader or its most dangerous rival, whichever
@@ -127,12 +134,13 @@ def plausible_means(samples: Sequence[Sample], failure: float) -> tuple[np.ndarr
     runs = np.array([len(sample) for sample in samples])
     products, pooled = _spreads(samples)
     normal, ranks = _random_numbers(len(samples))
-    widening = np.column_stack([_widening(len(sample)) for sample in samples])
     errors = []
     for weight in POOLED_WEIGHTS:
         scale = np.sqrt((runs - 1 + weight) * runs)
         variances, axes = np.linalg.eigh((products + weight * pooled) / np.outer(scale, scale))
         root = (axes * np.sqrt(variances.clip(min=0))) @ axes.T
+        degrees = np.minimum(runs - 1 + weight, (runs - 1).sum()).clip(min=1)
+        widening = np.column_stack([_widening(round(each)) for each in degrees])
         errors.append((normal @ root) * widening)
     usual = np.array([sample.mean for sample in samples]) + np.concatenate(errors)
     rates = np.zeros_like(usual)
@@ -153,7 +161,8 @@ def _spreads(samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
         deviations[row, where], has_run[row, where] = sample.gains - sample.mean, 1
     products, shared = deviations @ deviations.T, has_run @ has_run.T
     runs = shared.diagonal()
-    pooled = products.trace() / (runs - 1).sum()
+    trained = np.array([sample.can_fail for sample in samples])  # a rule has no luck in training
+    pooled = products.diagonal()[trained].sum() / (runs[trained] - 1).sum()
     # The luck that two arms share on a seed, on average. A few pairs are not taken at their word.
     pairs = np.triu(shared - 1, 1).clip(min=0).sum()
     together = np.triu(products, 1).sum() / (pairs + PAIRS_DOUBTED)

@@ -19,6 +19,7 @@ MOST_POINTS = 1000  # of the even grid onto which uneven rows are averaged
 State = Literal["finished", "short", "failed", "unfinished", "left_out"]
 UNSCORED = ("unfinished", "left_out")
 CLOCK = re.compile("time|fps|sps|per_second", re.IGNORECASE)  # in the name of a column
+NO_LOGS = "it has no logs"  # opens the note of a folder that may be a failed run, or no run at all
 NO_ROWS = Table()
 CRASHED = "crashed: "  # opens the cause of a failure that may be the machine's, and not the arm's
 
@@ -33,6 +34,7 @@ class Run:
     name: str = ""  # of a run that was made elsewhere, whose `seed` only gives its place
     state: State = "finished"
     note: str = ""  # why it has that state, as a clause: "it ends at step 2,000 of 10,000"
+    cut_from: float = 0.0  # its own length, if it was cut to that of a shorter arm
 
     def __post_init__(self) -> None:
         if self.divergence and self.state in ("finished", "short"):
@@ -72,6 +74,14 @@ class Run:
             tuple((name, hashlib.sha1(training[name].tobytes()).digest()) for name in names),
             tuple((name, values.tobytes()) for name, values in scores.items()),
         )
+
+    def up_to(self, step: float) -> "Run":
+        """Return what it had logged by then. If it went on, its evaluation is of no use."""
+        steps = self.table("train")["step"]
+        if self.state == "failed" or not steps.max(initial=0) > step / (1 - FINAL_SHARE):
+            return self
+        rows = list(self.table("train").rows())[: max(1, int((steps <= step).sum()))]
+        return replace(self, tables={"train": Table.of(rows)}, cut_from=float(steps.max()))
 
     def as_failed(self, cause: str) -> "Run":
         rows = list(self.table("train").rows()) or [{"update": 0, "step": 0}]

@@ -74,6 +74,11 @@ class ScoreTable:
         return max(float(sample.gains.max()) - sample.mean for sample in self.samples.values())
 
     @cached_property
+    def worst_luck(self) -> float:
+        """The most by which a run has fallen short of the mean of its own arm."""
+        return max(sample.mean - float(sample.gains.min()) for sample in self.samples.values())
+
+    @cached_property
     def all_tie(self) -> bool:
         """Whether every run of every arm has the same score."""
         return all((sample.gains == self.best_run).all() for sample in self.samples.values())

@@ -107,7 +107,8 @@ def score_arms(
         scored = {arm: score.beside(arm, reference, first_seeds) for arm in everyone}
     else:
         scored = {arm: np.array(score.of(arm), float) for arm in everyone}
-    if any(arm.diverged.any() for arm in arms):
+    is_defined = any(np.isfinite(scored[arm][~arm.diverged]).any() for arm in everyone)
+    if is_defined and any(arm.diverged.any() for arm in arms):
         sign = 1 if score.higher_is_better else -1
         seen = [sign * scored[other][:first_seeds] for other in reference]
         if score.is_return:

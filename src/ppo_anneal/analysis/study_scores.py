@@ -1,5 +1,6 @@
 """From all of a study's runs to a table for each task, and one over all of them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -28,6 +29,10 @@ class StudyScores:
         self.waiting = [arm for key, arm in expected.items() if key not in have_runs]
         if all(result.diverged.all() for result in results):  # so no run has named its scores
             study = replace(study, metric=FINAL_POLICY, tiebreak=None)
+        if study.logs:  # nobody chose their length, so the arms meet at the steps that all have
+            sound = [result for result in results if not result.diverged.all()]
+            end = min((each.steps[-1] for each in sound if each.has_curves), default=math.inf)
+            results = [cut_at(result, end) for result in results]
         self.metric = metric_for(results, study.metric)
         trained = [result for result in results if result.name not in study.logs]
         self.kinds = diagnostics.scores(trained or results, self.metric)
@@ -89,6 +94,10 @@ class StudyScores:
         tiebreak = self.averaged[0].tiebreak
         table = self.overall_by(self.metric)
         return replace(table, tiebreak=self.overall_by(tiebreak) if tiebreak else None)
+
+
+def cut_at(result: ArmResult, step: float) -> ArmResult:
+    return result.with_runs([*(run.up_to(step) for run in result.runs), *result.unscored])
 
 
 def _rule_of(arms: Sequence[ArmResult], name: str, diagnostics: Diagnostics) -> ArmResult | None:

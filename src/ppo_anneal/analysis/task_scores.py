@@ -57,11 +57,11 @@ class TaskScores:
     def originals(self) -> dict[str, str]:
         """Arms with the same settings have the same runs. Each is mapped to the one that has most.
 
-        Equal scores merge nothing, and runs that exist already stand alone.
+        Equal scores merge nothing, and an arm that has only logs stands alone.
         """
         groups: dict[str, list[ArmResult]] = {}
         for name, result in self.results.items():
-            is_alone = name in self.study.logs or not self.is_trained(name)
+            is_alone = not self.is_trained(name)
             groups.setdefault(name if is_alone else repr(result.config), []).append(result)
         return {
             result.name: max(group, key=lambda each: len(each.runs)).name

@@ -3,11 +3,11 @@ constant? Each kind of claim is wrong in at most α of studies, by Holm's correc
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
 from ppo_anneal.analysis.score_table import Sample, ScoreTable
-from ppo_anneal.analysis.statistics import fewest_seeds, holm, probability_of_improvement
+from ppo_anneal.analysis.statistics import Lead, fewest_seeds, holm, probability_of_improvement
 
 Verdict = Literal[
     "better", "worse", "equivalent", "inconclusive", "identical", "too_few_seeds", "not_comparable"
@@ -72,7 +72,7 @@ def pair_test(
     table: ScoreTable, arm: str, other: str, claims: int = 1, as_seen: bool = False
 ) -> PairTest:
     """`as_seen` takes the runs to have shown everything that can happen."""
-    ahead, behind = table.lead(arm, other, claims), table.lead(other, arm, claims)
+    ahead, behind = _lead(table, arm, other, claims), _lead(table, other, arm, claims)
     if as_seen:
         ahead, behind = ahead.as_seen(), behind.as_seen()
     smallest, margin = table.smallest_p_value(arm, other), table.margin_between(arm, other)
@@ -91,6 +91,15 @@ def pair_test(
         max(smallest, ahead.plain_p_value()),
         *(min(1.0, max(smallest, 2 * p_value)) for p_value in one_sided),
     )
+
+
+def _lead(table: ScoreTable, arm: str, other: str, claims: int) -> Lead:
+    """However many runs an arm has, its lead must survive one more with the worst luck of any arm.
+
+    Closely paired arms would otherwise get a verdict on a gap that a rare bad run closes.
+    """
+    lead, one_bad_run = table.lead(arm, other, claims), table.worst_luck / len(table.samples[arm])
+    return replace(lead, unseen_failures=max(lead.unseen_failures, one_bad_run))
 
 
 def _adjusted(p_values: Mapping[Key, float]) -> dict[Key, float]:

@@ -66,10 +66,10 @@ def _require_a_check_that_can_fail(project: Project) -> None:
     trained = {arm.name: arm.config for arm in study.arms}
     if baseline not in trained:
         runs = min(runs, len(read_logged_arms(study)[0][baseline].runs))
-    elif trained[baseline] == trained[CONFIGURED] and baseline not in study.logs:
+    elif trained[baseline] == trained[CONFIGURED]:
         warn(
             f"note: --fail-if-worse compares your settings with {baseline}, which has the same"
-            " ones. To catch a change, give that arm fixed settings, or `logs`"
+            " ones. To catch a change, give that arm fixed settings, or `logs` alone"
         )
     if runs < FEWEST_RUNS:
         raise InputError(

@@ -8,6 +8,7 @@ from ppo_anneal.analysis.formatting import chance, listed, number, sentences
 from ppo_anneal.analysis.results import ArmResult, mean
 from ppo_anneal.analysis.statistics import mean_interval
 from ppo_anneal.analysis.study_scores import RULE_PREFIX
+from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.outcome.contest import Contest, Direction
 from ppo_anneal.outcome.names import is_plural, opening, verb
 
@@ -25,11 +26,11 @@ ADVICE = {
 
 
 def answers(contest: Contest) -> list[str]:
-    """The user's own settings come first, then their rule, and then the study's arms."""
+    """Any doubt comes first. Then come the user's settings, their rule, and the study's arms."""
     if contest.pick is None:
         return []
     yours, rule = contest.study.named("yours"), contest.study.named("rule")
-    found, asked = [], [contest.baseline, str(rule)]
+    found, asked = list(_doubts(contest)), [contest.baseline, str(rule)]
     if yours in contest.comparisons and not contest.says_nothing:
         found.append(_about_yours(contest, str(yours)))
         asked += contest.names_of(str(yours))
@@ -41,6 +42,16 @@ def answers(contest: Contest) -> list[str]:
         if (tuned := contest.study.named("tuned_schedule")) in contest.controls:
             found.append(whether_the_schedule_is_needed(contest, str(tuned)))
     return [answer for answer in found if answer]
+
+
+def _doubts(contest: Contest) -> Iterator[str]:
+    for reading, (arm, wins) in contest.doubts.items():
+        what = "the pick would be" if wins else "the pick would lose most of its lead over"
+        yield f"The pick is in doubt: {reading}, {what} {contest.title(arm)}."
+    if any("crashed" in reading for reading in contest.doubts):
+        yield "The figures below count those runs as failures. A new job tries them again."
+    elif contest.doubts:
+        yield "The figures and chances below do not allow for that doubt."
 
 
 def _speed(contest: Contest, arm: str, other: str) -> bool | None:
@@ -201,6 +212,11 @@ def _about_the_rule(contest: Contest, rule: str) -> str:
     policy = "the policy" + (" of " if len(by_seed) == 1 else " trained with ") + contest.title(arm)
     winner, loser = (policy, "your rule") if leads.mean() > 0 else ("your rule", policy)
     beats = "beats" if low * high > 0 else "may beat"
+    is_ranked = contest.scores.metric == FINAL_POLICY and rule in contest.table.ranked
+    if len(by_seed) > 1 and is_ranked and contest.odds:  # then it must agree with the chances
+        low, high = contest.odds.likely_lead(arm, rule)
+        direction, surely = contest.relation(arm, rule, "inconclusive")
+        beats = f"{surely} beats" if direction in ("better", "worse") else "may beat"
     low, high = sorted(np.array([low, high]) * (1 if leads.mean() > 0 else -1))
     interval = f" (very likely {number(low)} to {number(high)})" if np.isfinite(low) else ""
     said = (

@@ -45,8 +45,8 @@ class Contest:
     is_overall: bool
     comparisons: Mapping[str, ArmComparison]
     controls: Mapping[str, ControlComparison]
-    # The pick under each other way of counting doubtful runs, where this pick would lose.
-    other_picks: Mapping[str, str]
+    # For each other way of counting the runs that matters: the arm that gains, and if it then wins.
+    doubts: Mapping[str, tuple[str, bool]]
     circumstances: Circumstances
 
     @property
@@ -97,11 +97,14 @@ class Contest:
 
     @property
     def settled(self) -> bool:
-        """An arm that has no run yet could be the best, so nothing is settled without it."""
+        """An arm with no run yet, or only crashes, could be the best, so nothing is settled."""
         tasks = self.study.longest_tasks if self.is_overall else [self.scores.task]
         if self.lacks_search_winner or any(arm.task in tasks for arm in self.everything.waiting):
             return False
-        return self.bound <= (self.table.margin or 0) and not self.other_picks
+        results = [result for part in self.parts for result in part.results.values()]
+        if any(all(run.has_crashed for run in result.runs) for result in results):
+            return False
+        return self.bound <= (self.table.margin or 0) and not self.doubts
 
     def chance_best(self, arm: str) -> float | None:
         if not self.odds or arm not in self.table.ranked:

@@ -1,16 +1,14 @@
 """Take a study's runs so far to its `Outcome`."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.formatting import listed
-from ppo_anneal.analysis.race import Race
-from ppo_anneal.analysis.results import ArmResult, Run
-from ppo_anneal.analysis.score_table import ScoreTable
+from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.statistics import mean_interval
 from ppo_anneal.analysis.study_scores import StudyScores
 from ppo_anneal.analysis.task_scores import TaskScores
@@ -20,29 +18,10 @@ from ppo_anneal.outcome import effects, notices, pick
 from ppo_anneal.outcome.answers import answers
 from ppo_anneal.outcome.contest import Circumstances, Contest
 from ppo_anneal.outcome.diagnosis import warnings_of
+from ppo_anneal.outcome.doubts import other_readings, what_changes
 from ppo_anneal.outcome.names import YOUR_SETTINGS
 from ppo_anneal.outcome.outcome import Dot, Outcome, Standing
 from ppo_anneal.outcome.remarks import remarks_on
-
-
-def _without_crashes(run: Run) -> Run:
-    return replace(run, state="left_out") if run.has_crashed else run
-
-
-def _without_short(run: Run) -> Run:
-    return replace(run, state="left_out") if run.state == "short" else run
-
-
-def _short_as_failed(run: Run) -> Run:
-    return run.as_failed(run.note) if run.state == "short" else run
-
-
-# A crash may be the machine's fault, and nothing says why a run ended early.
-OTHER_READINGS: dict[str, Callable[[Run], Run]] = {
-    "without the runs that crashed": _without_crashes,
-    "without the runs that ended early": _without_short,
-    "if the runs that ended early had failed": _short_as_failed,
-}
 
 
 def decide(
@@ -58,9 +37,10 @@ def decide(
     """
     circumstances = circumstances or Circumstances()
     everything = StudyScores(study, results, diagnostics)
-    contests = list(
-        _contests(everything, _other_readings(study, results, diagnostics), circumstances)
-    )
+    readings = {
+        words: StudyScores(study, each, diagnostics) for words, each in other_readings(results)
+    }
+    contests = list(_contests(everything, readings, circumstances))
     main = contests[-1]
     if not everything.has_overall:
         main = next(each for each in contests if each.scores is everything.averaged[0])
@@ -79,18 +59,6 @@ def decide(
         remarks=remarks,
         tasks=[_outcome(contest) for contest in others],
     )
-
-
-def _other_readings(
-    study: Study, results: Sequence[ArmResult], diagnostics: Diagnostics
-) -> dict[str, StudyScores]:
-    readings = {}
-    for name, read in OTHER_READINGS.items():
-        if any(read(run) is not run for result in results for run in result.runs):
-            reread = [result.with_runs(map(read, result.runs)) for result in results]
-            if any(result.runs for result in reread):
-                readings[name] = StudyScores(study, reread, diagnostics)
-    return readings
 
 
 def _contests(
@@ -117,9 +85,10 @@ def _contests(
             for arm, test in comparisons[index].items()
             if all(arm in part.results for part in parts) and arm != parts[0].baseline
         }
-        other_picks = _other_picks(table, other_tables)
+        changes = {words: what_changes(table, other) for words, other in other_tables.items()}
+        doubts = {words: change for words, change in changes.items() if change}
         yield Contest(
-            everything, parts, table, is_overall, tests, controls[index], other_picks, circumstances
+            everything, parts, table, is_overall, tests, controls[index], doubts, circumstances
         )
 
 
@@ -132,15 +101,6 @@ def _completed(test: ArmComparison, arm: str, parts: Sequence[TaskScores]) -> Ar
         share = np.mean([one.probability_of_improvement for one in each])
         return replace(test, probability_of_improvement=float(share))
     return test
-
-
-def _other_picks(table: ScoreTable, other_tables: dict[str, ScoreTable]) -> dict[str, str]:
-    """A pick that stays within the margin under another reading has not changed."""
-    if not other_tables or not table.ranked:
-        return {}
-    ours = Race(table).pick.arm
-    choices = {name: Race(other).pick for name, other in other_tables.items() if other.ranked}
-    return {name: choice.arm for name, choice in choices.items() if ours not in choice.close}
 
 
 def _outcome(contest: Contest) -> Outcome:

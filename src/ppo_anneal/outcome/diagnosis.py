@@ -39,7 +39,8 @@ def no_effect(scores: TaskScores, arm: ArmResult) -> Iterator[str]:
         if other is arm:
             return
         pairs = zip(arm.ordered, other.ordered, strict=False)
-        if scores.is_trained(other.name) and all(a.signature == b.signature for a, b in pairs):
+        differs = scores.is_trained(other.name) and other.config != arm.config
+        if differs and all(a.signature == b.signature for a, b in pairs):
             yield (
                 f"Its results are identical to those of {other.name}, so the change in"
                 f" {', '.join(arm.config.changes_from(other.config))} had no effect: make it"

@@ -21,6 +21,11 @@ def worse_than_baseline(outcome: Outcome, arms: Iterable[str]) -> list[str]:
         effect, result = outcome.comparisons.get(arm), outcome.results.get(arm)
         if result and result.diverged.all():
             failures.append(f"every run of {outcome.titles[arm]} failed")
+        elif arm in outcome.study.logs and _is_cut_by_half(outcome):
+            raise InputError(
+                f"--fail-if-worse cannot judge {arm}, since the arms are compared over less than"
+                f" half of the steps of {baseline}. Did the shorter runs die early?"
+            )
         elif effect and effect.chance_worse and effect.chance_worse >= VERY_LIKELY:
             failures.append(
                 f"the chance is {chance(effect.chance_worse)} that the score of"
@@ -37,3 +42,8 @@ def _could_have_failed(effect: Effect) -> bool:
     """Equal scores need no chance, since they show that the arm is no worse."""
     has_odds = effect.chance_worse is not None and effect.test.seeds >= FEWEST_RUNS
     return has_odds or effect.test.difference == 0
+
+
+def _is_cut_by_half(outcome: Outcome) -> bool:
+    baseline = outcome.results[outcome.baseline]
+    return all(run.cut_from > 2 * baseline.steps[-1] for run in baseline.runs)

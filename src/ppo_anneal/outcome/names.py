@@ -45,7 +45,7 @@ def settings_in_words(scores: TaskScores, arm: str, important: Sequence[str] = (
 
     Of many settings it gives a few, and first those that are named in `important`.
     """
-    if arm in scores.study.logs or scores.study.role(arm) == "rule":
+    if not scores.is_trained(arm):
         return ""
     baseline = scores.trained_baseline
     parts = _of_baseline(scores) if arm == baseline.name else _changes(scores, arm)

@@ -19,9 +19,16 @@ Notices = Iterator[str]
 OUTLIER = 3  # deviations of the other runs
 
 
-def other_picks(contest: Contest, pick: str) -> Notices:
-    for reading, arm in contest.other_picks.items():
-        yield f"The pick is in doubt: {reading}, the pick would be {contest.title(arm)}."
+def compared_early(contest: Contest, pick: str) -> Notices:
+    """Runs that exist are cut to the length of the shortest arm."""
+    results = [result for result in contest.scores.results.values() if result.has_curves]
+    if longest := max((run.cut_from for result in results for run in result.runs), default=0):
+        shortest = min(results, key=lambda result: max(run.cut_from for run in result.runs))
+        yield (
+            f"The arms are compared over only their first {number(shortest.steps[-1])}"
+            f" {contest.scores.diagnostics.step_name}, where {contest.title(shortest.name)} ends."
+            f" Other runs go on to {number(longest)}, and may end otherwise."
+        )
 
 
 def repeated_runs(contest: Contest, pick: str) -> Notices:
@@ -171,7 +178,7 @@ def kept_runs(contest: Contest) -> Notices:
 
 
 ABOUT_THE_PICK = (
-    other_picks,
+    compared_early,
     repeated_runs,
     one_run_makes_the_lead,
     final_policy_disagrees,

@@ -23,7 +23,7 @@ from ppo_anneal.outcome.contest import Contest
 from ppo_anneal.outcome.names import YOUR_SETTINGS, opening, verb
 
 A_FEW_RUNS = 8
-SAME_TIME = 1.15  # a ratio of times within this is not worth a number
+SAME_TIME = 1.6  # a ratio of times within this may be the machine's noise
 
 
 def is_alone(contest: Contest) -> bool:
@@ -68,7 +68,7 @@ def risk(contest: Contest) -> str:
     """The strict bound leads if it settles the study. Otherwise the odds do."""
     table, pick, arms = contest.table, contest.pick, len(contest.table.ranked)
     if is_alone(contest):
-        return "To judge them, run ppo-anneal compare or dvc repro with a study that has no tasks."
+        return "To judge them, add a study that has no tasks and is not pinned."
     if pick is None:
         reasons = {why for part in contest.parts for why in part.not_ranked.values()}
         if not reasons:
@@ -98,15 +98,17 @@ def risk(contest: Contest) -> str:
         )
     expected, likely = regrets(contest)
     if expected is None or likely is None:
-        return f"It leads the {arms} arms, but one run of each cannot tell a real lead from luck."
+        return (
+            f"It leads the {arms} arms, but one run of each cannot tell how another seed would end."
+        )
     among = "the better of the two arms" if arms == 2 else f"the best of the {arms} arms"
     best = chance(contest.chance_best(pick) or 0)
     cost = (
-        f"The risk that another arm is better costs {contest.amount(expected)} on average, and very"
-        f" likely no more than {contest.gap(rounded_up(likely))}."
+        f"By choosing it you can expect to lose {contest.amount(expected)} against the best arm,"
+        f" and very likely no more than {contest.gap(rounded_up(likely))}."
     )
     if likely > table.best_run - table.samples[pick].mean:  # no rival could gain that much
-        cost += " Most of that risk is that its own few runs were lucky."
+        cost += " That is mostly in case its own runs were lucky."
     if likely <= (table.margin or 0):
         cost = f"It is very likely within {contest.amount(table.margin or 0)} of the best arm."
     return sentences(
@@ -126,17 +128,19 @@ def _what_more_would_buy(contest: Contest, pick: str, expected: float) -> str:
     after = contest.odds.regret_after(contest.odds.next_runs(pick, rivals, count))
     if after >= 0.9 * expected:
         return f"Another {count} runs would change that little."
-    return f"Another {count} runs would cut that average to about {contest.gap(after)}."
+    return f"Another {count} runs would cut the expected loss to about {contest.gap(after)}."
 
 
 def _what_may_be_missed(contest: Contest, pick: str) -> str:
     """It names the failure that so many runs miss half of the time."""
     sample = contest.table.samples[pick]
-    if not sample.can_fail or contest.table.sees_failures(len(sample), contest.race.claims):
+    if not sample.can_fail or sample.has_failures:
+        return ""
+    if contest.table.sees_failures(len(sample), contest.race.claims):
         return ""
     one_in = round(1 / unseen_rate(len(sample), 0.5))
     runs = counted(len(sample), "run")
-    return f"With only {runs}, it could still fail one time in {one_in} without that having shown."
+    return f"If one training in {one_in} fails, its {runs} could easily have missed that."
 
 
 def why(contest: Contest) -> str:
@@ -168,11 +172,7 @@ def _why_among_ties(contest: Contest, pick: str) -> str:
     slower = [arm for arm in choice.close if race.is_slower(arm, pick)]
     others = [arm for arm in choice.close if arm != pick and arm not in slower]
     if choice.reason == "simplest" and others:
-        simple = (
-            "has settings that are no more complex"
-            if contest.scores.is_trained(pick)
-            else "comes first"
-        )
+        simple = "is as simple" if contest.scores.is_trained(pick) else "comes first"
         if contest.has_role(pick, "yours"):
             simple = "needs no change"
         tied = listed(map(contest.title, others))
@@ -238,12 +238,15 @@ def to_settle(contest: Contest) -> str:
 
     Seeds that are added by hand would be tested twice, so this points to `max_seeds`.
     """
-    if not contest.pick or not math.isfinite(contest.bound) or contest.bound <= contest.race.margin:
+    if not contest.pick or contest.doubts:
+        return ""
+    if not math.isfinite(contest.bound) or contest.bound <= contest.race.margin:
         return ""
     race, study = contest.race, contest.study
     state = (
-        "The pick is not proven yet. Strictly, the runs show only that no arm is better by"
-        f" more than {contest.amount(rounded_up(contest.bound))}."
+        "The pick is not proven yet. A proof must allow for far worse luck than the chances do,"
+        " and so far it shows only that no arm is better by more than"
+        f" {contest.amount(rounded_up(contest.bound))}."
     )
     needs = race.runs_to_settle(contest.pick) or race.runs_to_settle(race.best_first[0])
     if not needs:

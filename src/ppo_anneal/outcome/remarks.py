@@ -6,7 +6,7 @@ import numpy as np
 
 from ppo_anneal.analysis.formatting import counted, listed, number
 from ppo_anneal.analysis.repeats import repeats_of
-from ppo_anneal.analysis.results import FINAL_SHARE, ArmResult, Run
+from ppo_anneal.analysis.results import ArmResult, Run
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.outcome.answers import best_policy
 from ppo_anneal.outcome.contest import Contest
@@ -29,14 +29,8 @@ def remarks_on(contest: Contest) -> Iterator[str]:
         return
     for name in dict.fromkeys(contest.scores.originals.values()):
         yield from _about_runs(contest, contest.scores.results[name])
-    if contest.study.logs:
+    if not contest.study.arms:
         yield from _about_pairing(contest)
-    ends = {
-        name: each.steps[-1] for name, each in contest.scores.results.items() if each.has_curves
-    }
-    if contest.study.logs and ends and min(ends.values()) < (1 - FINAL_SHARE) * max(ends.values()):
-        lengths = listed(f"{contest.title(name)} has {number(end)}" for name, end in ends.items())
-        yield f"The arms differ in their {contest.scores.diagnostics.step_name}: {lengths}."
     if policy := contest.pick and best_policy(contest):
         yield from _about_episodes(contest, contest.scores.results[policy])
     if contest.candidates:

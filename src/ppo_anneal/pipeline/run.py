@@ -14,7 +14,7 @@ from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import parse
 from ppo_anneal.config.project import Arm, Project
 from ppo_anneal.config.run_config import PHASES, Phase, RunConfig
-from ppo_anneal.errors import InputError, without_credentials
+from ppo_anneal.errors import InputError, RunError, without_credentials
 from ppo_anneal.outputs.layout import REPORT, ArmFolders
 from ppo_anneal.outputs.reader import read_arm, why_stopped
 from ppo_anneal.outputs.writer import StageWriter, write_unused_phase
@@ -56,7 +56,7 @@ class RunOptions:
 def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions) -> "Report | None":
     """`stages` are named as in dvc.yaml, and `ablate` means every study. It returns any report.
 
-    After Ctrl-C it writes and prints the report of the runs that have finished, and then raises.
+    After Ctrl-C or a failure, it writes and prints the report of the finished runs, and raises.
     """
     say = warning_once()
     with ExitStack() as stack:
@@ -85,16 +85,22 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
             # Opening MLflow takes seconds, so only training is streamed. The report adds the rest.
             listener = tracker if options.tracks and "train" in phases else Listener()
             _train_yours(job, project.configured, phases, root, listener)
-        carried_out = {}
-        for study in wanted:
-            if study is project.host and not is_one_job:
-                studies.carry_out_without_yours(job, project, root)
-            else:
-                carried_out[study.name] = studies.carry_out(job, project.as_judged(study), root)
-        if "controls" in stages and not is_one_job:
-            studies.add_yours(job, project, root)
+        carried_out: dict[str, StudyArms] = {}
+        try:
+            for study in wanted:
+                if study is project.host and not is_one_job:
+                    studies.carry_out_without_yours(job, project, root)
+                else:
+                    carried_out[study.name] = studies.carry_out(job, project.as_judged(study), root)
+            if "controls" in stages and not is_one_job:
+                studies.add_yours(job, project, root)
+        except RunError:
+            if job.has_good_run:  # the error matters more than any that this meets
+                with suppress(InputError, RunError, OSError):
+                    _report_so_far(job, project, settings, root, options, carried_out)
+            raise
         if job.interrupted:
-            _report_after_interruption(job, project, settings, root, options, carried_out)
+            _report_so_far(job, project, settings, root, options, carried_out)
             raise KeyboardInterrupt
         report = None
         if "report" in stages:
@@ -141,7 +147,7 @@ def _train_yours(job: Job, arm: Arm, phases: list[Phase], root: Path, tracker: L
         stage.train([arm])
 
 
-def _report_after_interruption(
+def _report_so_far(
     job: Job,
     project: Project,
     settings: Mapping[str, Any],
@@ -192,7 +198,10 @@ def _write_report(
             found.append((runs, why_stopped(root, project, study)))
     outcomes = [studies.decide_study(job, project, runs, why, yours) for runs, why in found]
     if not any(outcomes):
-        raise NoRunYet("no run has finished yet with these settings and this code")
+        raise NoRunYet(
+            "no run has finished yet with these settings and this code."
+            " If you have edited the code, and that does not affect the runs, run `ppo-anneal keep`"
+        )
     report = Report(
         [outcome for outcome in outcomes if outcome],
         project.params.ablation.alpha,

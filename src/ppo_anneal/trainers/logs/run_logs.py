@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ppo_anneal.analysis.results import FINAL_SHARE
+from ppo_anneal.analysis.results import FINAL_SHARE, NO_LOGS
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.runner.digests import files_in
 from ppo_anneal.trainers.logs.event_files import RSL_RL_RETURN, read_event_file
@@ -89,7 +89,7 @@ def read_run(places: Iterable[Path], curve: str | None = None, step: str | None 
     sources = _read_files(files, list(dict.fromkeys([*returns, EVALUATION])), step)
     if not any(map(kind_of, files)):
         raise NoCurve(
-            "it has no TensorBoard events, Monitor files, evaluations.npz or progress.csv"
+            f"{NO_LOGS}: no TensorBoard events, Monitor files, evaluations.npz or progress.csv"
         )
     if step and not any(kind_of(file) in TABLES for file in files):
         raise Unreadable("--step names a column, and it has no table such as progress.csv")

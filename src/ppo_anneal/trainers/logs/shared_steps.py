@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppo_anneal.analysis.formatting import listed
-from ppo_anneal.analysis.results import FINAL_SHARE, Run
+from ppo_anneal.analysis.results import FINAL_SHARE, NO_LOGS, Run
 from ppo_anneal.analysis.table import Table
 from ppo_anneal.errors import InputError
 from ppo_anneal.trainers.logs.run_logs import NoCurve, RunLogs, Unreadable
@@ -115,14 +115,16 @@ def _runs(arm: ArmLogs, shared: SharedSteps, short: str) -> list[Run]:
 
 def _run(place: int, name: str, logs: RunLogs | NoCurve, shared: SharedSteps, short: str) -> Run:
     if isinstance(logs, NoCurve):
-        if isinstance(logs, Unreadable) or short == "drop":
+        may_be_no_run = str(logs).startswith(NO_LOGS) and short != "failed"
+        if isinstance(logs, Unreadable) or may_be_no_run or short == "drop":
             return Run(place, {}, name=name, state="left_out", note=str(logs))
         no_curve = Table.of([{"update": 0, "step": 0, "diverged": str(logs)}])
         return Run(place, {"train": no_curve}, name=name)
     curve, evaluation = shared.curve(logs), shared.evaluation(logs)
     if logs.diverged or not np.isfinite(evaluation or 0):
         return Run(place, {"train": _table(curve, "its return became undefined")}, name=name)
-    run = Run(place, {"train": _table(curve)}, name=name)
+    cut_from = logs.end if shared.end < (1 - FINAL_SHARE) * logs.end else 0.0
+    run = Run(place, {"train": _table(curve)}, name=name, cut_from=cut_from)
     if evaluation is not None:
         run = replace(run, tables={**run.tables, "evaluate": Table.of([{"return": evaluation}])})
     if not shared.is_short(logs):
