@@ -330,3 +330,10 @@ def test_markdown_headings_name_the_task():
     arms = *on_task("x", constant=0, b=5), *on_task("y", constant=0, b=5)
     text = pages.markdown(report_of(study(*arms, tasks=dict.fromkeys("xy"))))
     assert re.findall("^#+ s.*", text, re.M) == ["# s over all tasks", "## s on x", "## s on y"]
+
+
+def test_of_equally_simple_arms_within_the_margin_the_best_estimate_is_picked():
+    shifts = {"constant": 0, "second": 100, "leading": 104}
+    arms = [arm(name, by, {"ppo.epochs": len(name)}, seeds=3) for name, by in shifts.items()]
+    result = study(*arms, margin=10)
+    assert (result.pick, result.settled) == ("leading", False)

@@ -136,7 +136,7 @@ def test_keys_of_info_become_curves_columns_and_scores(in_process):
     assert run.warnings.message.str.contains("no step's info had the key").any()
 
     arms = {"frozen": {"ppo.policy_lr": 0}, "learning": {}}
-    settings |= {"seeds": 6, "evaluate": {"deterministic": False, "episodes": 20}}
+    settings |= {"seeds": 8, "evaluate": {"deterministic": False, "episodes": 20}}
     for metric, verdict in (("-info/cost", "better"), ("info/cost", "worse")):
         result = ppo_anneal.compare(Costly, arms, settings | {"ablation.metric": metric})
         assert result.verdicts.verdict.tolist() == [verdict]

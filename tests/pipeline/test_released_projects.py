@@ -45,17 +45,22 @@ def test_what_it_stored_opens_whole(version, arms, here, cli):
 
 @pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_its_outputs_give_the_same_scores_and_verdicts(version, here, cli):
-    """Before 0.3, the areas did not charge pretraining's steps."""
+    """Before 0.3, the areas did not charge pretraining's steps.
+
+    The arm `clip` of 0.1's project ties with the baseline, which made it `identical` before 0.4.
+    """
 
     def reported():
         comparisons = json.loads(Path("data/report/summary.json").read_text())["comparisons"]
         verdicts = [(row["study"], row["arm"], row["verdict"]) for row in comparisons]
-        return verdicts, pd.read_csv("data/report/scores.csv")
+        scores = pd.read_csv("data/report/scores.csv")
+        return verdicts, scores.sort_values(["study", "arm", "seed"], ignore_index=True)
 
     unpack(version, here)
     verdicts, scores = reported()
     if version == "v1":
         cli("upgrade")
+        verdicts[0] = ("tiny", "clip", "too_few_seeds")
     stages.report()
     assert reported()[0] == verdicts
     changed = [] if version == "v3" else ["return_auc", "evaluation_auc"]

@@ -105,4 +105,4 @@ def test_so_does_one_for_a_trainer_of_ones_own(hyperparams):
 
 def test_a_dot_in_a_hyperparams_name_is_refused_with_a_way_out():
     (problem,) = parse({"trainer": {"command": "x"}, "hyperparams": {"agent.lr": 1}})[1]
-    assert "agent.lr={agent_lr}" in problem
+    assert "so nest it, as in agent: {lr: …}" in problem

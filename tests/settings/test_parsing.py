@@ -20,9 +20,9 @@ def problems(settings):
     return parse(nest(settings))[1]
 
 
-def test_the_first_releases_file_is_sent_to_upgrade():
+def test_the_first_releases_file_is_refused_only_for_the_key_that_upgrade_removes():
     (problem,) = parse(read_params(SHIPPED))[1]
-    assert "run `ppo-anneal upgrade`" in problem
+    assert "compute.compile = False: unknown key" in problem
 
 
 def test_the_shipped_file_is_valid_and_holds_the_defaults():
@@ -113,7 +113,7 @@ def test_an_unreadable_file_names_the_cause(content, message, tmp_path):
         ("ablation.studies.s.arms", {"../x": {}}, "not a safe name"),
         ("ablation.studies.s.arms", {"=cmd()": {}}, "not a safe name"),
         ("ablation.studies.s.arms", {"a": {}, "A": {}}, "differ only in case"),
-        ("ablation.studies.s.arms", {"configured": {}}, "belongs to the run"),
+        ("ablation.studies.s.arms", {"configured": {}}, "belongs to your own settings"),
         ("ppo.batch_size", 64, "did you mean ppo.minibatch_size?"),
         ("batch_size", 64, "did you mean ppo.minibatch_size?"),
         ("n_envs", 4, "did you mean env.num_envs?"),

@@ -180,8 +180,8 @@ def test_editing_an_encoder_retrains(here, capsys, monkeypatch, tmp_path_factory
     module = tmp_path_factory.mktemp("outside") / "my_networks.py"
     monkeypatch.syspath_prepend(module.parent)
     trained = []
-    for comment in ("", "", "# an edit"):
-        module.write_text(f"import toy_encoders\nclass Mine(toy_encoders.Noisy): pass\n{comment}")
+    for edit in ("", "# a comment", "Mine.edited = True"):
+        module.write_text(f"import toy_encoders\nclass Mine(toy_encoders.Noisy): pass\n{edit}")
         ppo_anneal.train("CartPole-v1", TINY | {"network.encoder": "my_networks:Mine", "seeds": 1})
         trained.append("reused" not in capsys.readouterr().out)
     assert trained == [True, False, True]

@@ -226,10 +226,9 @@ def test_a_new_schedulable_setting_takes_only_the_documented_step(here):
         PYTHONPATH="copy",
     )
     assert "max_grad_norm, as applied" in Path("a/data/report/index.html").read_text()
-    assert outputs("a/models", ["ppo"]) != outputs("a/models/controls/configured@first", ["ppo"])
-    losses = (
-        pd.read_csv(f"a/data/{name}train/curves.csv") for name in ("", "controls/configured@first/")
-    )
+    control = "ablation/tiny/configured@first/"
+    assert outputs("a/models", ["ppo"]) != outputs(f"a/models/{control}", ["ppo"]) != {}
+    losses = (pd.read_csv(f"a/data/{name}train/curves.csv") for name in ("", control))
     assert len({table["train/value_loss"].iloc[-1] for table in losses}) == 2
 
 

@@ -128,7 +128,13 @@ class Race:
             return Choice(self.arms[0], "only_arm", self.arms)
         if self.bound(self.favourite.arm) <= self.margin:
             return self.favourite
-        return self._choose(self._shown_within_margin(False) or self._expected_within_margin())
+        if shown := self._shown_within_margin(False):
+            return self._choose(shown)
+        return self._choose(sorted(self._expected_within_margin(), key=self._simplest_then_best))
+
+    def _simplest_then_best(self, arm: str) -> tuple[tuple[int, bool], float]:
+        complexity = self.table.complexity.get(arm, (self.arms.index(arm), True))
+        return complexity, -expected_mean(self.table, arm)
 
     def shown_ahead_of(self, arm: str) -> str | None:
         """Return the best of the arms that the runs so far show to be ahead of that one."""

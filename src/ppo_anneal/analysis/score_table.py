@@ -58,6 +58,8 @@ class ScoreTable:
     # For each scheduled arm, the constants that it has to beat. Each comes with the number of
     # constants from which it was picked, since all of those had their chance to win by luck.
     constants: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    # How complex each arm is, and then whether it is a change from the baseline.
+    complexity: Mapping[str, tuple[int, bool]] = field(default_factory=dict)
     _leads: dict[tuple[str, str, int], Lead] = field(default_factory=dict, init=False)
 
     def is_same(self, arm: str, other: str) -> bool:

@@ -155,8 +155,8 @@ class TaskScores:
         return float(f"{AUTO_MARGIN * learned:.3g}") if np.isfinite(learned) else None
 
     @cached_property
-    def simplest_first(self) -> list[str]:
-        """What the user has comes first, then constants, then schedules. Arms precede controls."""
+    def complexity(self) -> dict[str, int]:
+        """What the user has is the least complex, then come constants, and then schedules."""
         places: dict[str, int] = {}
         for name, result in self.results.items():
             role, original = self.study.role(name), self.originals[name]
@@ -164,9 +164,12 @@ class TaskScores:
             if role in SIMPLEST_ROLES:
                 place = SIMPLEST_ROLES.index(role)
             places[original] = min(place, places.get(original, place))
-        return sorted(
-            self.results, key=lambda name: (places[self.originals[name]], name not in self.arms)
-        )
+        return {name: places[self.originals[name]] for name in self.results}
+
+    @cached_property
+    def simplest_first(self) -> list[str]:
+        """Of those that are equally simple, arms precede controls."""
+        return sorted(self.results, key=lambda name: (self.complexity[name], name not in self.arms))
 
     def _constants_of(self, arm: str) -> list[str]:
         """Return the constants that a scheduled arm has to beat."""
@@ -225,6 +228,7 @@ class TaskScores:
             first_seeds=len(self.study.seeds) or self.first_seeds,
             decisions=self._decisions,
             constants=constants,
+            complexity={name: (self.complexity[name], name != self.baseline) for name in samples},
         )
 
     @property

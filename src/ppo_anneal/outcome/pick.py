@@ -172,7 +172,9 @@ def _why_among_ties(contest: Contest, pick: str) -> str:
     slower = [arm for arm in choice.close if race.is_slower(arm, pick)]
     others = [arm for arm in choice.close if arm != pick and arm not in slower]
     if choice.reason == "simplest" and others:
-        simple = "is as simple" if contest.scores.is_trained(pick) else "comes first"
+        simple = "is at least as simple" if contest.scores.is_trained(pick) else "comes first"
+        if pick == race.best_first[0]:
+            simple = "is a little ahead"
         if contest.has_role(pick, "yours"):
             simple = "needs no change"
         tied = listed(map(contest.title, others))
