@@ -173,7 +173,7 @@ def _why_among_ties(contest: Contest, pick: str) -> str:
     others = [arm for arm in choice.close if arm != pick and arm not in slower]
     if choice.reason == "simplest" and others:
         simple = "is at least as simple" if contest.scores.is_trained(pick) else "comes first"
-        if pick == race.best_first[0]:
+        if race.mean(pick) > max(map(race.mean, others)):
             simple = "is a little ahead"
         if contest.has_role(pick, "yours"):
             simple = "needs no change"

@@ -54,7 +54,7 @@ def _details(report: Report, outcome: Outcome) -> list[str]:
 
 
 def _first_of(lines: list[str], what: str) -> str:
-    if len(lines) > MOST_LINES:
+    if len(lines) > MOST_LINES + 1:  # to say that there is one more would save nothing
         lines[MOST_LINES:] = [f"The report has {len(lines) - MOST_LINES} more {what}."]
     return "\n".join(lines)
 
