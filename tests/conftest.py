@@ -2,6 +2,7 @@ import gc
 import os
 import shlex
 import shutil
+import signal
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -146,3 +147,9 @@ def cli(here, in_process):
         return result.output
 
     return run
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell starts background jobs with SIGINT ignored, which their children would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -119,11 +119,11 @@ def test_a_better_rule_is_on_the_first_screen_and_editing_it_trains_nothing(here
     assert checkpoints_made() == 2 * 6 * 2
     result, score = compare(1)
     assert score > 400
-    assert "your rule beats the policy" in result.answer
+    assert "your rule very likely beats the policy" in result.answer
     assert list(result.recommendations.arm) == ["reference"]
     result, score = compare(-9)
     assert score < 12
-    assert "your rule beats" not in result.answer
+    assert "beats the policy" not in result.answer
     assert list(result.recommendations.arm) != ["reference"]
     assert checkpoints_made() == 2 * 6 * 2
 
