@@ -19,6 +19,7 @@ from ppo_anneal.report.report import Report
 
 Table = list[list[str]]  # the header, then the rows
 FIRST_ROWS = 10  # the first screen has so many, and always the pick, the baseline and the user's
+RARE_LUCK = "A verdict holds unless an arm has rare luck, good or bad, that no run has shown."
 
 
 def _table(rows: Sequence[dict[str, str]]) -> Table:
