@@ -57,6 +57,8 @@ class Odds:
 
     def chance_best(self, arm: str) -> float:
         """Return the chance that no other arm is better. It is never above that for one of them."""
+        if not self._chances[arm]:  # among many arms most have none, and need no comparing
+            return 0.0
         tie = -2 * self._tie
         rivals = (other for other in self._table.ranked if other != arm)
         return min([self._chances[arm], *(self.chance_ahead(arm, other, tie) for other in rivals)])

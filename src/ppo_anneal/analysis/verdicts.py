@@ -115,11 +115,12 @@ def compare_arms(
     tables: Sequence[ScoreTable], baseline: str, arms: Sequence[str]
 ) -> list[dict[str, ArmComparison]]:
     """Judge each arm on each table. Only distinct tests share α, over all of the tables."""
+    distinct = {table: _distinct(table, arms) for table in tables}
     tested = [
         (table, arm)
         for table in tables
         if baseline in table.samples
-        for arm in _distinct(table, arms).values()
+        for arm in distinct[table].values()
         if not table.is_same(arm, baseline)
     ]
     claims = max(len(tested), 1)
@@ -134,7 +135,7 @@ def compare_arms(
         seeds = min(len(ours), len(theirs))
         if ours is theirs:
             return ArmComparison(0.0, 0.0, 0.0, 1.0, 1.0, "identical", seeds, None, 0.0, 0.5)
-        key = (table, _distinct(table, arms)[ours])
+        key = (table, distinct[table][ours])
         test, needed, open_because = tests[key], None, None
         verdict: Verdict = "inconclusive"
         if differ[key] <= table.alpha:
@@ -178,7 +179,8 @@ def compare_controls(tables: Sequence[ScoreTable]) -> list[dict[str, ControlComp
     "A constant is better" picks among them, and pays for that. "Equivalent" means that no constant
     is better by the margin, and that at least one is not worse by it.
     """
-    tested = [(t, arm) for t in tables for arm in _distinct(t, list(t.constants)).values()]
+    distinct = {table: _distinct(table, list(table.constants)) for table in tables}
+    tested = [(table, arm) for table in tables for arm in distinct[table].values()]
     claims = max(len(tested), 1)
     tests, beats, keeps_up, wins, losses, matches = {}, {}, {}, {}, {}, {}
     for key in tested:
@@ -198,7 +200,7 @@ def compare_controls(tables: Sequence[ScoreTable]) -> list[dict[str, ControlComp
     match = _adjusted(matches)
 
     def comparison(table: ScoreTable, arm: str) -> ControlComparison:
-        arm = _distinct(table, list(table.constants))[table.samples[arm]]
+        arm = distinct[table][table.samples[arm]]
         key, strictest = (table, arm), table.alpha / claims
         verdict: ControlVerdict = "inconclusive"
         shown = list(tests[key])  # the constants of which the verdict is true

@@ -41,7 +41,7 @@ class Circumstances:
 class Contest:
     everything: StudyScores
     parts: Sequence[TaskScores]  # the task, or all those that the table is over
-    table: ScoreTable
+    race: Race
     is_overall: bool
     comparisons: Mapping[str, ArmComparison]
     controls: Mapping[str, ControlComparison]
@@ -62,9 +62,9 @@ class Contest:
     def baseline(self) -> str:
         return self.scores.baseline
 
-    @cached_property
-    def race(self) -> Race:
-        return Race(self.table)
+    @property
+    def table(self) -> ScoreTable:
+        return self.race.table
 
     @property
     def pick(self) -> str | None:

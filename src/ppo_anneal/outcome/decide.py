@@ -8,6 +8,7 @@ import numpy as np
 
 from ppo_anneal.analysis.diagnostics import Diagnostics
 from ppo_anneal.analysis.formatting import listed
+from ppo_anneal.analysis.race import Race
 from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.statistics import mean_interval
 from ppo_anneal.analysis.study_scores import StudyScores
@@ -85,10 +86,11 @@ def _contests(
             for arm, test in comparisons[index].items()
             if all(arm in part.results for part in parts) and arm != parts[0].baseline
         }
-        changes = {words: what_changes(table, other) for words, other in other_tables.items()}
+        race = Race(table)
+        changes = {words: what_changes(race, other) for words, other in other_tables.items()}
         doubts = {words: change for words, change in changes.items() if change}
         yield Contest(
-            everything, parts, table, is_overall, tests, controls[index], doubts, circumstances
+            everything, parts, race, is_overall, tests, controls[index], doubts, circumstances
         )
 
 

@@ -53,15 +53,14 @@ def other_readings(results: Sequence[ArmResult]) -> Iterator[tuple[str, list[Arm
             return
 
 
-def what_changes(table: ScoreTable, other: ScoreTable) -> tuple[str, bool] | None:
+def what_changes(race: Race, other: ScoreTable) -> tuple[str, bool] | None:
     """Return the arm that the other table favours, and whether that becomes its pick.
 
     It returns None if the pick stays within the margin there, and keeps a quarter of its lead.
     """
-    if not table.ranked or not other.ranked:
+    if not race.arms or not other.ranked:
         return None
-    race, pick = Race(table), Race(other).pick
-    ours = race.pick.arm
+    ours, pick = race.pick.arm, Race(other).pick
     if ours not in pick.close:
         return pick.arm, True
     rival = next((arm for arm in race.best_first if arm != ours), None)

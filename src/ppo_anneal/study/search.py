@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import ValidationError
 from threadpoolctl import ThreadpoolController
 
-from ppo_anneal.analysis.results import ArmResult, Run
+from ppo_anneal.analysis.results import ArmResult
 from ppo_anneal.analysis.scores import Score, declared_score, metric_for, score_arms
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.project import BEST_CONSTANT, BEST_SCHEDULE, MAX_SEEDS, Arm, Study
@@ -91,7 +91,7 @@ class TaskSearch:
         for run in result.runs:
             gain = math.nan
             if score and not run.divergence:
-                alone = _with_runs(result, [run])
+                alone = result.with_runs([run])
                 gain = _sign(score) * float(score_arms([alone], score, [alone], 1)[0][0])
             if not math.isfinite(gain):
                 gain = math.nan
@@ -208,14 +208,9 @@ def run_search(
     return _winning_arms(study, tasks), rows
 
 
-def _with_runs(result: ArmResult, runs: Sequence[Run]) -> ArmResult:
-    seeds = tuple(run.seed for run in runs)
-    return replace(result, arm=replace(result.arm, seeds=seeds), runs=tuple(runs))
-
-
 def _lasting_runs(result: ArmResult, study: Study) -> ArmResult:
     """Keep the runs from logs and the first seed's, so that more `seeds` change no candidate."""
-    return _with_runs(result, [r for r in result.runs if r.name or r.seed == study.seeds[0]])
+    return result.with_runs(run for run in result.runs if run.name or run.seed == study.seeds[0])
 
 
 def _try_in_time(

@@ -60,9 +60,8 @@ class StudyArms:
         self.study, self.runner, self.candidates = study, runner, candidates
         self.results: dict[Key, ArmResult] = {(each.arm.task, each.name): each for each in results}
         self.logged, self.remarks = read_logged_arms(study)
-        for logged in list(
-            self.logged.values()
-        ):  # logs with settings serve each arm that has those
+        # Logs that have settings serve each arm with those settings.
+        for logged in list(self.logged.values()):
             for arm in study.arms:
                 if arm.config == logged.config:
                     self.logged.setdefault(arm.name, ArmResult(arm, ()).with_runs(logged.runs))
