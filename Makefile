@@ -13,8 +13,9 @@ repro: setup .git
 
 setup: .venv/installed $(if $(filter $(PRESET),lunar_lander hopper minigrid warm_start),.venv/$(PRESET))
 
+# Tests often wait for a process or a server, so it takes three to keep two cores busy.
 test: .venv/dev
-	.venv/bin/pytest -q -n 2 --dist worksteal
+	.venv/bin/pytest -q -n 3 --dist worksteal
 
 lint: .venv/dev
 	.venv/bin/ruff check .

@@ -1,3 +1,4 @@
+import compileall
 import gc
 import os
 import shlex
@@ -6,6 +7,7 @@ import signal
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -32,6 +34,12 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 collect_garbage_rarely()
+
+
+def pytest_configure(config):
+    """Where Python writes no bytecode, each of hundreds of processes would compile the package."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
 
 
 def pytest_sessionfinish():

@@ -81,7 +81,7 @@ def stale(folder, **variables):
 def checkout(folder, settings=None, studies=None):
     """A copy of the repository's pipeline, with tiny settings, not yet committed."""
     for name in ("src", "stages"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, folder / name)
     for name in (
         "dvc.yaml",
         ".gitignore",
@@ -124,12 +124,22 @@ def curve(client, run, name):
     )
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, every=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
+        time.sleep(every)
     return result
+
+
+def wait_for_queue(folder):
+    """Each question to DVC takes a second of CPU, which the experiments could use."""
+
+    def ended():
+        status = sh(folder, "dvc", "queue", "status")
+        return not re.search("Queued|Running", status) and status
+
+    assert "Failed" not in wait_for(ended, 240, every=4)
 
 
 def free_port():

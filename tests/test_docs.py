@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from projects import ROOT, commit, sh, wait_for
+from projects import ROOT, commit, sh, wait_for_queue
 from ruamel.yaml import YAML
 
 from ppo_anneal.config.dotted import merge, nest
@@ -109,8 +109,7 @@ class Reader:
             self.has_shrunk = True
         sh(Path(), "dvc", *arguments)
         if arguments[:2] == ("queue", "start"):
-            wait_for(lambda: not re.search("Queued|Running", sh(Path(), "dvc", "queue", "status")))
-            assert "Failed" not in sh(Path(), "dvc", "queue", "status")
+            wait_for_queue(Path())
 
     def git(self, *arguments):
         sh(Path(), "git", *arguments)

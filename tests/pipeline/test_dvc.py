@@ -30,6 +30,7 @@ from projects import (
     stages_run,
     stale,
     wait_for,
+    wait_for_queue,
     write_params,
 )
 
@@ -205,7 +206,7 @@ def test_temporary_and_queued_runs_use_their_own_code_and_the_one_store(tmp_path
     sh(project, "dvc", "queue", "start", "-j", "2")
     try:
         wait_for(lambda: len(list(project.glob("mlartifacts/*/artifacts/report"))) == 2, 240)
-        wait_for(lambda: "Running" not in sh(project, "dvc", "queue", "status"))
+        wait_for_queue(project)
     finally:
         sh(project, "dvc", "queue", "stop", "--kill")
     client, found = runs(project)
