@@ -11,8 +11,10 @@ from simulation import InProcessRunner, carry_out, named_arms, outcome_of, study
 
 from ppo_anneal import InputError
 from ppo_anneal.analysis.study_scores import StudyScores
+from ppo_anneal.config.params_file import read_params
 from ppo_anneal.outcome.decide import decide
 from ppo_anneal.outcome.gate import worse_than_baseline
+from ppo_anneal.pipeline.run import RunOptions, run
 from ppo_anneal.ppo.diagnostics import PPODiagnostics
 from ppo_anneal.study.loop import run_study
 from ppo_anneal.study.study_arms import StudyArms
@@ -141,3 +143,14 @@ def test_a_search_that_has_no_time_for_a_candidate_says_so(cli, monkeypatch):
     assert "Keep your settings, for now." in said
     assert "nothing was tuned" in said
     assert "which has the same ones" in said
+
+
+def test_the_stage_controls_does_not_repeat_a_search_that_had_no_time(in_process, monkeypatch):
+    toy_project(search={"ranges": {"x": [0.1, 3.0]}}, max_hours=1)
+    settings = read_params(Path("params.yaml"))
+    with monkeypatch.context() as patch:
+        patch.setattr("ppo_anneal.study.search.CONFIRMING_TIME", 1.0)
+        run(settings, ["train", "evaluate", "ablate"], RunOptions(tracks=False))
+    run(settings, ["controls"], RunOptions(tracks=False))
+    assert not Path("data/controls/best_constant").exists()
+    assert not list(Path("models").rglob("candidates"))

@@ -15,7 +15,8 @@ from ppo_anneal.study.study_arms import StudyArms
 
 def run_study(runs: StudyArms, adds_seeds: bool = True) -> None:
     study, found = runs.study, list[Arm]()
-    if study.options.search and not runs.candidates:
+    # An earlier stage that has left runs has had the search, even if that found no candidate.
+    if study.options.search and not runs.results:
         from ppo_anneal.study.search import run_search  # it takes a second to import
 
         # Candidates may fail, so a fault that they all share shows here, before they are tried.
