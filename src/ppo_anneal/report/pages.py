@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +44,17 @@ def write_verdict(report: Report, root: Path) -> None:
 
 
 def html(report: Report) -> str:
-    return _render("index.html.jinja", report, autoescape=True)
+    scores = {name: score for study in report.studies for name, score in study.kinds.items()}
+    scores.pop("diverged", None)
+    return _template("index.html.jinja", autoescape=True).render(report=report, glossary=scores)
 
 
 def markdown(report: Report) -> str:
-    return _render("report.md.jinja", report, finalize=_escape_markdown)
+    return _template("report.md.jinja", finalize=_escape_markdown).render(report=report)
 
 
-def _render(template: str, report: Report, **escaping: Any) -> str:
+@cache
+def _template(name: str, **escaping: Any) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ppo_anneal.report"),
         undefined=jinja2.StrictUndefined,
@@ -61,10 +65,7 @@ def _render(template: str, report: Report, **escaping: Any) -> str:
     )
     environment.filters |= {"fenced": _fenced, "unbroken": _unbroken}
     environment.globals |= {module.__name__.rpartition(".")[2]: module for module in MODULES}
-    environment.globals["report"] = report
-    scores = {name: score for study in report.studies for name, score in study.kinds.items()}
-    scores.pop("diverged", None)
-    return environment.get_template(template).render(glossary=scores)
+    return environment.get_template(name)
 
 
 def _fenced(snippet: Snippet) -> Markup:
