@@ -1,4 +1,4 @@
-"""`commands/` declares the commands. The files beside it carry them out."""
+"""`commands/` holds the commands. One that is too long for a function has a module beside it."""
 
 from ppo_anneal.cli.commands.app import app
 

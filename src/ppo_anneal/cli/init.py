@@ -2,18 +2,18 @@
 
 import importlib.util
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ppo_anneal.cli.arguments import importable_id
+from ppo_anneal.cli.commands.app import importable_id
 from ppo_anneal.cli.params_editor import (
     dump_document,
     load_document,
     update_document,
     with_preset,
 )
-from ppo_anneal.cli.scaffold import PARAMS, TEMPLATE, USER_ENVS, init_project, require_room
+from ppo_anneal.cli.scaffold import PARAMS, TEMPLATE, USER_ENVS, require_room, write_project
 from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.overrides import apply_overrides
 from ppo_anneal.config.parsing import valid_project
@@ -33,43 +33,32 @@ FOR_ONE_INSTANCE = {"env.max_instances": 1, "env.num_envs": 1}
 
 
 def init(
-    folder: Path,
-    preset: str | None,
-    env_id: str | None,
-    trainer: str | None,
-    overrides: list[str],
-    say: Callable[[str], None],
+    folder: Path, preset: str | None, env_id: str | None, trainer: str | None, overrides: list[str]
 ) -> None:
     if preset and env_id:
         raise InputError("--preset and --env each choose the settings: give one")
     require_room(folder)
+    files: dict[str, bytes] = {}  # those that replace or join the template's
     if trainer:
-        init_project(
-            folder, _for_stable_baselines(folder, trainer, preset, env_id, overrides, say), say
-        )
-        return
-    files: dict[str, bytes] = {}
-    document = with_preset(PARAMS, preset) if preset else load_document(PARAMS)
-    if env_id:
-        del document["ablation"]["studies"]["shared_trunk"]  # it shows a finding on CartPole
-        files = _fit_to(env_id, document, overrides, folder, say)
+        files = _for_stable_baselines(folder, trainer, preset, env_id)
+        document = load_document(SB3 / "params.yaml")
+        if env_id:
+            document["hyperparams"]["env"] = env_id
     else:
-        update_document(document, apply_overrides(_plain(document), overrides, say))
-    if preset or env_id or overrides:
-        valid_project(_plain(document))
-        files["params.yaml"] = dump_document(document).encode()
-    init_project(folder, files, say)
+        document = with_preset(PARAMS, preset) if preset else load_document(PARAMS)
+    if env_id and not trainer:
+        del document["ablation"]["studies"]["shared_trunk"]  # it shows a finding on CartPole
+        files = _fit_to(env_id, document, overrides, folder)
+    else:
+        update_document(document, apply_overrides(_plain(document), overrides, print))
+    valid_project(_plain(document))
+    write_project(folder, files | {"params.yaml": dump_document(document).encode()})
 
 
 def _for_stable_baselines(
-    folder: Path,
-    trainer: str,
-    preset: str | None,
-    env_id: str | None,
-    overrides: list[str],
-    say: Callable[[str], None],
+    folder: Path, trainer: str, preset: str | None, env_id: str | None
 ) -> dict[str, bytes]:
-    """Return the files that differ from those of a project for our PPO."""
+    """Return the pipeline and the training script of a project for Stable-Baselines3."""
     if trainer.lower() != "sb3":
         raise InputError(f"--trainer {trainer}: choose sb3. For any other, see docs/trainers.md")
     if preset or ".py:" in (env_id or ""):
@@ -80,14 +69,9 @@ def _for_stable_baselines(
         raise InputError(f"--trainer sb3 needs Stable-Baselines3: {install_hint('sb3')}")
     if (folder / SB3_SCRIPT).exists():
         raise InputError(f"{folder} already has {SB3_SCRIPT}, and init overwrites nothing")
-    document, pipeline = load_document(SB3 / "params.yaml"), load_document(TEMPLATE / "dvc.yaml")
-    if env_id:
-        document["hyperparams"]["env"] = env_id
-    update_document(document, apply_overrides(_plain(document), overrides, say))
-    valid_project(_plain(document))
+    pipeline = load_document(TEMPLATE / "dvc.yaml")
     del pipeline["plots"][1:]  # all but the return are columns of our own PPO
     return {
-        "params.yaml": dump_document(document).encode(),
         "dvc.yaml": dump_document(pipeline).encode(),
         SB3_SCRIPT: (SB3 / Path(SB3_SCRIPT).name).read_bytes(),
     }
@@ -97,9 +81,7 @@ def _plain(document: Any) -> dict[str, Any]:
     return json.loads(json.dumps(document))
 
 
-def _fit_to(
-    env_id: str, document: Any, overrides: list[str], folder: Path, say: Callable[[str], None]
-) -> dict[str, bytes]:
+def _fit_to(env_id: str, document: Any, overrides: list[str], folder: Path) -> dict[str, bytes]:
     """Try the environment, and name it in the document. It returns the files that it needs."""
     from ppo_anneal.cli.check import auto_values
     from ppo_anneal.pipeline.open_project import open_project
@@ -107,38 +89,38 @@ def _fit_to(
     place = Path(env_id.rpartition(":")[0]).parent.absolute()
     env_id = importable_id(env_id)
     shipped = merge(_plain(document), {"env": {"id": env_id}})
-    given = apply_overrides(shipped, overrides, say)
-    with open_project(given, say) as opened:
+    given = apply_overrides(shipped, overrides, print)
+    with open_project(given, print) as opened:
         refuse(opened.problems)
         trainer: Any = opened.trainer
         config = opened.project.configured.config
         environment, reads = trainer.environment(config), trainer.inputs(config).context.reads
         for line in auto_values(given, opened):
-            say(line)
-        needed = _needed_by(environment.traits, trainer.interface(config), say)
+            print(line)
+        needed = _needed_by(environment.traits, trainer.interface(config))
     entry_point = getattr(environment.source, "entry_point", None)
     env_id, files = _copies(env_id, place, list(reads), entry_point, given["env"])
     for name in [name for name in files if (folder / name).exists()]:
         if (folder / name).read_bytes() != files.pop(name):
             raise InputError(f"{folder} already has {name}, and init overwrites nothing")
     if files:
-        say(f"The environment's files are copied to {', '.join(files)}: edit them there.")
+        print(f"The environment's files are copied to {', '.join(files)}: edit them there.")
     for remark in environment.traits.remarks:
-        say(f"warning: {env_id}: {remark}")
+        print(f"warning: {env_id}: {remark}")
     settings = apply_overrides(merge(shipped, nest(needed)), overrides, lambda note: None)
     update_document(document, merge(settings, {"env": {"id": env_id}}))
     return files
 
 
-def _needed_by(traits: Any, interface: Any, say: Callable[[str], None]) -> dict[str, Any]:
+def _needed_by(traits: Any, interface: Any) -> dict[str, Any]:
     """Return the settings that decide what a run costs, which `auto` leaves to the user."""
     needed: dict[str, Any] = {}
     pictures = [part.space.shape for part in interface.observations.parts if part.is_picture]
     if any(sorted(shape)[-2] >= LARGE_PICTURE for shape in pictures):
-        say(f"It shows a picture, so params.yaml has {json.dumps(FOR_PICTURES)}.")
+        print(f"It shows a picture, so params.yaml has {json.dumps(FOR_PICTURES)}.")
         needed |= FOR_PICTURES
     if traits.second_instance:
-        say(f"Only one can exist at a time, so params.yaml has {json.dumps(FOR_ONE_INSTANCE)}.")
+        print(f"Only one can exist at a time, so params.yaml has {json.dumps(FOR_ONE_INSTANCE)}.")
         needed |= FOR_ONE_INSTANCE
     return needed
 

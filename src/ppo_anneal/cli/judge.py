@@ -36,8 +36,8 @@ def judge(
     margin: str,
     alpha: float,
     fail_if_worse: bool,
-) -> bool:
-    """Write the report, and return whether the check of `fail_if_worse` has failed."""
+) -> list[str]:
+    """Write the report, and return what fails the check `fail_if_worse`."""
     options = checked_options(margin=None if margin == "null" else margin, alpha=alpha)
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file: give a folder for the report")
@@ -71,10 +71,7 @@ def judge(
     write_report(report, out)
     print_report(report)
     print(f"Report: {out / REPORT / 'index.html'}")
-    failures = worse_than_baseline(outcome, outcome.comparisons) if fail_if_worse else []
-    for failure in failures:
-        warn(f"failed: {failure}")
-    return bool(failures)
+    return worse_than_baseline(outcome, outcome.comparisons) if fail_if_worse else []
 
 
 def _judge_scores(

@@ -1,8 +1,9 @@
 """Make a new git and DVC project from the repository's own pipeline files."""
 
+import os
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from ppo_anneal.errors import InputError, RunError
@@ -35,9 +36,7 @@ def require_room(folder: Path) -> None:
     claimed = [
         name for name in (*_template_files(), "dvc.lock", *OUTPUTS) if name not in IGNORE_FILES
     ]
-    if taken := [
-        name for name in claimed if (folder / name).exists() or (folder / name).is_symlink()
-    ]:
+    if taken := [name for name in claimed if os.path.lexists(folder / name)]:
         raise InputError(f"{folder} already has {', '.join(taken)}, and init overwrites nothing")
     if not shutil.which("git"):
         raise InputError("DVC needs git, which is not installed")
@@ -51,9 +50,8 @@ def _with_lines(theirs: bytes, ours: bytes) -> bytes:
     return newline.join([theirs, b"# ppo-anneal", *added, b""]) if added else theirs
 
 
-def init_project(folder: Path, changed: Mapping[str, bytes], say: Callable[[str], None]) -> None:
+def write_project(folder: Path, changed: Mapping[str, bytes]) -> None:
     """Write and commit the project. The files in `changed` replace or join the template's."""
-    require_room(folder)
     contents = _template_files() | dict(changed)
     for name in ("data/datasets/.gitkeep", "data/ablation/.gitkeep"):
         if not (folder / name).exists():
@@ -63,7 +61,7 @@ def init_project(folder: Path, changed: Mapping[str, bytes], say: Callable[[str]
     for name in IGNORE_FILES:
         if (folder / name).exists():
             contents[name] = _with_lines((folder / name).read_bytes(), contents[name])
-            say(f"{name} has gained the lines that ppo-anneal needs")
+            print(f"{name} has gained the lines that ppo-anneal needs")
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -78,7 +76,7 @@ def init_project(folder: Path, changed: Mapping[str, bytes], say: Callable[[str]
     for key, placeholder in (("user.name", "ppo-anneal"), ("user.email", "ppo-anneal@localhost")):
         if not git("config", key, check=False):  # DVC's experiments are commits, and need both
             git("config", key, placeholder)
-            say(f"git has no {key}, so this project uses {placeholder}")
+            print(f"git has no {key}, so this project uses {placeholder}")
     committed = [
         *contents,
         *(str(path.relative_to(folder)) for path in files_in(folder / USER_ENVS)),

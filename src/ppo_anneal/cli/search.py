@@ -1,51 +1,18 @@
-"""`ppo-anneal search`: tune some settings, or the usual ones."""
+"""Read the settings and ranges that `ppo-anneal search` is given."""
 
-import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from ppo_anneal.config.overrides import parse_value
-from ppo_anneal.config.parsing import parse, with_only_study
+from ppo_anneal.config.parsing import parse
 from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.search import adapted_by
 from ppo_anneal.errors import InputError, did_you_mean
-from ppo_anneal.outputs.layout import REPORT
-from ppo_anneal.pipeline.output_folder import LATEST_STUDY, OutputFolder
-from ppo_anneal.pipeline.run import RunOptions, run_and_print
-
-STUDY = "search"
-
-
-def search(
-    settings: dict[str, Any],
-    words: Sequence[str],
-    budget: int | None,
-    options: Mapping[str, Any],
-    seeds_are_given: bool,
-    out: Path | None,
-    schedules: bool = True,
-) -> None:
-    """Tune the settings that `words` name, in a study that has these `options`."""
-    ranges = search_ranges(words, settings)
-    study = {**options, "search": {"ranges": ranges, "budget": budget, "schedules": schedules}}
-    folder = OutputFolder(out, remember=LATEST_STUDY)
-    if not (seeds_are_given or study.keys() & {"max_seeds", "max_runs", "max_hours"}):
-        # It races as far as the project's own studies do.
-        studies = parse(settings)[0].studies.values()
-        if most := max((each.options.max_seeds or 0 for each in studies), default=0):
-            study["max_seeds"] = most
-    run_and_print(
-        with_only_study(settings, STUDY, study),
-        ["ablate", "report"],
-        RunOptions(claim_outputs=folder.claim, judges_configured=False),
-    )
-    print(f"Report: {folder.path / REPORT / 'index.html'}")
-    print(f"To use the pick: ppo-anneal adopt {shlex.quote(str(folder.path))}")
 
 
 def search_ranges(words: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Each word is `setting`, `setting=low:high` or `setting=one,another`."""
+    """Return a search's `ranges`. Each word is `name`, `name=low:high` or `name=one,another`."""
     config = parse(settings)[0].configured.config
     ranges: dict[str, Any] = {}
     for word in words:
@@ -74,9 +41,9 @@ def _name(written: str, config: RunConfig) -> str:
 
 
 def _range(name: str, values: str, config: RunConfig) -> Any:
-    ends = values.strip("[] ").split(":")
-    if len(ends) == 2 and all(map(_is_number, ends)):
-        return [float(end) for end in ends]
+    with suppress(ValueError):  # a choice may hold a colon too, as in module:Class
+        low, high = map(float, values.strip("[] ").split(":"))
+        return [low, high]
     choices = parse_value(f"[{values}]", f"{name}={values}")
     if len(choices) > 1:
         return {"choices": choices}
@@ -85,11 +52,3 @@ def _range(name: str, values: str, config: RunConfig) -> Any:
     raise InputError(
         f"{name}={values}: give a range as {name}=low:high, or choices as {name}=one,another"
     )
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from ruamel.yaml import CommentedMap
+
 from ppo_anneal.cli.params_editor import dump_document, load_document
 from ppo_anneal.cli.scaffold import PARAMS, TEMPLATE, stage_scripts
 from ppo_anneal.config.project import FINAL_POLICY
@@ -52,12 +54,11 @@ def upgrade(root: Path) -> list[str]:
         for name, script in stage_scripts().items()
         if not (root / name).exists()
     }
-    ignored = (
-        (root / ".gitignore").read_text(encoding="utf-8") if (root / ".gitignore").exists() else ""
-    )
+    gitignore = root / ".gitignore"
+    ignored = gitignore.read_text(encoding="utf-8").splitlines() if gitignore.exists() else []
     wanted = [f"/{path}" for path in NEWER_OUTPUTS]
-    if missing := [line for line in wanted if line not in ignored.splitlines()]:
-        texts[".gitignore"] = "\n".join([*ignored.splitlines(), *missing, ""])
+    if missing := [line for line in wanted if line not in ignored]:
+        texts[".gitignore"] = "\n".join([*ignored, *missing, ""])
     for name, text in texts.items():
         write_text(root / name, text)
     if MIRROR in after["dvc.yaml"]:  # a stage of the user's own depends on it
@@ -114,14 +115,12 @@ def _judge_by_the_final_policy(params: Any) -> None:
     The key `tiebreak` marks a project that has been moved, so a later choice of return_auc stays.
     """
     ablation = params.get("ablation")
-    if not isinstance(ablation, dict) or "tiebreak" in ablation:
+    if not isinstance(ablation, CommentedMap) or "tiebreak" in ablation:
         return
     if ablation.get("metric") == "return_auc":
         ablation["metric"] = FINAL_POLICY
     comment = "decides among arms that the metric cannot tell apart; null is off"
-    ablation.insert(0, "tiebreak", "return_auc")  # type: ignore[attr-defined]
-    if not ablation.fa.flow_style():  # type: ignore[attr-defined]
-        ablation.yaml_add_eol_comment(comment, "tiebreak", column=0)  # type: ignore[attr-defined]
+    _insert(ablation, 0, "tiebreak", "return_auc", comment)
 
 
 def _add_keys(params: Any, template: Any) -> None:
@@ -130,13 +129,17 @@ def _add_keys(params: Any, template: Any) -> None:
         if params.get("trainer") and name not in ("tracking", "compute"):
             continue
         ours = params.get(name)
-        if isinstance(section, dict) and isinstance(ours, dict) and name != "ablation":
+        if name not in ("seeds", "ablation") and isinstance(ours, CommentedMap):
             for key in (key for key in section if key not in ours):
-                token = (section.ca.items.get(key) or [None] * 3)[2]  # type: ignore[attr-defined]
+                token = (section.ca.items.get(key) or [None] * 3)[2]
                 comment = token and token.value.strip().partition("\n")[0].removeprefix("# ")
-                ours.insert(max(len(ours) - 1, 0), key, section[key])  # type: ignore[attr-defined]
-                if comment and not ours.fa.flow_style():  # type: ignore[attr-defined]
-                    ours.yaml_add_eol_comment(comment, key, column=0)  # type: ignore[attr-defined]
+                _insert(ours, max(len(ours) - 1, 0), key, section[key], comment)
+
+
+def _insert(section: CommentedMap, place: int, key: str, value: Any, comment: str | None) -> None:
+    section.insert(place, key, value)
+    if comment and not section.fa.flow_style():
+        section.yaml_add_eol_comment(comment, key, column=0)
 
 
 def _remove_mirror(root: Path) -> list[str]:

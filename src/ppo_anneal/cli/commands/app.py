@@ -1,13 +1,15 @@
 """The `ppo-anneal` command. Each command imports what it needs, so that --help is instant."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 from ppo_anneal import __version__
-from ppo_anneal.pipeline.exits import collect_garbage_rarely, plain_errors
+from ppo_anneal.config.dotted import merge
+from ppo_anneal.pipeline.exits import collect_garbage_rarely, plain_errors, warn
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,17 +48,6 @@ Overrides = Annotated[
 ]
 Preset = Annotated[str | None, Option(help="Start from this preset's settings.")]
 Env = Annotated[str | None, flag("env")]
-TotalSteps = Annotated[str | None, flag("total_steps")]
-Seeds = Annotated[str | None, Option(help="A count, or a list such as 3,4,5.")]
-Out = Annotated[Path | None, Option(help="Folder for the results. Default: one under runs/.")]
-MarginOption = Annotated[
-    str, Option(help="The smallest difference that matters: a number, auto or null.")
-]
-Checkpoint = Annotated[Path, Argument(help="A checkpoint, or a folder whose best seed to take.")]
-Sample = Annotated[
-    bool | None,
-    Option("--sample/--greedy", help="How to act. Default: as evaluate.deterministic says."),
-]
 
 
 def _version(asked: bool) -> None:
@@ -84,10 +75,34 @@ def main(
 def settings_of(
     context: Context, base: dict[str, Any] | None = None, root: Path = Path()
 ) -> dict[str, Any]:
-    from ppo_anneal.cli.arguments import importable_id, settings_from
+    """Read params.yaml, or `base` or a preset in its place, and apply the flags and then -S."""
+    from ppo_anneal.config.overrides import apply_overrides
+    from ppo_anneal.config.params_file import preset_path, read_params
 
     given = context.params
+    data = read_params(root / PARAMS) if (root / PARAMS).exists() else {}
+    if given.get("preset"):
+        base = read_params(preset_path(given["preset"]))
+    if base is not None:
+        data = merge({key: data[key] for key in ("tracking", "compute") if key in data}, base)
     flags = {key: given[name] for name, key in FLAGS.items() if given.get(name) is not None}
-    if "env.id" in flags:
-        flags["env.id"] = importable_id(flags["env.id"])
-    return settings_from(root / PARAMS, given.get("overrides"), flags, given.get("preset"), base)
+    if "," in (seeds := flags.get("seeds", "")):
+        flags["seeds"] = f"[{','.join(filter(str.strip, seeds.strip('[] ').split(',')))}]"
+    if "env.id" in flags:  # an id may hold signs that the grammar of -S would refuse
+        data = merge(data, {"env": {"id": importable_id(flags.pop("env.id"))}})
+    assignments = [f"{key}={value}" for key, value in flags.items()]
+    return apply_overrides(data, [*assignments, *(given["overrides"] or ())], warn)
+
+
+def importable_id(env_id: str) -> str:
+    """`folder/battery.py:Battery-v0` becomes `battery:Battery-v0`, and that module importable."""
+    from ppo_anneal.runner.workers.user_envs import FOLDER as USER_ENVS
+
+    module, _, name = env_id.rpartition(":")
+    if not module.endswith(".py") and "/" not in module:
+        return env_id
+    file = Path(module.removesuffix(".py")).absolute()
+    if file.parent == USER_ENVS.absolute():
+        return f"user_envs.{file.name}:{name}"
+    sys.path.append(str(file.parent))
+    return f"{file.name}:{name}"

@@ -1,20 +1,18 @@
-"""The arguments of the commands that take a pick to a policy that ships."""
+"""The commands that take a pick to a policy that ships."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from ppo_anneal.cli.commands.app import (
-    PARAMS,
-    Checkpoint,
-    Env,
-    Overrides,
-    Preset,
-    Sample,
-    app,
-    settings_of,
-)
+from ppo_anneal.cli.commands.app import PARAMS, Env, Overrides, Preset, app, settings_of
+from ppo_anneal.config.dotted import merge
+
+Checkpoint = Annotated[Path, Argument(help="A checkpoint, or a folder whose best seed to take.")]
+Sample = Annotated[
+    bool | None,
+    Option("--sample/--greedy", help="How to act. Default: as evaluate.deterministic says."),
+]
 
 
 @app.command()
@@ -70,7 +68,6 @@ def evaluate(
 ) -> None:
     """Score policies and your rule on the same episodes, in the environment of params.yaml."""
     from ppo_anneal.cli.evaluate import evaluate
-    from ppo_anneal.config.dotted import merge
 
     settings = settings_of(context)
     if episodes:

@@ -1,5 +1,6 @@
-"""The arguments of the commands that make a project and look after it."""
+"""The commands that make a project and look after it."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -22,11 +23,9 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Make a git and DVC project, ready for `dvc repro`."""
-    import shlex
-
     from ppo_anneal.cli.init import init
 
-    init(folder, preset, env, trainer, overrides or [], print)
+    init(folder, preset, env, trainer, overrides or [])
     print(f"Made a project. Next: cd {shlex.quote(str(folder))} && dvc repro")
 
 

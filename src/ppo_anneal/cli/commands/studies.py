@@ -1,4 +1,4 @@
-"""The arguments of the commands that train, and of those that judge runs."""
+"""The commands that train, and those that judge runs."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,19 +6,15 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Context, Option
 
-from ppo_anneal.cli.commands.app import (
-    Env,
-    MarginOption,
-    Out,
-    Overrides,
-    Preset,
-    Seeds,
-    TotalSteps,
-    app,
-    flag,
-    settings_of,
-)
+from ppo_anneal.cli.commands.app import Env, Overrides, Preset, app, flag, settings_of
+from ppo_anneal.pipeline.exits import warn
 
+TotalSteps = Annotated[str | None, flag("total_steps")]
+Seeds = Annotated[str | None, Option(help="A count, or a list such as 3,4,5.")]
+Out = Annotated[Path | None, Option(help="Folder for the results. Default: one under runs/.")]
+Margin = Annotated[
+    str, Option(help="The smallest difference that matters: a number, auto or null.")
+]
 MaxRuns = Annotated[
     int | None, Option(help="The most runs that a study may have in all, stored ones too.")
 ]
@@ -39,6 +35,13 @@ def _with_budget(context: Context) -> tuple[dict[str, Any], dict[str, Any]]:
     if budget and not _seeds_are_given(context):
         settings.pop("seeds", None)
     return settings, budget
+
+
+def _exit_if_worse(failures: list[str]) -> None:
+    for failure in failures:
+        warn(f"failed: {failure}")
+    if failures:
+        raise typer.Exit(3)
 
 
 @app.command()
@@ -74,14 +77,14 @@ def train(
     tracking: Annotated[bool, Option(help="Whether to log to MLflow.")] = True,
 ) -> None:
     """Pretrain, train, evaluate and diagnose, without DVC. Reads params.yaml if there is one."""
-    from ppo_anneal.cli import train
-    from ppo_anneal.pipeline import output_folder
+    from ppo_anneal.cli import studies
+    from ppo_anneal.pipeline.output_folder import earlier_run
 
     if resume:
-        out, earlier = output_folder.earlier_run(resume, out)
-        train.resume(settings_of(context, earlier), earlier, out, tracking)
+        out, earlier = earlier_run(resume, out)
+        studies.resume(settings_of(context, earlier), earlier, out, tracking)
     else:
-        train.train(settings_of(context, {} if defaults else None), out, tracking)
+        studies.train(settings_of(context, {} if defaults else None), out, tracking)
 
 
 @app.command()
@@ -104,10 +107,9 @@ def compare(
     ] = False,
 ) -> None:
     """Run every study of params.yaml and write the report, without DVC."""
-    from ppo_anneal.cli.compare import compare
+    from ppo_anneal.cli.studies import compare
 
-    if compare(*_with_budget(context), out, fail_if_worse):
-        raise typer.Exit(3)
+    _exit_if_worse(compare(*_with_budget(context), out, fail_if_worse))
 
 
 @app.command()
@@ -130,7 +132,7 @@ def search(
     metric: Annotated[
         str | None, Option(help="The score to tune. Default: ablation.metric.")
     ] = None,
-    margin: MarginOption = "auto",
+    margin: Margin = "auto",
     max_seeds: Annotated[
         int | None,
         Option(help="Add judging seeds up to this many. By default 80, or none with --seeds."),
@@ -146,17 +148,18 @@ def search(
     out: Out = None,
 ) -> None:
     """Tune settings, judge the winners on new seeds, and say whether a schedule is needed."""
-    from ppo_anneal.cli.search import search
+    from ppo_anneal.cli.search import search_ranges
+    from ppo_anneal.cli.studies import search
 
-    options: dict[str, Any] = {"metric": metric, "margin": None if margin == "null" else margin}
+    data, study = _with_budget(context)
+    study |= {"metric": metric, "margin": None if margin == "null" else margin}
     if max_seeds is not None:
-        options["max_seeds"] = max_seeds
+        study["max_seeds"] = max_seeds
     if lengths:
-        options["lengths"] = lengths.strip("[] ").split(",")
-    data, limits = _with_budget(context)
-    search(
-        data, settings or [], budget, options | limits, _seeds_are_given(context), out, schedules
-    )
+        study["lengths"] = lengths.strip("[] ").split(",")
+    ranges = search_ranges(settings or [], data)
+    study["search"] = {"ranges": ranges, "budget": budget, "schedules": schedules}
+    search(data, study, _seeds_are_given(context), out)
 
 
 @app.command()
@@ -166,7 +169,7 @@ def report(
     ] = None,
 ) -> None:
     """Answer from the runs that have finished, also while a study goes on. It trains nothing."""
-    from ppo_anneal.cli.compare import report
+    from ppo_anneal.cli.studies import report
 
     report(folder)
 
@@ -199,7 +202,7 @@ def judge(
         ),
     ] = "reached",
     baseline: Annotated[str | None, Option(help="An arm's name. Default: the first.")] = None,
-    margin: MarginOption = "auto",
+    margin: Margin = "auto",
     alpha: Annotated[float, Option(help="The risk of a wrong bound or verdict.")] = 0.05,
     fail_if_worse: Annotated[
         bool,
@@ -211,5 +214,6 @@ def judge(
     """Pick among runs that exist: TensorBoard events, Monitor files, or tables."""
     from ppo_anneal.cli.judge import judge
 
-    if judge(sources, out, metric, curve, step, short, baseline, margin, alpha, fail_if_worse):
-        raise typer.Exit(3)
+    _exit_if_worse(
+        judge(sources, out, metric, curve, step, short, baseline, margin, alpha, fail_if_worse)
+    )
