@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ppo_anneal.api import Comparison, Training, compare, search, train
+    from ppo_anneal.api import compare, search, train
+    from ppo_anneal.api_results import Comparison, Training
     from ppo_anneal.envs.compiled_env import CompiledEnv
     from ppo_anneal.errors import InputError, RunError
     from ppo_anneal.outcome.judge import judge
@@ -30,7 +31,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("Comparison", "Training", "compare", "search", "train"),
+    "api": ("compare", "search", "train"),
+    "api_results": ("Comparison", "Training"),
     "outcome.judge": ("judge",),
     "policy.policy": ("Policy", "load_policy"),
     "trainers.run": ("Run",),

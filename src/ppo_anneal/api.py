@@ -4,21 +4,19 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pandas as pd
 
-from ppo_anneal.analysis.results import ArmResult
+from ppo_anneal.api_results import Comparison, Training, comparison_of, phase_frame, warnings_in
 from ppo_anneal.config.dotted import merge, nest
 from ppo_anneal.config.overrides import settings_to_reach, train_command
 from ppo_anneal.config.params_models import split_by_trainer
 from ppo_anneal.config.parsing import with_only_study
 from ppo_anneal.config.ppo import FACTORY, PPOConfig
 from ppo_anneal.config.project import Arm, Margin
-from ppo_anneal.config.run_config import PHASES, Phase
+from ppo_anneal.config.run_config import PHASES
 from ppo_anneal.config.validation import require_bounded
 from ppo_anneal.errors import InputError
 from ppo_anneal.outcome.existing_runs import checked_options
@@ -26,55 +24,13 @@ from ppo_anneal.outcome.judge import judge_table
 from ppo_anneal.outputs.layout import REPORT, ArmFolders
 from ppo_anneal.pipeline.output_folder import OutputFolder
 from ppo_anneal.pipeline.run import RunOptions, run
-from ppo_anneal.report import pages, terminal
 from ppo_anneal.report.report import Report
 from ppo_anneal.trainers.run import Run
-
-if TYPE_CHECKING:
-    from ppo_anneal.policy.policy import Policy
 
 Environment = str | Callable[..., Any]
 TrainingFunction = Callable[[Run], Any] | str
 Settings = Mapping[str, Any]
 Folder = str | os.PathLike[str] | None
-STUDY = "comparison"
-CONTROL_COLUMNS = ["study", "arm", "constant", "difference", "ci_low", "ci_high", "verdict"]
-
-
-@dataclass(frozen=True)
-class Training:
-    """What `train` returns. The frames have the columns of the pipeline's CSV files."""
-
-    pretraining: pd.DataFrame = field(repr=False)
-    telemetry: pd.DataFrame = field(repr=False)
-    episodes: pd.DataFrame = field(repr=False)
-    policies: "dict[int, Policy]" = field(repr=False)  # by seed
-    warnings: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """What `compare` and `search` return. A notebook shows it as the full report.
-
-    `answer` is the report's first screen as text, and `html` the whole page. `recommendations`,
-    `verdicts`, `controls`, `runs` and `warnings` hold the lists of summary.json. `scores` has a row
-    for each run, `telemetry` one for each update of each run, and `candidates` one for each setting
-    that a search tried.
-    """
-
-    answer: str
-    verdicts: pd.DataFrame = field(repr=False)
-    scores: pd.DataFrame = field(repr=False)
-    warnings: pd.DataFrame = field(repr=False)
-    telemetry: pd.DataFrame = field(repr=False)
-    html: str = field(repr=False)
-    controls: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
-    recommendations: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
-    candidates: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
-    runs: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
-
-    def _repr_html_(self) -> str:
-        return f'<iframe srcdoc="{escape(self.html)}" width="100%" height="640"></iframe>'
 
 
 def train(env: Environment, settings: Settings | None = None, *, out: Folder = None) -> Training:
@@ -103,9 +59,8 @@ def train(env: Environment, settings: Settings | None = None, *, out: Folder = N
         }
     for _, message in outcome.warnings:
         print(f"diagnosis: {message}")
-    warnings = _frame(report.summary()["warnings"], ["study", "arm", "message"])
-    pretraining, telemetry, episodes = (_phase_frame(result, phase) for phase in PHASES)
-    return Training(pretraining, telemetry, episodes, policies, warnings)
+    pretraining, telemetry, episodes = (phase_frame(result, phase) for phase in PHASES)
+    return Training(pretraining, telemetry, episodes, policies, warnings_in(report.summary()))
 
 
 def compare(
@@ -156,11 +111,8 @@ def compare(
         if env or arms or settings or trainer or tasks or out or not metric:
             raise InputError("`scores` takes `metric`, the column that holds them, and a `margin`")
         options = checked_options(margin=margin)
-        return _comparison(Report([judge_table(scores, metric, None, options)], 0.05))
-    study: dict[str, Any] = {
-        "arms": {name: _nested(arm) for name, arm in (arms or {}).items()},
-        "metric": metric,
-    }
+        return comparison_of(Report([judge_table(scores, metric, None, options)], 0.05))
+    study: dict[str, Any] = {"arms": _each_nested(arms), "metric": metric}
     study |= {"controls": controls, "margin": margin, "max_seeds": max_seeds, "lengths": lengths}
     study |= {"max_runs": max_runs, "max_hours": max_hours}
     return _study(env, trainer, _nested(settings), study, tiebreak, tasks, out)
@@ -201,7 +153,7 @@ def search(
     Example:
         print(ppo_anneal.search("Pendulum-v1", {"policy_lr": (1e-5, 1e-2)}, max_runs=30).answer)
     """
-    study: dict[str, Any] = {"arms": {name: _nested(arm) for name, arm in (arms or {}).items()}}
+    study: dict[str, Any] = {"arms": _each_nested(arms)}
     study["search"] = {"ranges": ranges or {}, "budget": budget, "schedules": schedules}
     study |= {"controls": controls, "margin": margin, "max_seeds": max_seeds, "lengths": lengths}
     study |= {"max_runs": max_runs, "max_hours": max_hours}
@@ -224,7 +176,7 @@ def _study(
     if tiebreak != "auto":
         data = merge(data, {"ablation": {"tiebreak": tiebreak}})
     if tasks:  # a preset replaces params.yaml, but not what the caller has asked for
-        study["tasks"] = {name: _nested(task) for name, task in tasks.items()}
+        study["tasks"] = _each_nested(tasks)
     if tasks and env is not None:
         study["base"] = {key: data[key] for key in PPOConfig.model_fields if key in data}
         study["base"]["env"] = {k: v for k, v in (data.get("env") or {}).items() if k != "id"}
@@ -233,34 +185,9 @@ def _study(
         data, objects = _with_trainer(data, trainer)
     elif env is not None or split_by_trainer(data)[0] is PPOConfig:
         data, objects = _with_env(data, env)
-    with _run(with_only_study(data, STUDY, study), objects, ["ablate", "report"], out) as (
-        report,
-        folder,
-    ):
-        return _comparison(report, (folder / REPORT / "index.html").read_text(encoding="utf-8"))
-
-
-def _comparison(report: Report, html: str = "") -> Comparison:
-    (outcome,), summary = report.studies, report.summary()
-    has_tasks = bool(outcome.study.options.tasks)
-    names = ["task", "arm"] if has_tasks else ["arm"]
-    tables = {
-        (task.task, arm) if has_tasks else arm: _phase_frame(result, "train")
-        for task in outcome.every_task
-        for arm, result in task.results.items()
-    }
-    return Comparison(
-        answer=terminal.answer(report),
-        verdicts=pd.DataFrame(summary["comparisons"]),
-        scores=pd.DataFrame(report.score_rows()),
-        warnings=_frame(summary["warnings"], ["study", "arm", "message"]),
-        telemetry=pd.concat(tables, names=names).reset_index(names).reset_index(drop=True),
-        html=html or pages.html(report),
-        controls=_frame(summary["controls"], CONTROL_COLUMNS),
-        recommendations=pd.DataFrame(summary["recommendations"]),
-        candidates=pd.DataFrame([row for task in outcome.every_task for row in task.candidates]),
-        runs=pd.DataFrame(summary["runs"]),
-    )
+    data = with_only_study(data, "comparison", study)
+    with _run(data, objects, ["ablate", "report"], out) as (report, folder):
+        return comparison_of(report, (folder / REPORT / "index.html").read_text(encoding="utf-8"))
 
 
 def _with_env(
@@ -321,17 +248,10 @@ def _run(
         yield report, folder.path
 
 
-def _phase_frame(result: ArmResult, phase: Phase) -> pd.DataFrame:
-    """Return the phase's rows, with the columns of its CSV file."""
-    frame = _frame(list(result.rows(phase)), ["seed", "update", "step"])
-    undefined = [name for name in frame if name != "diverged" and frame[name].isna().all()]
-    return frame.astype(dict.fromkeys(undefined, float))
-
-
 def _nested(settings: Settings | None) -> dict[str, Any]:
     require_bounded(settings)
     return nest(settings or {})
 
 
-def _frame(rows: list[dict[str, Any]], columns_if_empty: list[str]) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=None if rows else columns_if_empty)
+def _each_nested(by_name: Mapping[str, Settings | None] | None) -> dict[str, Any]:
+    return {name: _nested(settings) for name, settings in (by_name or {}).items()}
