@@ -2,18 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ValidationInfo, field_validator
+from pydantic import ValidationInfo, field_validator
 
-from ppo_anneal.config.value_types import AnyCase, Positive, Section, count, matching
+from ppo_anneal.config.value_types import AnyCase, Positive, Section, matching, number_in
 
 GPU_VARIABLE = "PPO_ANNEAL_GPU"  # in a worker, its entry of `gpus`
-
-
-def _workers(value: Any) -> Any:
-    try:
-        return value if value == "auto" else count(1, 1024).func(value)  # type: ignore[call-arg]
-    except ValueError as error:
-        raise ValueError(f"{error}, or auto") from None
 
 
 Device = Annotated[str, AnyCase, matching(r"cpu|auto|cuda(:\d+)?", "cpu, cuda, cuda:N or auto")]
@@ -21,7 +14,7 @@ Address = Annotated[str, matching(r"(?i:tcp|tls)://\S+:\d+", "tcp://host:port, t
 
 
 class Compute(Section):
-    workers: Annotated[int | Literal["auto"], BeforeValidator(_workers), AnyCase] = "auto"
+    workers: Annotated[int | Literal["auto"], number_in(1, 1024, whole=True, auto=True)] = "auto"
     device: Device = "cpu"
     scheduler: Address | None = None
     backend: Annotated[Literal["auto", "compiled", "torch"], AnyCase] = "auto"

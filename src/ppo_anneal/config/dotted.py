@@ -1,6 +1,6 @@
 """Nested settings: merging them, and going to and from dotted keys."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 # An override of {} empties these, where it leaves any other mapping as it is.
@@ -26,14 +26,19 @@ def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Turn `{"ppo": {"gamma": 0.9}}` into `{"ppo.gamma": 0.9}`. An empty mapping is a value."""
+def flatten(
+    nested: Mapping[str, Any], is_value: Callable[[Mapping[str, Any]], bool] = lambda inner: False
+) -> dict[str, Any]:
+    """Turn `{"ppo": {"gamma": 0.9}}` into `{"ppo.gamma": 0.9}`.
+
+    A mapping stays whole if it is empty, or if `is_value` says so.
+    """
     dotted: dict[str, Any] = {}
     for key, value in nested.items():
-        if isinstance(value, Mapping) and value:
-            dotted |= flatten(value, f"{prefix}{key}.")
+        if isinstance(value, Mapping) and value and not is_value(value):
+            dotted |= {f"{key}.{name}": each for name, each in flatten(value, is_value).items()}
         else:
-            dotted[f"{prefix}{key}"] = value
+            dotted[str(key)] = value
     return dotted
 
 

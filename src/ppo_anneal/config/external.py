@@ -11,7 +11,14 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationI
 from ppo_anneal.config.dotted import flatten, nest
 from ppo_anneal.config.run_config import Attempts, Phase, RunConfig
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults, form_fields
-from ppo_anneal.config.value_types import OneOrMany, PositiveOrNull, Section, count, number_in
+from ppo_anneal.config.value_types import (
+    OneOrMany,
+    PositiveOrNull,
+    Section,
+    count,
+    number_in,
+    reason_for,
+)
 from ppo_anneal.errors import InputError, did_you_mean, refuse
 
 ANY_NUMBER = Schedulable(lowest=-math.inf, learns_at_zero=True)
@@ -24,7 +31,6 @@ LENGTH_NAMES = (
     *("max_iterations", "iterations", "steps"),
 )
 PROGRESS_POINTS = 1001  # over which a schedule's mean is taken
-_START: TypeAdapter[Any] = TypeAdapter(Annotated[float | None, number_in(nullable=True)])
 
 
 class TrainerSection(Section):
@@ -69,8 +75,7 @@ class ExternalConfig(RunConfig):
                 try:
                     complete[key] = _adapter(setting, form).validate_python(given.pop(key, default))
                 except ValidationError as error:
-                    reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-                    raise ValueError(f"{key} {reason.replace('Input should', 'must')}") from None
+                    raise ValueError(f"{key} {reason_for(error)}") from None
         for key, value in given.items():
             if value not in (None, 0, "linear", {}) or (value == 0 and key.endswith("_final")):
                 hint = did_you_mean(key, complete) if complete else "give its start there"
@@ -127,13 +132,14 @@ class ExternalConfig(RunConfig):
 
 def schedules_from(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Schedule]:
     """Return the schedules in a mapping that has keys such as `lr` and `lr_final`."""
+    as_number: Any = number_in(nullable=True).func
     starts, keys = {}, {}
     for key, value in values.items():
         name = str(key).rpartition("_")[0]
         if key in known:
             try:
-                starts[key] = _START.validate_python(value)
-            except ValidationError:
+                starts[key] = as_number(value)
+            except ValueError:
                 raise InputError(f"{key} = {value!r:.60} must be a number") from None
         elif name in known and values.get(name) is None:
             raise InputError(f"{key} needs a start: give {name} too")
@@ -145,7 +151,7 @@ def schedules_from(values: Mapping[str, Any], known: Collection[str]) -> dict[st
     try:
         config = ExternalConfig(hyperparams=starts, schedule=keys)
     except ValidationError as error:
-        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        raise InputError(reason_for(error)) from None
     refuse([re.sub(r"\b(schedule|hyperparams)\.", "", each) for each in config.contradictions()])
     return config.scheduled()
 

@@ -1,16 +1,18 @@
 """Read params.yaml and presets the way DVC reads them."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, YAMLError
 
 from ppo_anneal.errors import InputError, did_you_mean, without_credentials
 
 PRESETS = Path(__file__).parents[1] / "presets"
 MAX_BYTES = 1_000_000
 MAX_DEPTH, MAX_VALUES = 40, 500_000  # with every alias written out
+TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 def read_params(path: Path) -> dict[str, Any]:
@@ -19,8 +21,12 @@ def read_params(path: Path) -> dict[str, Any]:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
         text = path.read_text(encoding="utf-8-sig")
-        _require_bounded(text, path)
-        data = YAML(typ="safe", pure=True).load(text)
+        yaml, data = YAML(typ="safe", pure=True), None
+        if document := yaml.compose(text):
+            _require_bounded(document, path)
+            data = yaml.constructor.construct_document(document)
+    except RecursionError:
+        raise InputError(f"{path}: {TOO_DEEP}") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -47,29 +53,23 @@ def _false_space(text: str) -> str:
     return ""
 
 
-def _require_bounded(text: str, path: Path) -> None:
-    """Measure the document without building it. A few aliases can stand for billions of values."""
-    anchored: dict[str, tuple[int, int]] = {}  # its values, and its depth
-    inside: list[list[Any]] = []  # each open collection's anchor, values before it, and depth
+def _require_bounded(document: Node, path: Path) -> None:
+    """Measure the document before it is built. A few aliases can stand for billions of values."""
+    waiting: list[tuple[Node, tuple[Node, ...]]] = [(document, ())]  # each with those around it
     values = 0
-    for event in YAML(typ="safe", pure=True).parse(text):
-        where, size, depth = f"{path}, line {event.start_mark.line + 1}", 1, 0
-        if isinstance(event, events.CollectionStartEvent):
-            inside.append([event.anchor, values, 0])
-        elif isinstance(event, events.CollectionEndEvent):
-            anchor, before, depth = inside.pop()
-            anchored[anchor] = (values - before, depth := depth + 1)
-        elif isinstance(event, events.AliasEvent):
-            if any(anchor == event.anchor for anchor, _, _ in inside):
-                raise InputError(f"{where}: the alias *{event.anchor} is inside its own anchor")
-            size, depth = anchored.get(event.anchor, (1, 0))
-        values += size
-        if inside:
-            inside[-1][2] = max(inside[-1][2], depth)
-        if len(inside) + depth > MAX_DEPTH:
-            raise InputError(f"{where}: it is nested deeper than the limit of {MAX_DEPTH} levels")
+    while waiting:
+        node, around = waiting.pop()
+        if isinstance(node, ScalarNode):
+            continue
+        inner = [*chain(*node.value)] if isinstance(node, MappingNode) else node.value
+        where, values = f"{path}, line {node.start_mark.line + 1}", values + len(inner)
+        if node in around:
+            raise InputError(f"{where}: the alias *{node.anchor} is inside its own anchor")
+        if len(around) >= MAX_DEPTH:
+            raise InputError(f"{where}: {TOO_DEEP}")
         if values > MAX_VALUES:
             raise InputError(f"{where}: aliases take it past the limit of {MAX_VALUES:,} values")
+        waiting += [(each, (*around, node)) for each in inner]
 
 
 def preset_names() -> list[str]:

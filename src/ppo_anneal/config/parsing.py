@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from ppo_anneal.config.dotted import merge
-from ppo_anneal.config.lengths import Length
 from ppo_anneal.config.params_file import preset_path, read_params
 from ppo_anneal.config.params_models import PARAMS_OF, PPOParams, split_by_trainer
 from ppo_anneal.config.ppo import PPOConfig
@@ -20,6 +19,7 @@ from ppo_anneal.config.project import (
     SEARCH_BASELINE,
     USUAL_MAX_SEEDS,
     Arm,
+    Length,
     Params,
     Project,
     Role,
@@ -46,7 +46,7 @@ Resolver = Callable[[Any, Any], RunConfig]  # as `Trainer.resolve`
 def parse(
     data: Mapping[str, Any], resolve: Resolver = lambda config, task: config
 ) -> tuple[Project, list[str]]:
-    """The project and its problems. Defaults stand in for bad values, so that checks can go on.
+    """Return the project and its problems. Defaults stand in for bad values, so checks can go on.
 
     `resolve` fills in what the trainer chooses for a task. Without it, `auto` stays.
     """
@@ -105,7 +105,11 @@ def _parse_study(
         outcome: RunConfig,
         on_task: RunConfig,
     ) -> RunConfig:
-        """`outcome` is about what the last layer will give, and `on_task` what lies below arms."""
+        """Put one layer of overrides on `below`.
+
+        A relative value may multiply an `auto`, whose value depends on later layers. So `outcome`
+        is roughly what the last layer will give, and `on_task` what the arms will start from.
+        """
         multiplied = below
         if without_relative(overrides) != overrides:  # then what is `auto` needs its value now
             chosen = resolve(outcome, on_task).dotted()
@@ -213,7 +217,7 @@ def _max_seeds(
 
 
 def _roughly_layered(below: RunConfig, overrides: Mapping[str, Any]) -> RunConfig:
-    """Without the overrides that are relative or invalid."""
+    """Apply the overrides, except for those that are relative or invalid."""
     return validate(type(below), merge(below.plain(), without_relative(overrides)))[0]
 
 
@@ -266,9 +270,7 @@ def _name_problems(key: str, names: Iterable[str], pattern: str, allowed: str) -
 def with_only_study(
     settings: Mapping[str, Any], name: str, study: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The user's schedules become the study's base, so its arms start from all their settings."""
-    data = dict(settings)
-    base = merge({"schedule": data.get("schedule") or {}}, study.get("base", {}))
-    return data | {
-        "ablation": {**(data.get("ablation") or {}), "studies": {name: {**study, "base": base}}}
-    }
+    """Replace the studies by this one, whose arms start from the user's schedules too."""
+    base = merge({"schedule": settings.get("schedule") or {}}, study.get("base", {}))
+    studies = {name: {**study, "base": base}}
+    return {**settings, "ablation": {**(settings.get("ablation") or {}), "studies": studies}}

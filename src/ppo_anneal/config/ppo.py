@@ -204,9 +204,9 @@ class PPO(Section):
     clip_range: Positive = 0.2
     policy_lr: NonNegative = 3e-4
     value_lr: NonNegative = 1e-3
-    entropy_coef: Annotated[Any, _auto_or(NonNegative, "a number of at least 0, or auto")] = AUTO
+    entropy_coef: Annotated[Any, number_in(0, auto=True)] = AUTO
     value_coef: NonNegative = 0.5
-    value_clip: Annotated[Any, _auto_or(PositiveOrNull, "a number above 0, or null or auto")] = AUTO
+    value_clip: Annotated[Any, number_in(0, above=True, nullable=True, auto=True)] = AUTO
     normalize_values: bool = True
     max_grad_norm: PositiveOrNull = 0.5
     target_kl: PositiveOrNull = None

@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ppo_anneal.config.compute import Compute
-from ppo_anneal.config.lengths import Length, Lengths
 from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.schedules import Schedule
 from ppo_anneal.config.search import Search, Tunable
@@ -61,21 +60,25 @@ def _score_name(name: str) -> str:
 
 
 def _margin(margin: Any) -> Any:
+    """A study has one margin, or one for each task."""
+    check: Any = number_in(0, above=True, nullable=True, auto=True).func
     if isinstance(margin, dict):
-        return {task: _one_margin(value) for task, value in margin.items()}
-    return _one_margin(margin)
+        return {task: check(value) for task, value in margin.items()}
+    return check(margin)
 
 
-def _one_margin(margin: Any) -> Any:
-    if isinstance(margin, str) and margin.lower() == "auto":
-        return "auto"
-    check: Any = number_in(0, above=True, nullable=True).func
-    try:
-        return check(margin)
-    except ValueError as error:
-        raise ValueError(f"{error}, or auto") from None
+def _listed(lengths: object) -> object:
+    return [lengths] if type(lengths) in (int, float) else lengths
 
 
+def _rising(lengths: tuple[float, ...]) -> tuple[float, ...]:
+    if not lengths or len({f"{each:g}" for each in lengths}) < len(lengths):
+        raise ValueError("must be different multiples of the run's length, such as [1, 4]")
+    return tuple(sorted(lengths))
+
+
+Multiple = Annotated[float, number_in(0.001, 10_000)]
+Lengths = Annotated[tuple[Multiple, ...], BeforeValidator(_listed), AfterValidator(_rising)]
 Overrides = Annotated[dict[str, Any], BeforeValidator(_entries)]
 Alpha = Annotated[float, number_in(0.001, 0.5)]
 ScoreName = Annotated[str, AfterValidator(_score_name)]
@@ -153,6 +156,18 @@ class Arm:
     @property
     def label(self) -> str:
         return "/".join(filter(None, (self.study, self.task, self.name)))
+
+
+class Length(NamedTuple):
+    """A task at one of a study's `lengths`. Each is judged as a task of its own."""
+
+    of: str | None  # the task that the user declared; None without `tasks`
+    times: float
+
+    @property
+    def task(self) -> str:
+        """The name of the task at this length, such as `x4` or `pendulum-x4`."""
+        return f"{self.of}-x{self.times:g}" if self.of else f"x{self.times:g}"
 
 
 @dataclass(frozen=True)

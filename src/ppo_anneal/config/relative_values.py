@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ppo_anneal.config.dotted import FREE_MAPPINGS, nest
+from ppo_anneal.config.dotted import FREE_MAPPINGS, flatten, nest
 from ppo_anneal.config.run_config import AUTO, RunConfig
 
 NESTED_SECTIONS = ("hyperparams", "schedule")
@@ -19,36 +19,32 @@ def is_relative(value: Any) -> bool:
 
 def _settings_in(section: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return a section's settings by name. Another trainer's nested ones get dotted names."""
-    found: dict[str, Any] = {}
-    for name, value in given.items():
-        is_group = section in NESTED_SECTIONS and isinstance(value, Mapping) and value
-        if is_group and not is_relative(value) and all(map(_is_plain_name, value)):
-            found |= {f"{name}.{key}": each for key, each in _settings_in(section, value).items()}
-        else:
-            found[name] = value
-    return found
+    return flatten(given, _is_one_setting) if section in NESTED_SECTIONS else dict(given)
 
 
 def _as_section(section: str, settings: dict[str, Any]) -> dict[str, Any]:
     """Undo `_settings_in`."""
-    if section in NESTED_SECTIONS:
-        return nest({str(name): value for name, value in settings.items()})
-    return settings
+    return nest(settings) if section in NESTED_SECTIONS else settings
 
 
-def _is_plain_name(name: Any) -> bool:
-    return isinstance(name, str) and "." not in name
+def _is_one_setting(mapping: Mapping[Any, Any]) -> bool:
+    """A mapping is no group of settings if its keys could not be parts of dotted names."""
+    return is_relative(mapping) or any(not isinstance(key, str) or "." in key for key in mapping)
 
 
 def split_relative_ends(
     overrides: Mapping[str, Any], earlier: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the overrides less their relative ends, and those with any earlier that stand."""
+    """Take the schedules' relative ends out of the overrides, and return both.
+
+    The ends include those of the `earlier` layers that these overrides do not replace.
+    """
     if not isinstance(overrides.get("schedule"), Mapping):
         return dict(overrides), dict(earlier)
     rest = _settings_in("schedule", overrides["schedule"])
-    ends = {name: value for name, value in rest.items() if END.search(str(name))}
-    ends = {name: rest.pop(name) for name, value in ends.items() if is_relative(value)}
+    ends = {
+        name: rest.pop(name) for name in list(rest) if END.search(name) and is_relative(rest[name])
+    }
     before = _settings_in("schedule", earlier)
     standing = {name: value for name, value in before.items() if name not in rest}
     overrides = {**overrides, "schedule": _as_section("schedule", rest)}

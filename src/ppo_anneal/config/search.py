@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ValidationError
 
+from ppo_anneal.config.dotted import flatten
 from ppo_anneal.config.run_config import RunConfig
 from ppo_anneal.config.usual_search import TARGET_KL_RANGE, range_by_name
-from ppo_anneal.config.value_types import Section, count_or_null
+from ppo_anneal.config.value_types import Section, count_or_null, reason_for
 from ppo_anneal.errors import InputError, did_you_mean
 
 RELATIVE_RANGE = (0.01, 100.0)  # times the user's value, for a number that has no usual range
@@ -77,17 +78,11 @@ def as_written(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _dotted(ranges: Any, prefix: str = "") -> Any:
+def _dotted(ranges: Any) -> Any:
     """Turn nested names into dotted ones."""
     if not isinstance(ranges, Mapping):
         return ranges
-    found: dict[str, Any] = {}
-    for name, given in ranges.items():
-        if isinstance(given, Mapping) and given and not {"choices", "range"} & set(given):
-            found |= _dotted(given, f"{prefix}{name}.")
-        else:
-            found[f"{prefix}{name}"] = given
-    return found
+    return flatten(ranges, lambda given: "choices" in given or "range" in given)
 
 
 class Search(Section):
@@ -191,10 +186,8 @@ def _validated(tunable: Tunable, value: Any, config: RunConfig) -> Any:
     try:
         return config.with_settings({tunable.key: value}).value_of(tunable.key)
     except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise InputError(
-            f"{tunable.key} cannot be {as_written(value)}: {reason.replace('Input should', 'must')}"
-        ) from None
+        shown = as_written(value)
+        raise InputError(f"{tunable.key} cannot be {shown}: {reason_for(error)}") from None
 
 
 def _usual_range(tunable: Tunable, config: RunConfig) -> Any:

@@ -52,11 +52,8 @@ def usual_ranges(config: "PPOConfig") -> dict[str, Any]:
         ranges["value_clip"] = {"choices": [None, config.ppo.value_clip]}
     if not config.pretrain.checkpoint_in_use:  # whose weights are for its own activation
         ranges["network.activation"] = {"choices": ["relu", "tanh"]}
-    if (
-        config.pretrain.method == "value"
-        and not config.pretrain.dataset
-        and config.pretrain.episodes
-    ):
+    pretrain = config.pretrain
+    if pretrain.method == "value" and not pretrain.dataset and pretrain.episodes:
         # Its steps come on top of total_steps, and the presets do without it.
         ranges["pretrain.episodes"] = {"choices": [0]}
     return ranges

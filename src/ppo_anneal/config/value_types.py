@@ -4,7 +4,14 @@ import math
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
 
 
 class Section(BaseModel):
@@ -31,6 +38,7 @@ def number_in(
     above: bool = False,
     whole: bool = False,
     nullable: bool = False,
+    auto: bool = False,
 ) -> BeforeValidator:
     """Accept a finite number from `low` (excluded with `above`) to `high`. `1e5` is whole."""
     allowed = "a whole number" if whole else "a number"
@@ -40,10 +48,14 @@ def number_in(
         allowed += f" above {low}" if above else f" of at least {low}"
     if nullable:
         allowed += ", or null"
+    if auto:
+        allowed += ", or auto"
 
-    def check(value: Any) -> float | None:
+    def check(value: Any) -> float | str | None:
         if value is None and nullable:
             return None
+        if auto and isinstance(value, str) and _lower_case(value) == "auto":
+            return "auto"
         try:
             parsed = math.nan if isinstance(value, bool) else float(value)
         except (TypeError, ValueError, OverflowError):
@@ -92,3 +104,8 @@ def matching(pattern: str, allowed: str) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def reason_for(error: ValidationError) -> str:
+    """Return what pydantic says of the first bad value, worded as our own errors are."""
+    return error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input should", "must")
