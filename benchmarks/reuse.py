@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 import ppo_anneal
-from ppo_anneal.cli.check import cost
+from ppo_anneal.cli.cost import cost
 from ppo_anneal.config.dotted import nest
 from ppo_anneal.pipeline.open_project import open_project
 from ppo_anneal.runner.digests import SETTLED_SECONDS

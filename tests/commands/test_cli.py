@@ -217,3 +217,11 @@ def test_a_preset_fills_a_section_that_was_emptied(cli):
         parse(read_params(own)) for own in (Path("params.yaml"), preset_path("pendulum"))
     )
     assert written == preset
+
+
+@pytest.mark.parametrize("key", ["seeds", "+seeds", "params.yaml:seeds"])
+def test_a_budget_keeps_the_seeds_that_the_command_gives(key, cli, monkeypatch):
+    given = {}
+    monkeypatch.setattr("ppo_anneal.cli.studies.compare", lambda data, *_: given.update(data) or [])
+    cli(f"compare --max-runs 40 -S {key}=5")
+    assert given["seeds"] == 5

@@ -71,7 +71,7 @@ def test_a_file_with_a_table_beside_it_serves_init_and_train(here):
     env, tests = ["--env", "sims/battery.py:Battery-v0"], {"PYTHONPATH": str(ROOT / "tests")}
     sh(here, "ppo-anneal", "init", "project", *env, **tests)
     assert "about 1000 in size" in sh(here / "project", "ppo-anneal", "check", **tests)
-    short = ["--seeds", "1", "--total-steps", "1"]
+    short = ["--seeds", "1", "--total-steps", "1", "--no-tracking"]
     assert "Evaluation return 3000.0" in sh(here, "ppo-anneal", "train", *env, *short, **tests)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
-from projects import ROOT, STUDY, TINY, checkout, commit, outputs, sh, stages_run, write_params
+from projects import ROOT, STUDY, TINY, commit, outputs, sh, stages_run, write_params
 
 from ppo_anneal.cli.adopt import _pinned_study
 from ppo_anneal.cli.params_editor import rewrite
@@ -228,18 +228,17 @@ def test_if_the_rule_is_the_pick_there_is_nothing_to_adopt(cli, here):
     assert PARAMS.read_text() == before
 
 
-def test_from_a_search_to_an_export_in_a_project_of_its_own(here, database):
-    def ours(line):
-        return sh(project, "ppo-anneal", *line.split())
-
+def test_from_a_search_to_an_export_in_a_project_of_its_own(cli, here, database, processes):
     def stored():
         return set(project.glob(".ppo-anneal/store/??/*"))
 
-    project, folders = checkout(here), ["data/ablation/search", "models/ablation/search"]
+    project, folders = here, ["data/ablation/search", "models/ablation/search"]
+    cli("init")
+    write_params(project)
     commit(project)
-    ours("search policy_lr --budget 4 --out runs/search")
+    cli("search policy_lr --budget 4 --out runs/search")
     searched = stored()
-    ours("adopt runs/search --arm best_schedule")
+    cli("adopt runs/search --arm best_schedule")
     assert "ablate@search" in stages_run(sh(project, "dvc", "repro"))
     assert stored() == searched != set()  # nothing was trained, not even the configured run
     study = outputs(project, folders)
@@ -255,8 +254,8 @@ def test_from_a_search_to_an_export_in_a_project_of_its_own(here, database):
     assert outputs(project, folders) == study
     assert not list(project.glob("models/controls/*/ppo"))
 
-    ours("evaluate models/ppo --episodes 2 --out runs/scores")
-    ours("export models/ppo")
+    cli("evaluate models/ppo --episodes 2 --out runs/scores")
+    cli("export models/ppo")
     scores = json.loads((project / "runs/scores/data/evaluate/metrics.json").read_text())
     session = onnxruntime.InferenceSession(project / "policy.onnx")
     recorded = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}

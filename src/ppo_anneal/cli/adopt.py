@@ -66,14 +66,14 @@ def adopt(
         _require_unchanged(folder, study)
         pick = _stored_pick(folder, summary, study, arm_name, task or _your_task(study, yours))
         wanted = _with_your_autos(pick.config, yours, resolve).effective()
-        justifying = _pinned_study(source, name)
+        as_run = justifying = _pinned_study(source, name)
         if is_yours and not study.options.search:
-            justifying = _with_arm(justifying, source, pick.config, resolve)
+            justifying = _with_arm(as_run, source, pick.config, resolve)
 
     before = yours.effective()
     if "evaluate" in wanted:
         wanted["evaluate"] |= {key: before["evaluate"][key] for key in SCORING}
-    studies = _all_pinned(old, name, _pinned_study(source, name), justifying)
+    studies = _all_pinned(old, name, as_run, justifying)
     new = _with_changes(old, before, wanted)
     new["ablation"] = {**(old.get("ablation") or {}), "studies": studies}
     seeds = valid_project(new).configured.seeds
@@ -129,7 +129,7 @@ def _your_task(study: Study, yours: RunConfig) -> str | None:
 
 
 def _require_unchanged(folder: Path, study: Study) -> None:
-    """Pinning today's settings is right only if they are those that the study ran under."""
+    """Refuse settings that have changed since the study ran, as it would be pinned to them."""
     changed: Settings = {}
     for arm in study.arms:
         folders = ArmFolders.of(folder, arm)
@@ -157,10 +157,9 @@ def _stored_pick(folder: Path, summary: Any, study: Study, name: str, task: str 
         raise InputError(f"the study {study.name} has no arm {name!r}; {did_you_mean(name, names)}")
     in_study = Arm(study.name, name, study.arms[0].config, (), task)
     outside = Arm(None, name, in_study.config, ())
-    places = [(in_study, ArmFolders.of(folder, in_study))]
-    if name == CONFIGURED:
-        places = [(outside, ArmFolders.of(folder, outside))]
-    for arm, folders in (*places, (outside, ArmFolders.in_controls_stage(folder, outside))):
+    own = outside if name == CONFIGURED else in_study
+    for arm, folders_of in ((own, ArmFolders.of), (outside, ArmFolders.in_controls_stage)):
+        folders = folders_of(folder, arm)
         if folders.manifest("train").exists():
             return stored_arm(folders, arm)[0]
     raise InputError(f"{folder} holds no settings of {name}: run `dvc pull`, or the study")

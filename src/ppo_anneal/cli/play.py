@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from ppo_anneal.analysis.formatting import short
 from ppo_anneal.cli.policies import (
     common_episodes,
@@ -45,22 +47,20 @@ def play(
     with open_playground(config.env) as playground:
         require_fit(checkpoint, playground.interface, config)
         metadata = playground.env.metadata
-    mode = "human" if has_display else None
+    modes, kwargs = metadata.get("render_modes", ()), {}
+    if out and "rgb_array" not in modes:
+        raise InputError(f"{config.env.id} cannot draw itself: it has no render mode rgb_array")
     if out:
-        mode = "rgb_array"
-    if out and mode not in metadata.get("render_modes", ()):
-        raise InputError(
-            f"{playground.config.id} cannot draw itself: it has no render mode rgb_array"
-        )
-    kwargs = {"render_mode": mode} if mode in metadata.get("render_modes", ()) and mode else {}
-    if not kwargs:
+        kwargs["render_mode"] = "rgb_array"
+    elif has_display and "human" in modes:
+        kwargs["render_mode"] = "human"
+    else:
         print("There is no window to show it in, so here are only the returns.")
     if len(checkpoints) > 1:
         checkpoint = pick_checkpoint(checkpoints, common_episodes(config))
 
     frames, returns, (key,) = list[Any](), list[float](), environment_keys(seed, "evaluate", 1)
     with open_playground(config.env, **kwargs) as playground:
-        from PIL import Image
 
         def draw() -> None:
             if out and len(frames) < MAX_FRAMES:

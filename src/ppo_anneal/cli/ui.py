@@ -1,4 +1,4 @@
-"""`ppo-anneal ui` serves MLflow's pages on this machine only, and `sync` fills its store."""
+"""`ppo-anneal ui` serves MLflow's pages on this machine only."""
 
 import os
 import socket
@@ -12,10 +12,8 @@ from typing import Any
 
 from ppo_anneal.config.parsing import valid_project
 from ppo_anneal.errors import InputError, RunError
-from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.tracking.address import Address
 from ppo_anneal.tracking.connection import DEFAULTS, connect
-from ppo_anneal.tracking.sync import arms_on_disk, sync
 from ppo_anneal.tracking.view import save_view
 
 HOST, USUAL_PORT = "127.0.0.1", 5000
@@ -71,15 +69,3 @@ def _free_port(port: int) -> int | None:
 def _listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0
-
-
-def sync_project(data: dict[str, Any], folder: Path, home: Path) -> str:
-    """Fill MLflow from the outputs in `folder`. It needs no environment to be installed."""
-    project = valid_project(data)
-    if not (arms := arms_on_disk(project, folder)):
-        raise InputError(
-            f"{folder.resolve()} has no outputs to sync: run `dvc repro` or `dvc pull`"
-        )
-    with connect(Address.of(project.params.tracking, home)) as connection:
-        sync(connection, project, folder, warn)
-    return f"MLflow holds {len(arms)} arms; {connection.points_added:,} points were added."

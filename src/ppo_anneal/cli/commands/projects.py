@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from ppo_anneal.cli.commands.app import PARAMS, Overrides, Preset, app, settings_of
+from ppo_anneal.errors import InputError
 from ppo_anneal.pipeline.exits import warn
 
 
@@ -80,23 +81,47 @@ def sync(
     overrides: Overrides = None,
 ) -> None:
     """Fill MLflow from the outputs on disk. Running it twice adds nothing."""
-    from ppo_anneal.cli.ui import sync_project
-    from ppo_anneal.pipeline import output_folder
+    from ppo_anneal.config.parsing import valid_project
+    from ppo_anneal.pipeline.output_folder import stored_settings
     from ppo_anneal.runner.workspace import project_root
+    from ppo_anneal.tracking.address import Address
+    from ppo_anneal.tracking.connection import connect
+    from ppo_anneal.tracking.sync import arms_on_disk, sync
 
-    stored = None if (folder / PARAMS).exists() else output_folder.stored_settings(folder) or None
+    stored = None if (folder / PARAMS).exists() else stored_settings(folder) or None
     # A run outside DVC keeps its store where it was started.
     home = project_root(Path() if stored else folder)
     outputs = folder if stored or folder != Path() else home
-    print(sync_project(settings_of(context, stored, home), outputs, home))
+    project = valid_project(settings_of(context, stored, home))  # it needs no environment installed
+    if not (arms := arms_on_disk(project, outputs)):
+        raise InputError(
+            f"{outputs.resolve()} has no outputs to sync: run `dvc repro` or `dvc pull`"
+        )
+    with connect(Address.of(project.params.tracking, home)) as connection:
+        sync(connection, project, outputs, warn)
+    print(f"MLflow holds {len(arms)} arms; {connection.points_added:,} points were added.")
 
 
 @app.command()
 def keep(context: Context, overrides: Overrides = None) -> None:
     """Declare that what has changed does not affect the stored runs, so that they are reused."""
-    from ppo_anneal.cli.check import keep
+    from ppo_anneal.pipeline.run import RunOptions, checked
+    from ppo_anneal.runner.input_history import InputHistory, changes_in_words
+    from ppo_anneal.runner.workspace import STATE, home_folder
 
-    print(keep(settings_of(context) if PARAMS.exists() or overrides else None))
+    if PARAMS.exists() or overrides:
+        with checked(settings_of(context), RunOptions(), warn) as opened:
+            inputs = (opened.trainer.inputs(arm.config) for arm in opened.project.arms)
+            changes = opened.history.keep(inputs)
+    else:  # a notebook has no settings, so its last jobs say what changed
+        changes = InputHistory(home_folder() / STATE / "inputs").keep([])
+    if not changes:
+        print("Nothing has changed since the stored runs were trained or kept.")
+        return
+    print(
+        f"The stored runs are kept across the change to {changes_in_words(changes, most=20)}."
+        " A report that uses them will say so."
+    )
 
 
 @app.command()

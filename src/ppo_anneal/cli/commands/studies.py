@@ -1,5 +1,6 @@
 """The commands that train, and those that judge runs."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,8 +25,10 @@ MaxHours = Annotated[
 
 
 def _seeds_are_given(context: Context) -> bool:
+    """Say whether the command sets `seeds`, in any spelling that -S takes."""
     overrides = context.params["overrides"] or ()
-    return context.params["seeds"] is not None or any(o.startswith("seeds=") for o in overrides)
+    is_overridden = any(re.match(r"(params\.yaml:)?\+*seeds\b", each) for each in overrides)
+    return is_overridden or context.params["seeds"] is not None
 
 
 def _with_budget(context: Context) -> tuple[dict[str, Any], dict[str, Any]]:
