@@ -77,8 +77,10 @@ gymnasium.register("Echo-v0", "echo:Echo", vector_entry_point="echo:make_vector"
 """
 
 
-def test_workers_train_the_code_and_data_that_the_key_says_or_refuse(here, monkeypatch):
-    elsewhere, port = here / "elsewhere", free_port()
+def test_workers_train_the_code_and_data_that_the_key_says_or_refuse(
+    here, monkeypatch, tmp_path_factory
+):
+    elsewhere, port, temporary = here / "elsewhere", free_port(), tmp_path_factory.mktemp("tmp")
     elsewhere.mkdir()
     address = f"tcp://127.0.0.1:{port}"
     settings = TINY | {"seeds": 1, "compute.scheduler": address}
@@ -91,9 +93,8 @@ def test_workers_train_the_code_and_data_that_the_key_says_or_refuse(here, monke
             background(elsewhere, "dask", "scheduler", "--port", str(port), *LOCAL_ONLY)
         )
         wait_for(lambda: listening(port))
-        stack.enter_context(
-            background(elsewhere, "dask", "worker", address, "--nthreads", "1", *LOCAL_ONLY)
-        )
+        command = ("dask", "worker", address, "--nthreads", "1", *LOCAL_ONLY)
+        stack.enter_context(background(elsewhere, *command, TMPDIR=str(temporary)))
         (here / "echo.py").write_text(ECHO.format(price=1))
         assert earned() == {3}
         (here / "echo.py").write_text(ECHO.format(price=5))
@@ -108,6 +109,7 @@ def test_workers_train_the_code_and_data_that_the_key_says_or_refuse(here, monke
         monkeypatch.setenv("RATE", "2")
         with pytest.raises(ppo_anneal.InputError, match="other steps on a Dask worker"):
             earned()
+        assert not list(temporary.glob("ppo-anneal-*"))  # no job has left its copy of user_envs
 
 
 def test_each_dask_worker_gets_its_own_gpu_and_one_beyond_them_gets_no_work(here, monkeypatch):

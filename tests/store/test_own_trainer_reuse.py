@@ -39,7 +39,7 @@ def command(here, tmp_path_factory):
         time.sleep(2 * CLOCK_SECONDS)  # or the files that the test wrote would be the run's own
         scratch = tmp_path_factory.mktemp("scratch")
         record = CommandRecord(scratch / "notes", arguments, files)
-        code = run_supervised(arguments, record.variables, scratch / "output", scratch, None)
+        code = run_supervised(arguments, record.variables, scratch / "output", None)
         output, reads = (scratch / "output").read_text().strip(), record.reads_outside([scratch])
         assert code == 0, output
 

@@ -142,12 +142,14 @@ def test_no_process_outlives_its_run(cli):
     assert not any(map(alive, family(child())))
 
 
-def test_none_outlives_a_stage_that_is_killed(here):
+def test_none_outlives_a_stage_that_is_killed(here, tmp_path_factory):
     project(SPAWNS + "child.wait()", seeds=1)
-    with background(here, "ppo-anneal", "train", "--no-tracking") as stage:
+    temporary = tmp_path_factory.mktemp("tmp")
+    with background(here, "ppo-anneal", "train", "--no-tracking", TMPDIR=str(temporary)) as stage:
         (process,) = family(child())
+        assert any(temporary.iterdir())
         stage.kill()
-        wait_for(lambda: not alive(process), 60)
+        wait_for(lambda: not alive(process) and not any(temporary.iterdir()), 60)
 
 
 def test_a_study_reads_logs_from_a_place_of_the_scripts_own(cli):

@@ -6,7 +6,6 @@ trainer, names none of our modules, and notices a change in the user's code anyw
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from ppo_anneal.outputs.reader import controls_outputs, study_outputs
 from ppo_anneal.pipeline.open_project import OpenProject
 from ppo_anneal.runner.digests import code_digest, path_digest, settings_digest
 from ppo_anneal.runner.keys import inputs_digest
+from ppo_anneal.runner.workspace import temporary_folder
 
 INPUTS = Path("data/inputs")
 RUN_CODE = ("study", "outputs")  # it picks the runs, and writes their files
@@ -69,7 +69,7 @@ def stages_up_to_date(opened: OpenProject) -> set[str]:
     if not Path("dvc.lock").exists():
         return set()
     locked: dict[str, Any] = read_params(Path("dvc.lock")).get("stages") or {}
-    with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as scratch:
+    with temporary_folder() as scratch:
         write_inputs(opened, Path(scratch, INPUTS))
 
         def is_unchanged(dependency: dict[str, Any]) -> bool:

@@ -10,6 +10,12 @@ from ppo_anneal.outputs.layout import STATE as STATE
 from ppo_anneal.runner.store import Store
 
 STORE_VARIABLE = "PPO_ANNEAL_STORE"
+# A worker is ended by a kill, and so cleans nothing up. It sets this to a folder that goes with it.
+worker_folder: Path | None = None
+
+
+def temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="ppo-anneal-", dir=worker_folder)
 
 
 def home_folder() -> Path:
@@ -55,5 +61,5 @@ def open_store(home: Path, limit_gb: float, say: Callable[[str], None]) -> Itera
             folder = None
     with ExitStack() as stack:
         if not folder:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ppo-anneal-")))
+            folder = Path(stack.enter_context(temporary_folder()))
         yield stack.enter_context(closing(Store(folder.absolute(), say, limit_gb * 1e9)))

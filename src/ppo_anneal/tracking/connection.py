@@ -3,7 +3,6 @@
 import logging
 import os
 import sqlite3
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from ppo_anneal.errors import InputError, RunError
-from ppo_anneal.runner.workspace import STATE
+from ppo_anneal.runner.workspace import STATE, temporary_folder
 from ppo_anneal.tracking import bulk, labels
 from ppo_anneal.tracking.address import DAMAGED, Address, sqlite_uri
 
@@ -148,7 +147,7 @@ def _bring_up_to_date(database: Path) -> None:
             before = _schema(target)
             if target.execute("pragma user_version").fetchone()[0] == stamp:
                 return
-            with tempfile.TemporaryDirectory(prefix="ppo-anneal-") as folder:
+            with temporary_folder() as folder:
                 draft = Path(folder, "mlflow.db")
                 with closing(sqlite3.connect(draft)) as copy:
                     target.backup(copy)

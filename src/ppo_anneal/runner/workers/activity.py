@@ -1,5 +1,8 @@
 """Note which of the user's methods a worker is in, so that a hang can be named."""
 
+import mmap
+from pathlib import Path
+
 
 class Activity:
     """Two cells that say what this process is doing. A watchdog in another process reads them."""
@@ -9,6 +12,13 @@ class Activity:
 
     def __init__(self) -> None:
         self.cells = memoryview(bytearray(16)).cast("q")  # the call, and how many there have been
+
+    def share(self, path: Path) -> None:
+        """Keep the cells in that file, which the worker and its job both map."""
+        with path.open("a+b") as file:
+            if not file.tell():
+                file.truncate(self.cells.nbytes)
+            self.cells = memoryview(mmap.mmap(file.fileno(), self.cells.nbytes)).cast("q")
 
     @property
     def is_stepping(self) -> bool:

@@ -1,9 +1,9 @@
 """Workers on this machine. Each leads a process group, which ends whole when the job does."""
 
 import json
-import mmap
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,8 +18,9 @@ import psutil
 
 from ppo_anneal.errors import RunError
 from ppo_anneal.runner.machine import gpu_variables
+from ppo_anneal.runner.workers.activity import Activity
 from ppo_anneal.runner.workers.context import Context
-from ppo_anneal.runner.workers.main_loop import READY
+from ppo_anneal.runner.workers.main_loop import ACTIVITY_FILE, READY
 from ppo_anneal.runner.workers.pool import Call, Workers
 from ppo_anneal.runner.workers.watchdog import Watchdog
 
@@ -40,7 +41,7 @@ START = (
 )
 # The pipe closes however the job dies. A shell does the killing, since an environment that blocks
 # in C may never let the worker's Python run again.
-GUARD = 'read _; kill -s KILL -- "-$0"; rm -f -- "$1"'
+GUARD = 'read _; kill -s KILL -- "-$0"; rm -rf -- "$1"'
 
 
 class Process:
@@ -52,14 +53,11 @@ class Process:
         """It serves calls of that `identity`, imports from `path`, and works in `folder`."""
         variables = os.environ | ENVIRONMENT | gpu_variables(gpu)
         self.identity, self._is_ready = identity, False
-        descriptor, self._activity_file = tempfile.mkstemp(prefix="ppo-anneal-")
-        self._reads_file = f"{self._activity_file}.reads"  # where the worker notes what it reads
-        with os.fdopen(descriptor, "r+b") as file:
-            file.truncate(16)
-            self._mapped = mmap.mmap(descriptor, 16)
-        self.activity = memoryview(self._mapped).cast("q")
+        self._scratch = tempfile.mkdtemp(prefix="ppo-anneal-")  # for all its temporary files
+        self._activity = Activity()
+        self._activity.share(Path(self._scratch, ACTIVITY_FILE))
         self.process = subprocess.Popen(
-            [sys.executable, "-c", START, json.dumps(list(map(str, path))), self._activity_file],
+            [sys.executable, "-c", START, json.dumps(list(map(str, path))), self._scratch],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=variables,
@@ -69,7 +67,7 @@ class Process:
         self._guard = None
         if os.name == "posix":
             self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", GUARD, str(self.process.pid), self._reads_file],
+                ["/bin/sh", "-c", GUARD, str(self.process.pid), self._scratch],
                 stdin=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
@@ -79,7 +77,7 @@ class Process:
         self._timed_out: RunError | None = None
 
     def submit(self, call: Call, say: Callable[[str], None]) -> Future[Any]:
-        self.watchdog = Watchdog(self.activity, call.patience, say)
+        self.watchdog = Watchdog(self._activity, call.about, say)
         return self.thread.submit(self._call, call)
 
     def check(self) -> None:
@@ -131,11 +129,8 @@ class Process:
         with suppress(OSError):
             self.process.communicate()
         self.watchdog = None
-        self.activity.release()
-        self._mapped.close()  # Windows cannot delete a file that is mapped
-        for name in (self._activity_file, self._reads_file):
-            with suppress(OSError):
-                Path(name).unlink()
+        self._activity.cells.release()  # Windows cannot delete a file that is mapped
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
 
 class LocalWorkers(Workers):

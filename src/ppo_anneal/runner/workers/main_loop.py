@@ -1,23 +1,24 @@
 """The main loop of a local worker: calls come on standard input, and results go out."""
 
-import mmap
 import os
 import pickle
 import sys
 import traceback
-from contextlib import suppress
 from pathlib import Path
 
 from ppo_anneal.errors import InputError, RunError
+from ppo_anneal.runner import workspace
 from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.workers.activity import ACTIVITY
 from ppo_anneal.runner.workers.pool import pickled, run_call
 from ppo_anneal.runner.workers.user_imports import UserModuleFinder
 
 READY = b"ppo-anneal is ready\n"  # what comes before this was printed as Python started
+ACTIVITY_FILE = "activity"
 
 
-def serve(activity_file: str) -> None:
+def serve(scratch: str) -> None:
+    """Answer calls until the job closes the pipe. The job has made the folder `scratch`."""
     calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     sys.stdout.flush()
     results.write(READY)
@@ -25,14 +26,10 @@ def serve(activity_file: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    with Path(activity_file).open("r+b") as file:
-        ACTIVITY.cells = memoryview(mmap.mmap(file.fileno(), 16)).cast("q")
-    with suppress(OSError):
-        Path(activity_file).unlink()
+    workspace.worker_folder = Path(scratch)
+    ACTIVITY.share(Path(scratch, ACTIVITY_FILE))
     sys.meta_path.insert(0, UserModuleFinder())
-    notes = Path(f"{activity_file}.reads")  # the job removes it, since we may be killed
-    notes.touch(0o600, exist_ok=False)
-    RECORDER.start(notes)
+    RECORDER.start(Path(scratch, "reads.jsonl"))
     is_first = True
     while calls.peek(1):
         try:

@@ -4,6 +4,7 @@ import io
 import pickle
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,15 +14,14 @@ from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.workers import user_envs
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.runner.workers.user_imports import UserModuleLoader
-from ppo_anneal.runner.workers.watchdog import POLL_SECONDS, Patience
+from ppo_anneal.runner.workers.watchdog import POLL_SECONDS
 
 
 class Call(NamedTuple):
     """A call for a worker. The user's objects stay pickled until it can import their modules."""
 
     identity: str  # of its context. A process that has served another must not take it.
-    patience: Patience
-    files: tuple[str, ...]
+    about: Context  # without the user's objects
     package: Path | bytes  # the project's src/user_envs, or its archive
     context: bytes
     function: bytes  # with its arguments
@@ -64,9 +64,10 @@ class Workers:
         return self._await(self.send(0, call._replace(identity="", notes_globals=notes_globals)))
 
     def _pack(self, context: Context, function: Callable[..., Any], args: Any) -> Call:
-        words = (context.timeout_setting, context.slow_start_advice)
-        about = (context.identity, Patience(context.title, context.timeout, *words), context.files)
-        return Call(*about, self.package, pickled(context), pickled((function, args)))
+        about = replace(context, main_objects={}, set_globals={}, recheck=None)
+        return Call(
+            context.identity, about, self.package, pickled(context), pickled((function, args))
+        )
 
     def _await(self, future: Future[Any]) -> Any:
         while not wait([future], POLL_SECONDS).done:
@@ -89,7 +90,7 @@ def pickled(value: Any) -> bytes:
 def run_call(call: Call, is_first: bool) -> Any:
     """Make the call, in a worker. The job pickled it just now, and it was never on disk."""
     if RECORDER.record:
-        RECORDER.record.ignore_listed(call.files)
+        RECORDER.record.ignore_listed(call.about.files)
     if call.notes_globals:
         UserModuleLoader.globals_at_import = {}
     user_envs.install(call.package)

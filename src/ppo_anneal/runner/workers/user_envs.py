@@ -4,7 +4,7 @@ import io
 import sys
 import tempfile
 import zipfile
-from functools import lru_cache
+from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ppo_anneal.runner.digests import files_in
 from ppo_anneal.runner.input_names import STAND_INS
 from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.workers.user_imports import UserModuleLoader
+from ppo_anneal.runner.workspace import temporary_folder
 
 NAME = "user_envs"
 FOLDER = Path("src", NAME)
@@ -69,10 +70,10 @@ def pack(folder: Path) -> bytes:
     return buffer.getvalue()
 
 
-@lru_cache(maxsize=8)
+@cache
 def _unpack(packed: bytes) -> tempfile.TemporaryDirectory[str]:
     """Unpack the archive into a folder, which lasts as long as this cache holds it."""
-    folder = tempfile.TemporaryDirectory(prefix="ppo-anneal-")
     with RECORDER.paused(), zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        folder = temporary_folder()
         archive.extractall(folder.name)
     return folder

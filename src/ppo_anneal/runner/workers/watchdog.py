@@ -1,37 +1,27 @@
 """Notice a call of the user's code that does not return."""
 
 import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 from ppo_anneal.errors import RunError
 from ppo_anneal.runner.workers.activity import Activity
+from ppo_anneal.runner.workers.context import Context
 
 FIRST_WARNING_SECONDS = 20.0  # and again whenever the wait has tripled
 POLL_SECONDS = 0.2
 
 
-class Patience(NamedTuple):
-    """How long the user's code may take, and the words for that, as `Context` has them."""
-
-    title: str
-    timeout: float | None
-    timeout_setting: str
-    slow_start_advice: str
-
-
 class Watchdog:
     """A watchdog reads the cells of one process's `Activity`, and warns or raises."""
 
-    def __init__(
-        self, cells: Sequence[int], patience: Patience, say: Callable[[str], None]
-    ) -> None:
-        self._cells, self._patience, self._say = cells, patience, say
+    def __init__(self, activity: Activity, context: Context, say: Callable[[str], None]) -> None:
+        self._activity, self._context, self._say = activity, context, say
         self._seen: tuple[int, ...] = ()
 
     def check(self) -> None:
-        title, timeout, setting, slow_start_advice = self._patience
-        call, _ = state = tuple(self._cells)
+        context = self._context
+        title, timeout, setting = context.title, context.timeout, context.timeout_setting
+        call, _ = state = tuple(self._activity.cells)
         if state != self._seen or call == Activity.IDLE:
             self._seen, self._since, self._warn_at = state, time.monotonic(), FIRST_WARNING_SECONDS
         waited = time.monotonic() - self._since
@@ -49,5 +39,5 @@ class Watchdog:
             self._warn_at *= 3
             advice = "" if timeout else f"Set {setting} to end such a run"
             if call == Activity.CONSTRUCTOR:
-                advice = slow_start_advice
+                advice = context.slow_start_advice
             self._say(f"warning: {what} for {waited:.0f} seconds. {advice}".strip())

@@ -13,6 +13,7 @@ from ppo_anneal.analysis.table import Row
 from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.runner.reads import RECORDER
 from ppo_anneal.runner.run_files import files_under
+from ppo_anneal.runner.workspace import temporary_folder
 
 PIECE_BYTES = 16 << 20
 
@@ -58,7 +59,7 @@ class WholeRun(ABC):
                 self.mark.unlink()
                 folder, temporary = self.mark.parent, None
             else:
-                temporary = tempfile.TemporaryDirectory(prefix="ppo-anneal-")
+                temporary = temporary_folder()
                 folder = Path(temporary.name, "run")
                 folder.mkdir()
         result = self.train(folder)

@@ -25,17 +25,10 @@ POLL_SECONDS = 0.02
 
 
 def run_supervised(
-    arguments: Sequence[str],
-    variables: Mapping[str, str],
-    output: Path,
-    scratch: Path,
-    timeout: float | None,
+    arguments: Sequence[str], variables: Mapping[str, str], output: Path, timeout: float | None
 ) -> int | None:
-    """Return the command's exit code, or None if it was ended after `timeout` seconds.
-
-    If this process dies meanwhile, `scratch` is removed.
-    """
-    request = json.dumps([arguments, variables, str(scratch), timeout])
+    """Return the command's exit code, or None if it was ended after `timeout` seconds."""
+    request = json.dumps([arguments, variables, timeout])
     with (
         output.open("wb") as file,
         subprocess.Popen(
@@ -54,7 +47,7 @@ def run_supervised(
 
 
 def _supervise() -> None:
-    arguments, variables, scratch, timeout = json.loads(sys.stdin.readline())
+    arguments, variables, timeout = json.loads(sys.stdin.readline())
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     # For a bare `python`, Windows would find the base interpreter and not the environment's.
@@ -87,9 +80,7 @@ def _supervise() -> None:
         with suppress(OSError):
             os.killpg(command.pid, signal.SIGKILL)
     code = command.wait()
-    if worker_died.is_set():
-        shutil.rmtree(scratch, ignore_errors=True)
-    else:
+    if not worker_died.is_set():
         print(json.dumps(None if timed_out else code))
 
 

@@ -4,7 +4,6 @@ import glob
 import re
 import shlex
 import signal
-import tempfile
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -22,6 +21,7 @@ from ppo_anneal.runner.digests import files_in
 from ppo_anneal.runner.protocol import LeftNothing
 from ppo_anneal.runner.reads import RECORDER, CommandRecord
 from ppo_anneal.runner.workers.whole_run import RunResult, WholeRun
+from ppo_anneal.runner.workspace import temporary_folder
 from ppo_anneal.trainers.command import current
 from ppo_anneal.trainers.command.placeholders import (
     arguments_of,
@@ -49,7 +49,7 @@ class CommandTask(WholeRun):
     seed: int
 
     def train(self, folder: Path) -> RunResult:
-        with RECORDER.importing_our_own(), tempfile.TemporaryDirectory(prefix="ppo-anneal-") as top:
+        with RECORDER.importing_our_own(), temporary_folder() as top:
             attempt = _Attempt(self.config, self.seed, folder, Path(top))
             try:
                 with attempt.turn_at_logs():
@@ -118,7 +118,7 @@ class _Attempt:
     def _execute(self, variables: Mapping[str, str]) -> None:
         variables = {**variables, "PYTHONUNBUFFERED": "1"}  # or a crash loses its last output
         title, timeout = self.config.title, self.config.trainer.timeout
-        code = run_supervised(self.arguments, variables, self.output, self.scratch, timeout)
+        code = run_supervised(self.arguments, variables, self.output, timeout)
         if code is None:
             problem = f"{title} did not end within trainer.timeout = {timeout:g} s."
             raise self._error(RunError, problem)
