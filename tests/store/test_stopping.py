@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from ppo_anneal.outputs.writer import StageWriter
 from ppo_anneal.pipeline.open_project import open_project
 from ppo_anneal.runner.job import Job
 from ppo_anneal.runner.progress import ProgressDisplay
-from ppo_anneal.runner.protocol import Listener
+from ppo_anneal.runner.stage import Stage
 from ppo_anneal.runner.workspace import open_store
 
 ARMS = {name: {"hyperparams": {"name": name}} for name in "abc"}
@@ -33,10 +33,10 @@ def study(train, out="out", trains=True, max_hours=None, **more):
     with ExitStack() as stack:
         opened = stack.enter_context(open_project(nest(settings), print, {"train": train}))
         store = stack.enter_context(open_store(Path(), 1, print))
-        progress = stack.enter_context(ProgressDisplay(print))
+        progress = stack.enter_context(closing(ProgressDisplay(print)))
         job = Job(opened.trainer, store, opened.history, opened.workers, progress, print)
         job.trains = trains
-        with job.stage(StageWriter(Path(out)), Listener(), max_hours=max_hours) as stage:
+        with Stage(job, StageWriter(Path(out)), max_hours).writing() as stage:
             yield stage, opened.project.studies["s"].arms
 
 

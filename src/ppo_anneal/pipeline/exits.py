@@ -8,9 +8,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 
 import psutil
 
@@ -19,10 +18,6 @@ from ppo_anneal.errors import InputError, RunError
 
 def warn(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-def warning_once() -> Callable[[str], None]:
-    return cache(warn)
 
 
 def collect_garbage_rarely() -> None:
@@ -34,23 +29,15 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
-def started_by_dvc() -> psutil.Process | None:
-    """Return the process that DVC started for this stage: this one, or a shell between."""
+def stop_with_dvc() -> None:
+    """End this stage when its DVC ends, since DVC passes on neither SIGTERM nor SIGKILL."""
     if not (stage := os.environ.get("DVC_STAGE")):
-        return None
-    child = psutil.Process()
+        return
+    child = psutil.Process()  # the one that DVC started: this process, or a shell between
     with suppress(psutil.Error):
         while (parent := child.parent()) and parent.environ().get("DVC_STAGE") == stage:
             child = parent
-    return child
-
-
-def stop_with_dvc() -> None:
-    """End this stage when its DVC ends, since DVC passes on neither SIGTERM nor SIGKILL."""
-    if child := started_by_dvc():
-        threading.Thread(
-            target=_stop_when_orphaned, args=(child, child.ppid()), daemon=True
-        ).start()
+    threading.Thread(target=_stop_when_orphaned, args=(child, child.ppid()), daemon=True).start()
 
 
 def _stop_when_orphaned(child: psutil.Process, parent: int) -> None:

@@ -2,8 +2,9 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +20,12 @@ from ppo_anneal.outputs.layout import REPORT, ArmFolders
 from ppo_anneal.outputs.reader import read_arm, why_stopped
 from ppo_anneal.outputs.writer import StageWriter, write_unused_phase
 from ppo_anneal.pipeline import studies
-from ppo_anneal.pipeline.exits import warning_once
+from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.pipeline.open_project import OpenProject, open_project
 from ppo_anneal.pipeline.preflight import check_project
 from ppo_anneal.runner.job import Job
 from ppo_anneal.runner.progress import ProgressDisplay
-from ppo_anneal.runner.protocol import Listener
+from ppo_anneal.runner.stage import Stage
 from ppo_anneal.runner.workspace import home_folder, open_store
 from ppo_anneal.study.study_arms import StudyArms
 from ppo_anneal.tracking.sync import sync
@@ -54,11 +55,11 @@ class RunOptions:
 
 
 def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions) -> "Report | None":
-    """`stages` are named as in dvc.yaml, and `ablate` means every study. It returns any report.
+    """Run these stages of dvc.yaml, where `ablate` means every study, and return any report.
 
     After Ctrl-C or a failure, it writes and prints the report of the finished runs, and raises.
     """
-    say = warning_once()
+    say = cache(warn)  # so that each warning is given once
     with ExitStack() as stack:
         opened = stack.enter_context(checked(settings, options, say))
         project, trainer, home = opened.project, opened.trainer, home_folder()
@@ -75,7 +76,7 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
             trainer.load_data(arm.config)
 
         store = stack.enter_context(open_store(home, project.params.compute.store_gb, say))
-        progress = stack.enter_context(ProgressDisplay(say))
+        progress = stack.enter_context(closing(ProgressDisplay(say)))
         job = Job(trainer, store, opened.history, opened.workers, progress, say)
         root = options.claim_outputs(project, job)
         tracker = stack.enter_context(Tracker(project.params.tracking, home, root, say))
@@ -83,7 +84,7 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
         is_one_job = bool(project.host and phases and "controls" in stages)
         if phases and not is_one_job:
             # Opening MLflow takes seconds, so only training is streamed. The report adds the rest.
-            listener = tracker if options.tracks and "train" in phases else Listener()
+            listener = tracker if options.tracks and "train" in phases else None
             _train_yours(job, project.configured, phases, root, listener)
         carried_out: dict[str, StudyArms] = {}
         try:
@@ -138,12 +139,14 @@ def checked(
         yield replace(opened, project=project)
 
 
-def _train_yours(job: Job, arm: Arm, phases: list[Phase], root: Path, tracker: Listener) -> None:
+def _train_yours(
+    job: Job, arm: Arm, phases: list[Phase], root: Path, tracker: Tracker | None
+) -> None:
     used = [phase for phase in phases if phase in arm.config.phases]
     if not used:
         write_unused_phase(ArmFolders.of(root, arm), phases[0])
         return
-    with job.stage(StageWriter(root), tracker, used) as stage:
+    with Stage(job, StageWriter(root), phases=used, tracker=tracker).writing() as stage:
         stage.train([arm])
 
 
@@ -177,7 +180,7 @@ def _write_report(
     options: RunOptions,
     carried_out: Mapping[str, StudyArms],
 ) -> "Report":
-    """`carried_out` holds the studies whose runs are at hand, by name."""
+    """Decide each study, and write the pages. `carried_out` has the runs that are at hand."""
     from ppo_anneal.report.pages import write_report
     from ppo_anneal.report.report import Report
 
@@ -187,7 +190,8 @@ def _write_report(
     if project.judges_configured and (is_needed or folders.manifest("evaluate").exists()):
         yours = read_arm(folders, configured)
     if yours and not project.host:
-        found.append((StudyArms(project.alone(), studies.StoredRuns.of(job), [yours]), ""))
+        stored = studies.StoredRuns(job, StageWriter(root))
+        found.append((StudyArms(project.alone(), stored, [yours]), ""))
     for study in project.studies.values():
         if study.name in carried_out:
             found.append((carried_out[study.name], why_stopped(root, project, study)))
@@ -218,7 +222,7 @@ def _write_report(
 
 
 def _train_command(project: Project) -> Callable[[Arm], str]:
-    """The command trains an arm where the study trained it."""
+    """Return a function that gives the command to train an arm, with this study's `compute`."""
     given = project.params.compute.model_dump(mode="json", exclude_defaults=True)
     if "scheduler" in given and given["scheduler"] != without_credentials(given["scheduler"]):
         del given["scheduler"]

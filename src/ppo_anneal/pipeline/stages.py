@@ -14,7 +14,7 @@ from ppo_anneal.pipeline.dvc_rules import dvc_options, require_current_pipeline
 from ppo_anneal.pipeline.exits import collect_garbage_rarely, plain_errors, stop_with_dvc
 from ppo_anneal.pipeline.inputs import write_inputs
 from ppo_anneal.pipeline.output_folder import LATEST_STUDY
-from ppo_anneal.pipeline.run import checked, run
+from ppo_anneal.pipeline.run import checked, run, run_and_print
 
 
 def _begin() -> dict[str, Any]:
@@ -61,11 +61,8 @@ def controls() -> None:
 @plain_errors()
 def report() -> None:
     data = _begin()
-    made = run(data, ["report"], dvc_options(data))
+    made = run_and_print(data, ["report"], dvc_options(data))
     from ppo_anneal.report.pages import write_verdict
-    from ppo_anneal.report.terminal import print_report
 
-    assert made
     write_verdict(made, Path())
-    print_report(made)
     print(f"Report: {REPORT / 'index.html'}")

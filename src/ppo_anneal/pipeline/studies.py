@@ -15,9 +15,9 @@ from ppo_anneal.outputs.files import write_csv, write_text
 from ppo_anneal.outputs.layout import CANDIDATES, ArmFolders, study_folder
 from ppo_anneal.outputs.reader import STOPPED, read_candidates, read_study, why_stopped
 from ppo_anneal.outputs.writer import StageWriter, write_arm_list
-from ppo_anneal.runner.job import Job, Stage
+from ppo_anneal.runner.job import Job
 from ppo_anneal.runner.machine import worker_count
-from ppo_anneal.runner.protocol import Listener
+from ppo_anneal.runner.stage import Stage
 from ppo_anneal.study.loop import run_study
 from ppo_anneal.study.study_arms import StudyArms
 
@@ -31,7 +31,7 @@ def carry_out(job: Job, study: Study, root: Path, adds_seeds: bool = True) -> St
     """Train the study's arms, and write their outputs."""
     folder = study_folder(root, study)
     write_text(folder / STOPPED, NOT_ENDED)  # in case the job is killed
-    with job.stage(StageWriter(root), Listener(), max_hours=study.options.max_hours) as stage:
+    with Stage(job, StageWriter(root), study.options.max_hours).writing() as stage:
         runs = StudyArms(study, stage)
         run_study(runs, adds_seeds)
     declared = {(arm.task, arm.name) for arm in study.arms}
@@ -45,7 +45,7 @@ def carry_out(job: Job, study: Study, root: Path, adds_seeds: bool = True) -> St
         write_text(
             root / "models/ablation" / study.name / "_unused.txt", "DVC needs this folder.\n"
         )
-    _note_end(folder, job, stage)
+    _note_end(folder, stage)
     return runs
 
 
@@ -72,17 +72,16 @@ def add_yours(job: Job, project: Project, root: Path) -> None:
         searched = replace(project.configured, seeds=(0,) * sum(row["seeds"] for row in candidates))
         hours = _hours_left(job, project, host, [searched, *(each.arm for each in earlier)])
         job.has_good_run = True  # a control that always crashes must not end the stage
-        writer = StageWriter(root, ArmFolders.in_controls_stage)
-        with job.stage(writer, Listener(), max_hours=hours) as stage:
+        with Stage(job, StageWriter(root, ArmFolders.in_controls_stage), hours).writing() as stage:
             run_study(StudyArms(project.as_judged(host), stage, earlier, candidates))
         trained = [result.arm for result in stage.trained.values() if result.runs]
-        _note_end(study_folder(root, None), job, stage)
+        _note_end(study_folder(root, None), stage)
     write_arm_list(root, None, trained)
 
 
-def _note_end(folder: Path, job: Job, stage: Stage) -> None:
+def _note_end(folder: Path, stage: Stage) -> None:
     if stage.stopped:
-        write_text(folder / STOPPED, NOT_ENDED if job.interrupted else OUT_OF_TIME)
+        write_text(folder / STOPPED, NOT_ENDED if stage.job.interrupted else OUT_OF_TIME)
     else:
         (folder / STOPPED).unlink(missing_ok=True)
 
@@ -103,10 +102,6 @@ def _workers(job: Job, project: Project) -> int:
 class StoredRuns(Stage):
     """A study's `Runner` that gives the runs that the store holds, and writes nothing."""
 
-    @classmethod
-    def of(cls, job: Job) -> "StoredRuns":
-        return cls(job, None, Listener())
-
     def train(self, arms: Sequence[Arm]) -> list[ArmResult]:
         return self.try_out(arms, PHASES)
 
@@ -114,7 +109,9 @@ class StoredRuns(Stage):
 def finished_runs(job: Job, project: Project, study: Study, root: Path) -> StudyArms:
     """Read a study that has ended from its outputs."""
     results, candidates = read_study(root, project, study), read_candidates(root, study)
-    return StudyArms(project.as_judged(study), StoredRuns.of(job), results, candidates)
+    return StudyArms(
+        project.as_judged(study), StoredRuns(job, StageWriter(root)), results, candidates
+    )
 
 
 def runs_so_far(job: Job, project: Project, study: Study, root: Path) -> tuple[StudyArms, str]:
@@ -132,7 +129,7 @@ def runs_so_far(job: Job, project: Project, study: Study, root: Path) -> tuple[S
             written = None
         elif stopped != NOT_ENDED:
             return written, stopped
-    stored = StudyArms(project.as_judged(study), StoredRuns.of(job))
+    stored = StudyArms(project.as_judged(study), StoredRuns(job, StageWriter(root)))
     run_study(stored)
     if written and _count(written) > _count(stored):  # the code has changed since it was stopped
         return written, NOT_ENDED
@@ -151,7 +148,7 @@ def _is_current(runs: StudyArms, arm: Arm) -> bool:
 def decide_study(
     job: Job, project: Project, runs: StudyArms, stopped: str, yours: ArmResult | None
 ) -> "Outcome | None":
-    """It returns None if no run has ended. `yours` holds the runs of the user's settings."""
+    """Decide the study, if a run has ended. `yours` holds the runs of the user's settings."""
     from ppo_anneal.outcome.contest import Circumstances
     from ppo_anneal.outcome.decide import decide
 

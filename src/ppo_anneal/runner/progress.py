@@ -54,12 +54,6 @@ class ProgressDisplay:
         self._printed_at = self._logged_at = time.monotonic()
         self._silence, self._runs_trained = FIRST_SILENCE_SECONDS, 0
 
-    def __enter__(self) -> "ProgressDisplay":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stop()
-
     def begin(self, arms: Sequence[Arm], phases: Sequence[Phase]) -> None:
         self._shares: dict[tuple[str, int], float] = {}
         self._returns: dict[Phase, dict[tuple[str, int], list[float]]] = defaultdict(dict)
@@ -122,7 +116,9 @@ class ProgressDisplay:
 
     def end(self, runs: Sequence["PendingRun"], phases: Sequence[Phase]) -> None:
         """Sum up a round: in one line for a study, and otherwise in one for each phase."""
-        self._stop()
+        self.close()
+        by_work = sorted(runs, key=lambda run: len(run.trained))
+        runs = list({run.identity: run for run in by_work}.values())
         done = [run for run in runs if not run.steps]
         for phase in [self._phase] if self._study else phases:
             line = f"{self._title(phase)}: {counted(len(done), 'run')} done"
@@ -144,7 +140,7 @@ class ProgressDisplay:
         if done < total:
             self._bar.start()
         else:
-            self._stop()
+            self.close()
         is_due = self._bar.disable and time.monotonic() - self._printed_at > LINE_SECONDS
         if is_due or done == total:
             self._print(f"{title}: {done} of {total} runs, {note}")
@@ -163,7 +159,8 @@ class ProgressDisplay:
         self._printed_at = time.monotonic()
         print(line, flush=True)
 
-    def _stop(self) -> None:
+    def close(self) -> None:
+        """Take the bar off the screen."""
         if not self._bar.disable:
             self._bar.stop()
 

@@ -26,7 +26,7 @@ from ppo_anneal.runner.workers.slices import Slice, Start
 from ppo_anneal.runner.workers.whole_run import WholeRun
 
 if TYPE_CHECKING:
-    from ppo_anneal.runner.job import Stage
+    from ppo_anneal.runner.stage import Stage
 
 # A job stops if its first runs all fail alike. They are one for each arm, within these limits.
 FEWEST_FIRST_RUNS, MOST_FIRST_RUNS = 3, 6
@@ -53,6 +53,10 @@ class PendingRun:
     seconds: float = 0.0  # that its finished steps took a worker
     crashes: int = 0
     failure: str | None = None  # the cause, once it has been given up
+
+    def __post_init__(self) -> None:
+        # Equal runs, such as those of your settings and of the baseline, are trained once.
+        self.identity = (self.seed, *(step.settings for step in self.steps))
 
     @property
     def name(self) -> str:
@@ -96,10 +100,11 @@ class RunQueue:
 
     def __init__(self, runs: Sequence[PendingRun], stage: "Stage") -> None:
         self._waiting, self._stage, self._job = deque(runs), stage, stage.job
-        self._store = stage.job.store
+        self._store, self._writer = stage.job.store, stage.writer
         self._claims: dict[str, Claim] = {}
         arms = len({id(run.arm) for run in runs})
-        self._runs = runs
+        self._runs, self._left = runs, {run.identity for run in runs}
+        self._total = len(self._left)
         self._first_runs = runs[: min(max(arms, FEWEST_FIRST_RUNS), MOST_FIRST_RUNS)]
 
     def is_empty(self) -> bool:
@@ -141,7 +146,7 @@ class RunQueue:
         if isinstance(task, WholeRun):  # it saves nothing until it ends
             self._store.put(_attempt_key(claim.key), Entry())
             if run.folder:
-                self._stage.empty_folder(run.folder)
+                self._writer.empty_run_folder(run.folder)
                 self._job.progress.run_started(run, run.folder)
                 claim.mark = run.folder.absolute() / f".ppo-anneal-{uuid.uuid4().hex}"
                 claim.mark.touch()
@@ -183,7 +188,7 @@ class RunQueue:
         if claim.mark:
             claim.mark.unlink(missing_ok=True)
             if pieces:  # a worker that was lost may have begun here
-                self._stage.empty_folder(folder)
+                self._writer.empty_run_folder(folder)
             claim.mark = None
         for name, piece in pieces.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -253,7 +258,8 @@ class RunQueue:
             return None
         if not self._stage.has_time_for(run) and not run.trained:
             self._store.release(key)
-            self._stage.run_out_of_time()
+            self._job.say("no more runs are started, since they would not end within max_hours")
+            self._stage.stop()
             self._look_up(key, run)
             return None
         if entry:
@@ -309,8 +315,9 @@ class RunQueue:
     def _add_rows(self, run: PendingRun, rows: list[Row]) -> None:
         phase = run.steps[0].phase
         run.rows.setdefault(phase, []).extend(rows)
-        if rows:
-            self._stage.on_rows(run, phase, rows)
+        if rows and not run.is_candidate:
+            self._job.progress.rows(run.arm, run.seed, phase, rows)
+            self._stage.tracker.rows(run.arm, run.seed, phase, rows)
 
     def _pass_on_notes(self, key: str, entry: Entry) -> None:
         for note in entry.notes:
@@ -329,26 +336,43 @@ class RunQueue:
         phase, run.blobs = run.steps.popleft().phase, blobs
         if not run.steps or run.steps[0].phase != phase:
             run.tables[phase] = Table.of(run.rows.pop(phase))
-            self._stage.on_phase(run, phase)
+            if not run.is_candidate:
+                self._writer.add_blobs(run.arm, phase, run.seed, blobs)
         if run.steps and run.has_scored_itself():
             self._take_own_scores(run)
         elif run.steps:
             self._waiting.appendleft(run)
         else:
             run.blobs = {}
-            self._stage.on_end(run)
+            self._stage.note_finished(run)
+            self._show_end(run)
 
     def _give_up(self, run: PendingRun, cause: str) -> None:
-        """The run counts as diverged from the start, however far it had been saved."""
+        """Count the run as diverged from the start, however far it had been saved."""
         config = run.arm.config
         row = {"update": 0, "step": (config.row_steps() or [0])[0], "diverged": cause}
         run.tables = {phase: Table() for phase in (*run.tables, *(s.phase for s in run.steps))}
         run.tables["train"] = Table.of([row])
         run.failure, run.blobs, run.rows = cause, {}, {}
-        if run.arm.config.attempts:
-            run.blobs = {"scores": b"{}"}  # for a later stage that evaluates
-            self._stage.on_phase(run, "train")
-        self._stage.on_end(run)
+        if config.attempts and not run.is_candidate:  # for a later stage that evaluates
+            self._writer.add_blobs(run.arm, "train", run.seed, {"scores": b"{}"})
+        self._show_end(run)
+
+    def _show_end(self, run: PendingRun) -> None:
+        self._left.discard(run.identity)
+        if run.began:
+            done = self._total - len(self._left)
+            self._job.progress.run_ended(run, done, self._total, self._seconds_left())
+
+    def _seconds_left(self) -> float | None:
+        """Estimate the rest of this round, as if every run took the mean time so far."""
+        stage, running = self._stage, self.running()
+        if (mean := stage.mean_seconds()) is None:
+            return None
+        under_way = [max(0, mean - (time.monotonic() - run.began)) for run in running]
+        waiting = 0 if stage.stopped else max(0, len(self._left) - len(running))
+        shared = (waiting * mean + sum(under_way)) / stage.runs_at_once
+        return max(0, min(max(shared, mean * (waiting > 0)), stage.seconds_left), *under_way)
 
 
 def _attempt_key(key: str) -> str:

@@ -40,7 +40,8 @@ class FunctionTrainer(Trainer):
         return self._functions.get(str(trainer.function), str(trainer.function))
 
     def _probe(self, trainer: TrainerSection) -> Inputs:
-        function, context = self._function(trainer), Context(str(trainer.function), trainer.files)
+        function = self._function(trainer)
+        context = Context(str(trainer.function), trainer.files, trainer.timeout)
         _, inputs = self._prober.run(context, probe_function, function, KEY, list(user_modules()))
         inputs = inputs.with_sent_code("the training function", function)
         return inputs.with_digests({"ppo-anneal": code_digest(*RESULT_CODE)})

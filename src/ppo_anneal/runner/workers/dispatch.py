@@ -3,7 +3,6 @@
 import math
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ppo_anneal.errors import InputError, RunError
@@ -13,7 +12,7 @@ from ppo_anneal.runner.workers.slices import advance
 from ppo_anneal.runner.workers.watchdog import POLL_SECONDS
 
 if TYPE_CHECKING:
-    from ppo_anneal.runner.job import Stage
+    from ppo_anneal.runner.stage import Stage
 
 SLICE_SECONDS = 3.0  # work between two saves, and so about the most that a kill can lose
 
@@ -24,10 +23,9 @@ def dispatch(workers: Workers, queue: RunQueue, first_claim: Claim | None, stage
 
     def submit(worker: int, claim: Claim, kept_as: str = "") -> None:
         start = None if kept_as else queue.start(claim)
-        context = queue.context(claim)
-        if attempts := claim.runs[0].arm.config.attempts:
-            context = replace(context, timeout=attempts.timeout)
-        future = workers.submit(worker, context, advance, kept_as, start, SLICE_SECONDS)
+        future = workers.submit(
+            worker, queue.context(claim), advance, kept_as, start, SLICE_SECONDS
+        )
         running[future] = worker, claim
 
     def assign() -> None:

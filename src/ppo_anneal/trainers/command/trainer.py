@@ -10,7 +10,7 @@ from ppo_anneal.errors import refuse
 from ppo_anneal.runner.digests import code_digest
 from ppo_anneal.runner.input_names import current_digest, name_of_path
 from ppo_anneal.runner.inputs import Inputs, Prober
-from ppo_anneal.runner.protocol import Cost, Task
+from ppo_anneal.runner.protocol import Cost, Task, Trainer
 from ppo_anneal.runner.workers.context import Context
 from ppo_anneal.trainers.command.placeholders import (
     arguments_of,
@@ -21,7 +21,7 @@ from ppo_anneal.trainers.command.placeholders import (
 )
 from ppo_anneal.trainers.command.scripts import may_call_current_run, program_digest, scripts_in
 from ppo_anneal.trainers.command.task import CommandTask
-from ppo_anneal.trainers.function import RESULT_CODE, FunctionTrainer
+from ppo_anneal.trainers.function import RESULT_CODE, OwnTrainerDiagnostics
 
 COMMAND_CODE = (
     *RESULT_CODE,
@@ -30,12 +30,14 @@ COMMAND_CODE = (
 )
 
 
-class CommandTrainer(FunctionTrainer):
+class CommandTrainer(Trainer):
     """A command cannot be tried cheaply. So its key has the program and the scripts that it names,
     and all else that it reads is kept with each run's entry."""
 
+    diagnostics = OwnTrainerDiagnostics()
+
     def __init__(self, prober: Prober) -> None:
-        super().__init__(prober, {})
+        self._prober = prober
         self._inputs_of_command = cache(self._find_inputs)
         self._may_call_current_run = cache(may_call_current_run)
 
