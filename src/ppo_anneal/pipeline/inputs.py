@@ -94,7 +94,7 @@ def stages_up_to_date(opened: OpenProject) -> set[str]:
 
 
 def _rules(study: Study, analysis_code: Sequence[str]) -> dict[str, Any]:
-    """How it is judged matters to its stage only where that decides what is trained."""
+    """Return the rules of judging that decide what the study trains, and so rerun its stage."""
     options = study.options
     if not (options.max_seeds or study.has_budget or options.search):
         return {"controls": options.controls}

@@ -27,7 +27,7 @@ LATEST_STUDY = STATE / "latest-study"  # and that of the last `compare` or `sear
 
 
 class OutputFolder:
-    """It may hold the same run, or one that this run only adds to: seeds, arms or steps."""
+    """A run's folder. It may already hold that run, or one with fewer seeds, arms or steps."""
 
     def __init__(
         self, path: Path | None, from_python: bool = False, remember: Path | None = None
@@ -99,7 +99,7 @@ def _adds_to(old: Arm, new: Arm) -> bool:
 
 
 def _ranges(project: Project, arm: Arm) -> Any:
-    """What the search of the arm's study looks at, if it has one."""
+    """Return the ranges that the arm's study searches, if it has a search."""
     search = arm.study and project.studies[arm.study].options.search
     return search and search.ranges
 
@@ -115,7 +115,7 @@ def _default_folder(project: Project, job: Job) -> Path:
 
 
 def earlier_run(resume: str, out: Path | None) -> tuple[Path, dict[str, Any]]:
-    """The folder and settings that `--resume` means."""
+    """Return the folder and the settings that `--resume` means."""
     if resume != "latest":
         out = Path(resume)
     elif out is None and LATEST.exists():
@@ -129,7 +129,7 @@ def earlier_run(resume: str, out: Path | None) -> tuple[Path, dict[str, Any]]:
 
 
 def as_extension(settings: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-    """More `total_steps` for an earlier run are `extra_steps`, since its schedules have ended."""
+    """Turn more `total_steps` for an earlier run into `extra_steps`, as its schedules are over."""
     (new, problems), old = parse(settings), parse(earlier)[0].configured.config
     if not isinstance(old, PPOConfig) or not isinstance(new.configured.config, PPOConfig):
         return settings
@@ -144,7 +144,7 @@ def as_extension(settings: dict[str, Any], earlier: dict[str, Any]) -> dict[str,
 
 
 def stored_settings(out: Path) -> dict[str, Any]:
-    """Empty for a folder that we did not make."""
+    """Return the settings of the run in that folder, or none if we did not make the folder."""
     try:
         stored = read_params(out / SETTINGS)
     except InputError:
@@ -156,7 +156,7 @@ def stored_settings(out: Path) -> dict[str, Any]:
 
 
 def _storable(params: Params) -> dict[str, Any]:
-    """An address that holds credentials is left for the next command to give again."""
+    """Return the settings as plain data, without any address that holds credentials."""
     stored = params.model_dump(mode="json")
     # Whether a study adds seeds depends on which keys were given.
     stored["ablation"]["studies"] = {

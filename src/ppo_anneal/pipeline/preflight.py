@@ -53,7 +53,7 @@ def check_project(project: Project, trainer: Trainer, problems: list[str]) -> li
 
 
 def _study_problems(project: Project, study: Study) -> list[str]:
-    """Its logs must be readable, and its budget must give each arm a run."""
+    """List the problems if its logs cannot be read, or its budget gives some arm no run."""
     key, problems = f"ablation.studies.{study.name}", []
     if max_runs := study.options.max_runs:
         least, yours = distinct_arms(study), ""

@@ -50,7 +50,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def file_digest(path: Path) -> str:
-    """A large file is read again only if it has been touched, which its ctime cannot hide."""
+    """Return a file's SHA-256. A large file is read again only if its size or times change."""
 
     def read() -> str:
         with path.open("rb") as file:

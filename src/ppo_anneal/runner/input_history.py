@@ -169,7 +169,7 @@ class InputHistory:
 
     @contextmanager
     def _editing(self, path: Path) -> Iterator[Subject]:
-        """A project that cannot be written to keeps no history, and has no outputs to go stale."""
+        """Yield the subject, and save it. A read-only project, with no outputs, saves nothing."""
         try:
             lock = FileLock(self._folder / "lock").acquire()
         except OSError:

@@ -112,20 +112,20 @@ def content_digest(file: Path) -> str:
 
 
 def text_digest(suffix: str, content: bytes) -> str:
-    """Parsing is too slow to repeat in every job and worker, for a project of many modules."""
+    """Return the digest of the bare text. It is cached, since parsing many modules is slow."""
     key = digest("bare text", suffix, sys.version_info[:2], hashlib.sha256(content).hexdigest())
     return remembered(key, lambda: digest(bare_text(suffix, content)))
 
 
 def listing_digest(folder: Path, names: Iterable[str]) -> str:
-    """A folder that holds nothing of the user's is as good as none."""
+    """Return a digest of the user's names in a folder. With none, it counts as missing."""
     names = users_names(folder, names)
     return digest(names) if names else MISSING
 
 
 @cache
 def variable_digest(value: str | None) -> str:
-    """This is slow on purpose: the value may be a password, and outputs can hold its digest."""
+    """Hash the value slowly on purpose, since it may be a password and outputs hold the result."""
     if value is None:
         return MISSING
     return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), b"ppo-anneal", 200_000).hex()[:24]
@@ -140,7 +140,7 @@ def package_names(package: Path) -> list[str]:
 
 
 def _package_digest(top: str) -> str:
-    """It covers the installer's hashes of the package's files, so that a reinstalled edit shows."""
+    """Digest a package's version and its installer's hashes, so that a reinstalled edit shows."""
     providers = list(metadata.distributions(name=top))
     if not providers:  # its distribution has another name
         records = [record for entry in sys.path for record in _records(Path(entry)).get(top, [])]

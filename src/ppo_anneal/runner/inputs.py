@@ -64,10 +64,10 @@ class Inputs:
 
 
 class Prober:
-    """The user's code runs in a worker, where a crash or a hang cannot take the job with it."""
+    """A prober tries the user's code in a worker, where a crash or a hang cannot end the job."""
 
     def __init__(self, workers: Workers, from_python: bool, say: Callable[[str], None]) -> None:
-        """Only a caller in Python can have set anything at run time."""
+        """With `from_python`, it also looks for globals that the caller has set at run time."""
         self.workers, self._from_python, self._say = workers, from_python, say
 
     def run(

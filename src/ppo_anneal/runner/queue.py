@@ -282,7 +282,7 @@ class RunQueue:
             self._stage.stop()
 
     def _restore_files(self, run: PendingRun, entry: Entry) -> bool:
-        """Give the run's folder its files. It is False if they are lost, and are outputs."""
+        """Give the run's folder its files. Return False if some that are outputs are lost."""
         if not run.folder or not entry.files:
             return True
         is_whole = place_files(entry.files, [self._store.files_of(entry)], run.folder)
@@ -326,7 +326,7 @@ class RunQueue:
             self._job.unrepeatable.add(key)
 
     def _end_step(self, run: PendingRun, entry: Entry) -> None:
-        self._job.reuse.note_finished(run.steps[0], entry)
+        self._job.history.note_run(self._job.trainer.inputs(run.steps[0].config), entry.reads)
         self._job.has_good_run = True
         run.late_reads |= entry.reads
         run.seconds += entry.seconds

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +120,7 @@ class Record:
                     self._digests.setdefault(name, current_digest(name))
 
     def _may_be_chance(self, folder: Path) -> bool:
-        """A word in the settings may equal a folder of ours, which changes with every run."""
+        """Say whether it is a folder of ours, which a word in the settings may equal by chance."""
         ours = [*OUTPUTS, "data", "models", "runs", "src", "stages", "mlartifacts"]
         return self._root.is_relative_to(folder) or folder in [self._root / name for name in ours]
 
@@ -181,7 +181,7 @@ class Record:
             self._take_file(path, detail)
 
     def _take_file(self, path: Path, found: Mapping[str, Any] | None) -> None:
-        """`found` describes the file as it was read, which it may no longer be."""
+        """Record a read. `found` describes the file as it was then, since it may have changed."""
         is_fresh = found and found["changed"] >= self.began and path.suffix != ".py"
         if is_fresh and path not in project_files.written().by_python:  # as by another run
             self._made.add(path)  # by C code, as in torch.save, or by an unwatched process
@@ -216,9 +216,7 @@ class Record:
         files = [path for path in named - set(present) if self._is_old_file(path)]
         files = [path for path in files if not str(path).startswith(SYSTEM_PROGRAMS)]
         files = project_files.possible_inputs([*present, *files])
-        return [
-            path for path in files if self._ignored.isdisjoint((path, *path.parents))
-        ], variables
+        return [path for path in files if not self._is_left_out(path)], variables
 
     def _unseen_read(self, path: Path) -> tuple[str, str]:
         name = self._name("unseen", path)
@@ -241,7 +239,10 @@ class Record:
             self.watcher.note_written(kind, str(path))
 
     def _is_ignored(self, path: Path) -> bool:
-        return is_installed(str(path)) or not self._ignored.isdisjoint((path, *path.parents))
+        return is_installed(str(path)) or self._is_left_out(path)
+
+    def _is_left_out(self, path: Path) -> bool:
+        return not self._ignored.isdisjoint((path, *path.parents))
 
     def _name(self, kind: str, path: Path) -> str:
         return name_of_path(kind, path)
@@ -257,7 +258,7 @@ class CommandRecord(Record):
         self.watcher.note_process(arguments, self.variables)
 
     def reads_outside(self, own: Iterable[Path]) -> dict[str, str]:
-        """Call it once the command has ended. `own` holds the run's folder and its logs."""
+        """Return what the ended command has read, apart from its `own` folder and logs."""
         for path in own:
             self.ignore(str(path))
         values = [word.partition("=")[2] for word in self._arguments]
@@ -265,7 +266,7 @@ class CommandRecord(Record):
         return self.reads()
 
     def _name(self, kind: str, path: Path) -> str:
-        """Our own import path says nothing of where the command finds a file."""
+        """Name a file by its path, since the command does not share our import path."""
         name = name_of_path(kind, path)
         return f"{kind}:{path}" if name.startswith("imported:") else name
 
@@ -279,7 +280,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.record: Record | None = None
-        self._child_reads: dict[str, str] = {}
+        self.child_reads: dict[str, str] = {}  # those of the command of the latest run, if any
 
     def start(self, notes: Path) -> None:
         self.record = record = Record(notes)
@@ -294,14 +295,8 @@ class Recorder:
         if self.record:
             self.record.ignore(name)
 
-    def set_child_reads(self, digests: Mapping[str, str]) -> None:
-        """Take what a command has read for the latest run. The next one starts a new process."""
-        self._child_reads = dict(digests)
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        with self.record.watcher.paused() if self.record else nullcontext():
-            yield
+    def paused(self) -> AbstractContextManager[None]:
+        return self.record.watcher.paused() if self.record else nullcontext()
 
     @contextmanager
     def importing_our_own(self) -> Iterator[None]:
@@ -333,14 +328,14 @@ class Recorder:
         if not self.record:
             return {}
         with self.paused():
-            return self.record.reads() | self._child_reads
+            return self.record.reads() | self.child_reads
 
 
 RECORDER = Recorder()
 
 
 def _absolute(path: str) -> Path:
-    """Links stay as they are, so that one which is pointed elsewhere counts as a change."""
+    """Make it absolute without following links, so that one pointed elsewhere is a change."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 

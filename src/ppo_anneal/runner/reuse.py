@@ -139,9 +139,6 @@ class Reuse:
                 best = Found(entry, changes - subject.kept, not changes)
         return best
 
-    def note_finished(self, step: Step, entry: Entry) -> None:
-        self._history.note_run(self._trainer.inputs(step.config), entry.reads)
-
     def note_used(self, arm: Arm) -> None:
         """Note that the arm has a run on each of its seeds."""
         self._to_replace -= {(arm.label, seed) for seed in arm.seeds}

@@ -37,7 +37,7 @@ def place_files(index: FileIndex, sources: Sequence[Path], target: Path) -> bool
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
-    """A large file is linked, and made read-only, since a change would show under each name."""
+    """Copy a small file. Link a large one, read-only, since a change would show in both."""
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     if source.stat().st_size >= LINKED_FROM_BYTES and not source.is_symlink():

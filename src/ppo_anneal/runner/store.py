@@ -208,7 +208,7 @@ def _unshared_bytes(folder: Path) -> int:
 
 
 def _is_ours(path: Path) -> bool:
-    """An entry's checksum covers its name, which marks it as ours. A partial one has none yet."""
+    """Say whether we wrote the file: it is a partial one, or its checksum covers its name."""
     if path.suffix == ".partial":
         return True
     try:

@@ -32,7 +32,7 @@ class Address:
 
     @classmethod
     def of(cls, settings: Tracking, home: Path) -> "Address":
-        """A relative path starts at `home`, so it does not follow a queued run into its copy."""
+        """Choose the store. A relative path starts at `home`, and not in a queued run's copy."""
         uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
         uri = re.sub(r"^[\w+]+(?=://)", lambda scheme: scheme[0].lower(), uri.strip())
         given, home = cls(uri, settings.experiment, home), home.resolve()
@@ -56,7 +56,7 @@ class Address:
 
     @property
     def is_server(self) -> bool:
-        """Any other scheme is a service's, such as azureml://, which also keeps the artifacts."""
+        """Say whether it is a service, such as http:// or azureml://, that keeps artifacts too."""
         return not self.is_database and not self.is_folder
 
     @property

@@ -124,7 +124,7 @@ class ArmRuns:
             run.set_status("FINISHED")
 
     def _add_curve(self, run: TrackedRun, phase: Phase, rows: Sequence[Row]) -> None:
-        """If the trainer's steps are not known beforehand, `rows` are a whole curve."""
+        """Queue the rows, thinned. If the trainer's steps are not known, they are a whole curve."""
         if run.version(phase):
             return
         updates = len(self.arm.config.row_steps() or rows)

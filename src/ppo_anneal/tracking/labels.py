@@ -16,14 +16,14 @@ BASELINE_RUN = "ppo_anneal.baseline_run"  # the id of the run that it was judged
 
 
 def key(arm: Arm) -> str:
-    """A setting that is off is left out, so that runs from before it existed keep their key."""
+    """Return the key of the arm's runs. It omits settings that are off, as older keys did."""
     evaluate = arm.config.read_by("evaluate").get("evaluate")
     in_use = evaluate and {name: value for name, value in evaluate.items() if value is not None}
     return digest(arm.label, arm.fingerprint, in_use)
 
 
 def name(arm: Arm, experiment: str) -> str:
-    """MLflow cuts names short, so the words come first. The code tells other settings apart."""
+    """Name the run: words first, since MLflow cuts names short, and then a part of its key."""
     words = [arm.name, arm.task, arm.study]
     if not arm.study:
         words = [(arm.config.describe_schedules() or "no schedule")[:160], arm.name]
@@ -33,7 +33,7 @@ def name(arm: Arm, experiment: str) -> str:
 
 
 def params(arm: Arm) -> dict[str, str]:
-    """One name or value that MLflow dislikes, say from `env.kwargs`, would reject them all."""
+    """Return the settings in a form that MLflow accepts, since one bad name rejects them all."""
     settings = {"seeds": list(arm.seeds), **arm.config.dotted()}
     texts = {
         key: value if isinstance(value, str) else json.dumps(value)
@@ -43,7 +43,7 @@ def params(arm: Arm) -> dict[str, str]:
 
 
 def metric_name(column: str, in_files: bool) -> str:
-    """A store of files cannot have both `train/entropy` and `train/entropy/op`."""
+    """Return a name that MLflow accepts. A store of files cannot have both `a/b` and `a/b/c`."""
     allowed = re.sub(r"[^\w. /-]|(?<![^/])\.+(?![^/])|/(?=/|$)", "_", column)[:250]
     first, *rest = allowed.split("/", 2)
     if in_files and len(rest) == 2:

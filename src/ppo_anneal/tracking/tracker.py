@@ -25,7 +25,7 @@ PATIENCE_SECONDS = 8.0  # how long a finished job waits for a remote store that 
 
 
 class Tracker(Listener):
-    """It streams the training of one arm, and opens MLflow when it gets its first task."""
+    """A tracker runs tasks on MLflow in a thread, and streams the training of one arm."""
 
     def __init__(
         self, settings: Tracking, home: Path, outputs: Path, say: Callable[[str], None]
@@ -109,7 +109,7 @@ class Tracker(Listener):
             self._fail(self._address.explain(error) if self._address else str(error))
 
     def _note_request(self) -> None:
-        """A local store is not timed, since it is slow only while other jobs write to it."""
+        """Note the time of a remote request. A local store is slow only while others write."""
         if self._address and not self._address.is_local:
             self._last_request = time.monotonic()
 

@@ -110,7 +110,7 @@ _one_at_a_time = threading.Lock()
 
 
 def _hand_on(origin: Origin, call: Call, gpu_of: Mapping[str, int], gpu: int | None) -> Any:
-    """A worker that stands in for a lost one keeps its own GPU, or else takes that one's."""
+    """Have our process make the call, on this Dask worker's GPU, or else on the lost worker's."""
     import distributed
 
     gpu = gpu_of.get(distributed.get_worker().address, gpu)

@@ -30,7 +30,7 @@ def _is_script(word: str) -> bool:
 
 
 def program_digest(program: str) -> str:
-    """Any virtual environment's Python is the same file, so where it lies counts too."""
+    """Digest the program and its place, since all virtual environments share one Python file."""
     found = shutil.which(program)
     if not found:
         hint = ": to set a variable, start with `env`" if "=" in program else ""

@@ -96,7 +96,7 @@ class _Attempt:
             new_logs = [file for file in times if times[file] != times_before.get(file)]
             own_logs = self._matches() if logs_are_its_own(config) else new_logs
             own = [self.scratch, run.folder, self.output, *own_logs]
-            RECORDER.set_child_reads(record.reads_outside(own))
+            RECORDER.child_reads = record.reads_outside(own)
 
         called_current_run, scores = current.replay(run, description)
         if not called_current_run:
