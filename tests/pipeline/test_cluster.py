@@ -20,7 +20,6 @@ import ppo_anneal
 LOCAL_ONLY = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
-@pytest.mark.usefixtures("database")
 def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(
     cli, here, monkeypatch, processes
 ):
@@ -38,23 +37,14 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(
         doomed = stack.enter_context(background(elsewhere, *command, PAUSE=str(flag)))
         survivor = stack.enter_context(background(elsewhere, *command))
         wait_for(lambda: all("Registered to" in own.log.read_text() for own in (doomed, survivor)))
-        job = stack.enter_context(
-            background(
-                here,
-                "ppo-anneal",
-                "train",
-                "--out",
-                "cluster",
-                "-S",
-                f"compute.scheduler={address}",
-            )
-        )
+        train = ("ppo-anneal", "train", "--no-tracking", "--out", "cluster")
+        job = stack.enter_context(background(here, *train, "-S", f"compute.scheduler={address}"))
         wait_for(lambda: flag.exists() or job.poll() is not None)
         assert job.poll() is None, job.log.read_text()
         os.kill(doomed.pid, signal.SIGKILL)
         assert job.wait(120) == 0, job.log.read_text()
     monkeypatch.setenv("PPO_ANNEAL_STORE", "off")
-    cli("train --out local")
+    cli("train --no-tracking --out local")
     assert outputs("cluster") == outputs("local")
 
 

@@ -56,6 +56,12 @@ def interrupt(folder, command, send):
         return process.wait(), process.log.read_text()
 
 
+@pytest.fixture(scope="module")
+def unbroken():
+    """The outputs of a run that nothing interrupts, once the first test has trained it."""
+    return {}
+
+
 @pytest.mark.parametrize(
     "send",
     [
@@ -65,7 +71,7 @@ def interrupt(folder, command, send):
     ],
     ids=["ctrl-c", "sigterm", "kill -9"],
 )
-def test_a_signal_loses_nothing(send, cli, here, database, monkeypatch, processes):
+def test_a_signal_loses_nothing(send, cli, here, database, monkeypatch, processes, unbroken):
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS)
     code, output = interrupt(here, ["ppo-anneal", "train", "--out", "broken"], send)
@@ -79,9 +85,11 @@ def test_a_signal_loses_nothing(send, cli, here, database, monkeypatch, processe
     client, (run,) = runs(here)
     assert [step for step, _ in curve(client, run, "train/entropy")] == [64, 128, 192]
     assert run.info.status == "FINISHED"
-    monkeypatch.setenv("PPO_ANNEAL_STORE", "off")
-    assert "resuming" not in cli("train --out whole")
-    assert outputs("broken") == outputs("whole")
+    if not unbroken:
+        monkeypatch.setenv("PPO_ANNEAL_STORE", "off")
+        assert "resuming" not in cli("train --out whole")
+        unbroken.update(outputs("whole"))
+    assert outputs("broken") == unbroken
 
 
 def test_a_temporary_experiment_resumes_its_study_after_dvc_is_killed(here, processes, monkeypatch):
@@ -138,7 +146,9 @@ def test_any_step_resumes_even_when_interrupted_again_and_again(cli, here, stop_
 
 
 @pytest.mark.parametrize("change", ["settings", "code", "damage"])
-def test_other_or_damaged_state_is_not_used(change, cli, here, stop_after, processes):
+def test_other_or_damaged_state_is_not_used(change, cli, here, stop_after, request):
+    if change == "code":  # only a real worker records what it imports
+        request.getfixturevalue("processes")
     add_pausing_env(here)
     write_params(here, PAUSING_SETTINGS)
     stop_after(3)

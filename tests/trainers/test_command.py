@@ -19,8 +19,6 @@ from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.runner import progress
 from ppo_anneal.trainers.command import placeholders
 
-pytestmark = pytest.mark.usefixtures("processes")
-
 PLAIN = """
 import json, pathlib, sys, rules
 folder, seed, start, end, *rest = sys.argv[1:]
@@ -52,6 +50,7 @@ def returns(cli, out, options=""):
     return telemetry["train/episode_return"].tolist(), output
 
 
+@pytest.mark.usefixtures("processes")
 def test_an_unmodified_script_is_reused_until_it_or_what_it_imports_changes(cli):
     project(**{"schedule.lr_final": 2.0})
     assert returns(cli, "a")[0] == [40, 20, 41, 21]
@@ -136,6 +135,7 @@ def child():
     return int(wait_for(lambda: Path("child.pid").exists() and Path("child.pid").read_text()))
 
 
+@pytest.mark.usefixtures("processes")
 def test_no_process_outlives_its_run(cli):
     project(SPAWNS + PLAIN, seeds=1)
     returns(cli, "a")
@@ -152,6 +152,7 @@ def test_none_outlives_a_stage_that_is_killed(here, tmp_path_factory):
         wait_for(lambda: not alive(process) and not any(temporary.iterdir()), 60)
 
 
+@pytest.mark.usefixtures("processes")
 def test_a_study_reads_logs_from_a_place_of_the_scripts_own(cli):
     script = "import os, sys; os.makedirs(sys.argv[1])\n" + PLAIN
     arms = {"constant": {}, "rising": {"schedule": {"lr_final": 9.0}}}
@@ -224,6 +225,7 @@ while not pathlib.Path("both-asked").exists():
     assert [set(table["train/episode_return"]) for table in tables] == [{1}, {7}]
 
 
+@pytest.mark.usefixtures("processes")
 def test_a_hang_shows_in_piped_output_until_the_timeout_ends_it_and_its_children(cli, monkeypatch):
     monkeypatch.setattr(progress, "FIRST_SILENCE_SECONDS", 0.5)
     hang = "import sys\nif sys.argv[2] == '1':" + textwrap.indent(SPAWNS, " ")
@@ -246,6 +248,7 @@ pathlib.Path(sys.argv[1], "gpu.txt").write_text(seen)
 """
 
 
+@pytest.mark.usefixtures("processes")
 @pytest.mark.parametrize(("visible", "seen"), [(None, {"2 2", "0 0"}), ("4,5,6", {"6 2", "4 0"})])
 def test_each_worker_sees_only_its_own_gpu(visible, seen, cli, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
