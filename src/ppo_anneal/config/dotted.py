@@ -42,6 +42,20 @@ def flatten(
     return dotted
 
 
+def by_dotted_name(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return every value at every depth, such as `agent` and `agent.lr`.
+
+    A key that itself holds a dot has no such name, and is only reached through its mapping.
+    """
+    found = {}
+    for key, value in nested.items():
+        if "." not in key:
+            found[prefix + key] = value
+            if isinstance(value, Mapping):
+                found |= by_dotted_name(value, f"{prefix}{key}.")
+    return found
+
+
 def has_key(nested: Any, key: str) -> bool:
     for part in key.split("."):
         if not isinstance(nested, Mapping) or part not in nested:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
-from ppo_anneal.config.dotted import flatten, nest
-from ppo_anneal.config.run_config import Attempts, Phase, RunConfig
+from ppo_anneal.config.dotted import by_dotted_name, flatten, nest
+from ppo_anneal.config.run_config import Phase, RunConfig
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults, form_fields
 from ppo_anneal.config.value_types import (
     OneOrMany,
@@ -87,8 +87,8 @@ class ExternalConfig(RunConfig):
         return self.trainer.function or _script_name(self.trainer.command or "")
 
     @property
-    def attempts(self) -> Attempts:
-        return Attempts(self.trainer.timeout, self.trainer.retries)
+    def attempts(self) -> int:
+        return 1 + self.trainer.retries
 
     def contradictions(self) -> list[str]:
         found = super().contradictions()
@@ -98,15 +98,6 @@ class ExternalConfig(RunConfig):
 
     def schedulable(self) -> Mapping[str, Schedulable]:
         return _schedulable(self.hyperparams)
-
-    def schedules(self) -> dict[str, Schedule]:
-        starts, keys = by_dotted_name(self.hyperparams), flatten(self.schedule)
-        return {
-            name: Schedule(
-                starts[name], **{form: keys[f"{name}_{form}"] for form in form_defaults(setting)}
-            )
-            for name, setting in self.schedulable().items()
-        }
 
     def searchable(self) -> dict[str, str]:
         return {name: f"hyperparams.{name}" for name in by_dotted_name(self.hyperparams)}
@@ -160,20 +151,6 @@ def _script_name(command: str) -> str:
     """Return a name such as `ppo.py`, or the module after `-m`, or else the program."""
     found = re.search(r"[\w.-]+\.(py|sh)\b|(?<=\s-m\s)[\w.]+", command)
     return found[0] if found else command.strip().partition(" ")[0]
-
-
-def by_dotted_name(hyperparams: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return every value at every depth, such as `agent` and `agent.lr`.
-
-    A key that itself holds a dot has no such name, and is only reached through its mapping.
-    """
-    found = {}
-    for key, value in hyperparams.items():
-        if "." not in key:
-            found[prefix + key] = value
-            if isinstance(value, Mapping):
-                found |= by_dotted_name(value, f"{prefix}{key}.")
-    return found
 
 
 def _schedulable(hyperparams: Mapping[str, Any]) -> dict[str, Schedulable]:

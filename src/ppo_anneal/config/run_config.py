@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ValidationError
 
-from ppo_anneal.config.dotted import flatten, merge, nest, value_at
+from ppo_anneal.config.dotted import by_dotted_name, flatten, merge, nest, value_at
 from ppo_anneal.config.schedules import Schedulable, Schedule, form_defaults
 from ppo_anneal.config.value_types import Section
 from ppo_anneal.errors import InputError
@@ -14,13 +14,6 @@ from ppo_anneal.errors import InputError
 Phase = Literal["pretrain", "train", "evaluate"]
 AUTO = "auto"  # a setting that the trainer chooses for each task
 PHASES: tuple[Phase, ...] = ("pretrain", "train", "evaluate")
-
-
-class Attempts(NamedTuple):
-    """The limits on a run that cannot pause, and so is tried whole."""
-
-    timeout: float | None
-    retries: int
 
 
 class RunConfig(Section):
@@ -36,8 +29,8 @@ class RunConfig(Section):
         raise NotImplementedError
 
     @property
-    def attempts(self) -> Attempts | None:
-        """Return None if its runs save as they go, as those of our own trainer do."""
+    def attempts(self) -> int | None:
+        """How often a run that cannot pause is tried, or None if runs save as they go."""
         return None
 
     def schedulable(self) -> Mapping[str, Schedulable]:
@@ -93,7 +86,9 @@ class RunConfig(Section):
 
     def schedules(self) -> dict[str, Schedule]:
         """Return a schedule for every schedulable setting, which by default is constant."""
-        starts, keys = dict(getattr(self, self.start_section)), dict(self.schedule)  # type: ignore[attr-defined]
+        sections = dict(self)
+        starts = by_dotted_name(dict(sections[self.start_section]))
+        keys = flatten(dict(sections["schedule"]))
         starts |= {name: math.nan for name, start in starts.items() if start == AUTO}
         return {
             name: Schedule(

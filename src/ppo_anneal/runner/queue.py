@@ -205,7 +205,7 @@ class RunQueue:
         self._release(claim)
         if attempts and isinstance(error, RunError):
             first.crashes += 1
-            may_retry = first.crashes <= attempts.retries and self._stage.has_time_for(first)
+            may_retry = first.crashes < attempts and self._stage.has_time_for(first)
             if may_retry and not isinstance(error, LeftNothing):
                 self._job.progress.run_crashed(first, "is tried again", cause)
                 self._waiting.extendleft(reversed(claim.runs))

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ppo_anneal.config.compute import GPU_VARIABLE, Compute
-from ppo_anneal.config.dotted import flatten
-from ppo_anneal.config.external import ExternalConfig, by_dotted_name
+from ppo_anneal.config.dotted import by_dotted_name, flatten
+from ppo_anneal.config.external import ExternalConfig
 from ppo_anneal.config.schedules import Schedule
 from ppo_anneal.errors import InputError, did_you_mean
 from ppo_anneal.trainers.run import spaced_seed
