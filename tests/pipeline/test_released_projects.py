@@ -103,3 +103,16 @@ def test_a_project_of_0_1_is_told_to_upgrade_and_then_works(here, cli):
     sh(here, "dvc", "exp", "run", "-S", "ppo.evaluate_every=64")
     assert "models/ppo/best/seed_1.pt" in outputs(here)
     assert "verdict" in json.loads(Path("data/verdict.json").read_text())
+
+
+def test_upgrade_and_preset_keep_windows_line_endings(here, cli, monkeypatch):
+    unpack("v2", here)
+    files = [Path("dvc.yaml"), Path("params.yaml")]
+    for file in files:
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert "Changed dvc.yaml" in cli("upgrade")
+    monkeypatch.setenv("PATH", "")  # --force needs no git
+    cli("preset pendulum --force")
+    assert "Pendulum-v1" in Path("params.yaml").read_text()
+    for file in files:
+        assert b"\n" not in file.read_bytes().replace(b"\r\n", b"")

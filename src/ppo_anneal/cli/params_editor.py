@@ -87,9 +87,14 @@ def rewrite(params: Path, settings: Mapping[str, Any]) -> None:
             f"{params} is unchanged, since an alias (*name) there shares a value that must change"
             " in only one place: write that value out"
         )
-    if params.exists() and b"\r\n" in params.read_bytes():
+    write_back(params, text)
+
+
+def write_back(path: Path, text: str) -> None:
+    """Replace a file of the user's. It keeps its line endings, and a link to it stays a link."""
+    if path.exists() and b"\r\n" in path.read_bytes():
         text = text.replace("\n", "\r\n")
-    write_text(params.resolve(), text)
+    write_text(path.resolve(), text)
 
 
 def _overwrite(parent: Any, name: str, defaults: BaseModel, settings: Mapping[str, Any]) -> None:
@@ -105,14 +110,11 @@ def _overwrite(parent: Any, name: str, defaults: BaseModel, settings: Mapping[st
 
 def apply_preset(params: Path, name: str, force: bool) -> None:
     text = dump_document(with_preset(params, name))
-    status = subprocess.run(
-        ["git", "status", "--porcelain", "--ignored", params.name],
-        cwd=params.parent,
-        capture_output=True,
-    )
-    unsaved = status.returncode != 0 or bool(status.stdout)
-    if unsaved and not force and text != params.read_text(encoding="utf-8-sig"):
-        raise InputError(
-            f"{params} has changes that git does not hold: commit them, or pass --force"
-        )
-    write_text(params, text)
+    if not force and text != params.read_text(encoding="utf-8-sig"):
+        command = ["git", "status", "--porcelain", "--ignored", params.name]
+        status = subprocess.run(command, cwd=params.parent, capture_output=True)
+        if status.returncode != 0 or status.stdout:
+            raise InputError(
+                f"{params} has changes that git does not hold: commit them, or pass --force"
+            )
+    write_back(params, text)

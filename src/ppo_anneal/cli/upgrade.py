@@ -6,11 +6,10 @@ from typing import Any
 
 from ruamel.yaml import CommentedMap
 
-from ppo_anneal.cli.params_editor import dump_document, load_document
+from ppo_anneal.cli.params_editor import dump_document, load_document, write_back
 from ppo_anneal.cli.scaffold import PARAMS, TEMPLATE, stage_scripts
 from ppo_anneal.config.project import FINAL_POLICY
 from ppo_anneal.errors import InputError
-from ppo_anneal.outputs.files import write_text
 
 MIRROR = "src/ppo_anneal"  # the first release's copy of the package
 # Outputs that the first release did not have. DVC would delete whatever is in the way of one.
@@ -60,7 +59,7 @@ def upgrade(root: Path) -> list[str]:
     if missing := [line for line in wanted if line not in ignored]:
         texts[".gitignore"] = "\n".join([*ignored, *missing, ""])
     for name, text in texts.items():
-        write_text(root / name, text)
+        write_back(root / name, text)
     if MIRROR in after["dvc.yaml"]:  # a stage of the user's own depends on it
         return list(texts)
     return [*texts, *_remove_mirror(root)]
