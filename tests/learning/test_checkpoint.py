@@ -121,7 +121,7 @@ def test_a_new_process_acts_the_same_without_dvc_or_mlflow(here):
     script = (
         "import sys, ppo_anneal; policy = ppo_anneal.load_policy('a.pt');"
         "print(*{policy.act([0.5, -0.5, 3]).item() for _ in range(50)});"
-        "assert not {'dvc', 'mlflow'} & set(sys.modules)"
+        "assert not {'dvc', 'mlflow', 'sympy'} & set(sys.modules)"
     )
     assert float(subprocess.check_output([sys.executable, "-c", script])) == pytest.approx(
         2 * mean.item(),

@@ -1,7 +1,9 @@
 """The cache of compiled code. A small kernel stands for all, which take long to compile."""
 
 import os
+import shutil
 import sys
+from functools import partial
 
 import pytest
 from projects import sh
@@ -25,18 +27,23 @@ os.access, tempfile.TemporaryFile = lambda *given: False, refuse
 """
 
 
+def run_in(folder, prelude="", **variables):
+    command = sys.executable, "-c", f"{prelude}\nimport kernel"
+    return sh(folder, *command, PPO_ANNEAL_CACHE="cache", **variables).split()
+
+
+@pytest.fixture(scope="module")
+def warm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("warm")
+    (folder / "kernel.py").write_text(KERNEL)
+    assert run_in(folder) == ["42", "0", "False"]
+    return folder
+
+
 @pytest.fixture
-def run(tmp_path):
-    (tmp_path / "kernel.py").write_text(KERNEL)
-
-    def run(prelude="", **variables):
-        script = f"{prelude}\nimport kernel"
-        return sh(
-            tmp_path, sys.executable, "-c", script, PPO_ANNEAL_CACHE="cache", **variables
-        ).split()
-
-    assert run() == ["42", "0", "False"]
-    return run
+def run(warm, tmp_path):
+    shutil.copytree(warm, tmp_path, dirs_exist_ok=True)
+    return partial(run_in, tmp_path)
 
 
 def test_a_cut_or_empty_file_heals(run, tmp_path):

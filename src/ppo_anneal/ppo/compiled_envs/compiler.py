@@ -12,9 +12,11 @@ import numba
 import numpy as np
 from numba import types
 from numba.core.errors import NumbaError, NumbaWarning
+from numba.core.registry import cpu_target
 
 from ppo_anneal.envs.compiled_env import CompiledEnv, action_type, mask_shape
 from ppo_anneal.envs.interface import Interface
+from ppo_anneal.envs.tasks import TWINS
 from ppo_anneal.errors import InputError
 from ppo_anneal.ppo.compiled_envs.code_reader import OPTIONS, ClassCode
 from ppo_anneal.ppo.compiled_envs.refusals import UNKNOWN, CannotCompile, Problem, table_records
@@ -80,6 +82,8 @@ def compile_class(
     env: CompiledEnv, interface: Interface, ramped: Mapping[str, type]
 ) -> CompiledClass:
     """Compile it, or name all that is in the way. `ramped` has the curriculum's attributes."""
+    if type(env) not in TWINS.values():  # cached code may link to any part of Numba, so load all
+        cpu_target.target_context.refresh()
     code = ClassCode(type(env))
     values = attributes(env, {*code.names, *env.info_keys, *ramped})
     real = [name for name, kind in ramped.items() if kind is float]

@@ -9,6 +9,7 @@ import numba
 import numpy as np
 from numba.core import caching, codegen
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 
 from ppo_anneal.ppo.kernels.cache import cache_folder
 
@@ -62,8 +63,10 @@ class HealingCache(caching.FunctionCache):
             numba.config.CACHE_LOCATOR_CLASSES = previous
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load without importing all that Numba can compile, which is a quarter of a start."""
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception:
             with suppress(OSError):
                 self.flush()

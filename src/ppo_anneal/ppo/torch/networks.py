@@ -24,7 +24,7 @@ class Trunk(nn.Module):
             self.lstm, width = nn.Parameter(torch.empty(width + size + 1, 4 * size)), size
         self.hidden_layers = []
         for index, outputs in enumerate(hidden):
-            self.hidden_layers.append(_linear(width, outputs))
+            self.hidden_layers.append(Linear(width, outputs))
             width = outputs
             self.add_module(f"hidden{index}", self.hidden_layers[-1])
         self.width = width
@@ -56,9 +56,9 @@ def lstm(weight: Tensor, x: Tensor, state: Tensor, episode_starts: Tensor) -> tu
     return torch.cat(outputs), torch.cat([h, c], -1)
 
 
-def _linear(inputs: int, outputs: int) -> nn.Linear:
-    """Make a layer without drawing its weights, which come from the agent."""
-    return nn.utils.skip_init(nn.Linear, inputs, outputs)
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """Draw no weights, since they come from the agent. `skip_init` would import SymPy."""
 
 
 class ActorCritic(nn.Module):
@@ -73,8 +73,8 @@ class ActorCritic(nn.Module):
         }
         self.shared = trunks.get("shared")
         self.policy, self.value = (trunks.get(name, nn.Module()) for name in ("policy", "value"))
-        self.policy.head = _linear(trunks.get("policy", self.shared).width, self.heads.outputs)  # type: ignore[union-attr]
-        self.value.head = _linear(trunks.get("value", self.shared).width, 1)  # type: ignore[union-attr]
+        self.policy.head = Linear(trunks.get("policy", self.shared).width, self.heads.outputs)  # type: ignore[union-attr]
+        self.value.head = Linear(trunks.get("value", self.shared).width, 1)  # type: ignore[union-attr]
         # A log standard deviation does not depend on the state: it is a bias alone.
         state_dependent = torch.ones(self.heads.outputs, 1)
         for head in self.heads.all:
