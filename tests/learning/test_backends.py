@@ -87,7 +87,7 @@ def test_a_rollout_of_another_network_is_refused():
     trainer, other = start(config_of()), start(config_of({"env.id": "Acrobot-v1"}))
     with pytest.raises(ValueError, match="observations"):
         trainer.backend.act(
-            other.collector.rollout, 0, trainer.envs, other.collector.lstm_state, True
+            other.collector.rollout, 0, trainer.envs, other.collector.lstm_state, None
         )
     with pytest.raises(ValueError, match="outside a rollout"):
-        other.backend.act(other.collector.rollout, 16, other.envs, other.collector.lstm_state, True)
+        other.backend.act(other.collector.rollout, 16, other.envs, other.collector.lstm_state, None)

@@ -72,6 +72,18 @@ def test_a_rule_that_reads_the_environment_plays_the_same_episodes(env):
     assert read == pytest.approx(seen)
 
 
+def test_it_is_asked_only_about_episodes_under_way():
+    """Resumed at the last episode, 63 compiled copies have never been reset."""
+    asked = []
+    config = config_of({"evaluate.episodes": 65})
+    saved = {"state": json.dumps({"episodes": 64}).encode()}
+    (row,) = evaluate(
+        config, train(config)[1], saved=saved, reference=lambda seen: asked.append(seen) or 0
+    )
+    assert len(asked) == row["reference_return"]
+    assert all(seen.any() for seen in asked)
+
+
 def test_a_rule_gets_the_masks_of_a_wrapper_and_has_metrics_of_its_own():
     class Tolled(gymnasium.Wrapper):
         def action_masks(self):

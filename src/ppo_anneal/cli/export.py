@@ -26,8 +26,7 @@ from ppo_anneal.outputs.summaries import EvaluationMetrics
 from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.policy.export import to_onnx
 from ppo_anneal.policy.policy import missing_wrappers
-from ppo_anneal.ppo.checkpoint import Checkpoint
-from ppo_anneal.ppo.phases.action_choice import acts_greedily
+from ppo_anneal.ppo.checkpoint import Checkpoint, acts_greedily
 from ppo_anneal.ppo.probed_inputs import encoder_class
 
 

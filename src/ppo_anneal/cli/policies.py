@@ -23,8 +23,7 @@ from ppo_anneal.pipeline.open_project import import_user_envs
 from ppo_anneal.policy.episodes import Playground
 from ppo_anneal.policy.policy import Policy, missing_wrappers
 from ppo_anneal.policy.selection import CommonEpisodes
-from ppo_anneal.ppo.checkpoint import Checkpoint, read_checkpoint
-from ppo_anneal.ppo.phases.action_choice import acts_greedily
+from ppo_anneal.ppo.checkpoint import Checkpoint, acts_greedily, read_checkpoint
 from ppo_anneal.ppo.probed_inputs import encoder_class
 
 Checkpoints = dict[Path, Checkpoint]

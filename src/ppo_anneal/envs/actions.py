@@ -1,4 +1,4 @@
-"""Between Gymnasium's actions and the flat rows that the trainer uses."""
+"""Convert between Gymnasium's actions and the flat rows that the trainer uses."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,12 +19,6 @@ class Leaf(NamedTuple):
     space: Any
     heads: tuple[Head, ...]
     columns: slice
-
-    @property
-    def starts(self) -> np.ndarray:
-        """The first choice of each column, which is 0 unless the space has a `start`."""
-        start = np.ravel(getattr(self.space, "start", 0))
-        return np.broadcast_to(start, self.columns.stop - self.columns.start)
 
 
 def head_name(path: Path) -> str:
@@ -76,20 +70,22 @@ class ActionCodec:
         names = [head.name for head in heads]
         if not column or len(set(names)) < len(names):
             raise InputError(f"the action space needs heads with distinct names, not {names}")
-        self.heads = Heads(tuple(heads))
-        if operation_head is not None or heads_used is not None:
-            self.heads = self._with_table(str(operation_head), heads_used or {})
-
         self.low, self.high = np.full(column, -np.inf), np.full(column, np.inf)
-        for leaf in self.leaves:
-            if isinstance(leaf.space, spaces.Box):
-                self.low[leaf.columns] = leaf.space.low.ravel()
-                self.high[leaf.columns] = leaf.space.high.ravel()
+        self.starts = np.zeros(column, int)  # each column's first choice
+        self.is_whole = np.zeros(column, bool)
+        for _, part, _, columns in self.leaves:
+            self.starts[columns] = np.ravel(getattr(part, "start", 0))
+            self.is_whole[columns] = np.dtype(part.dtype).kind != "f"
+            if isinstance(part, spaces.Box):
+                self.low[columns], self.high[columns] = part.low.ravel(), part.high.ravel()
         self.bounded = np.flatnonzero((abs(self.low) < UNBOUNDED) & (abs(self.high) < UNBOUNDED))
         self.scaled = list(scaled)
         self.offset, self.scale = np.zeros(column), np.ones(column)
         self.offset[self.scaled] = (self.high[self.scaled] + self.low[self.scaled]) / 2
         self.scale[self.scaled] = (self.high[self.scaled] - self.low[self.scaled]) / 2
+        self.heads = Heads(tuple(heads))
+        if operation_head is not None or heads_used is not None:
+            self.heads = self._with_table(str(operation_head), heads_used or {})
 
     def share_at_bounds(self, rows: np.ndarray) -> float:
         """Return the share of the values in bounded Box dimensions that decoding clips."""
@@ -100,16 +96,12 @@ class ActionCodec:
 
     def _with_table(self, operation_head: str, heads_used: Mapping[int, Any]) -> Heads:
         heads = self.heads.all
-        choosers = {
-            head.name: (head, int(start))
-            for leaf in self.leaves
-            for head, start in zip(leaf.heads, leaf.starts, strict=False)
-            if not head.continuous
-        }
+        choosers = {head.name: head for head in heads if not head.continuous}
         if head_name((operation_head,)) not in choosers:
             hint = did_you_mean(operation_head, choosers)
             raise InputError(f"operation_head = {operation_head!r} is no discrete head; {hint}")
-        operation, start = choosers[head_name((operation_head,))]
+        operation = choosers[head_name((operation_head,))]
+        start = self.starts[operation.columns].item()
         choices = list(range(start, start + operation.size))
         if set(heads_used) != set(choices):
             raise InputError(
@@ -155,10 +147,9 @@ class ActionCodec:
         parts = []
         for leaf in self.leaves:
             values = part_at(actions, leaf.path)
-            values = np.asarray(values, np.float64).reshape(len(values), -1)
-            parts.append(values - leaf.starts)
-        rows = (np.concatenate(parts, axis=1) - self.offset) / np.where(self.scale, self.scale, 1)
-        return rows.astype(np.float32)
+            parts.append(np.asarray(values, np.float64).reshape(len(values), -1))
+        rows = np.concatenate(parts, axis=1) - self.starts - self.offset
+        return (rows / np.where(self.scale, self.scale, 1)).astype(np.float32)
 
 
 def _decode_leaf(space: Any, rows: np.ndarray) -> list[Any]:

@@ -34,7 +34,7 @@ def import_minari() -> Any:
 
 
 def data_folder(folder: Path) -> Path:
-    """Minari keeps a dataset's files in a `data` folder inside it. Either one may be named."""
+    """Return the `data` folder of a Minari dataset, given either that or the dataset's own."""
     return (folder if (folder / "metadata.json").exists() else folder / "data").resolve()
 
 
@@ -75,7 +75,7 @@ def load_dataset(folder: Path, interface: Interface) -> list[Recording]:
 
 
 def _read_whole(stored: Any, index: int) -> dict[str, Any]:
-    """Minari's Arrow and Parquet readers silently cut a long episode into batches."""
+    """Read an episode, and refuse one that Minari's Arrow or Parquet reader has silently cut."""
     raw = next(iter(stored.get_episodes([index])))
     steps = next(iter(stored.get_episode_metadata([index])))["total_steps"]
     if len(raw["rewards"]) != steps:

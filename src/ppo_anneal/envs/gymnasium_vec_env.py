@@ -13,10 +13,9 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from ppo_anneal.envs.contract import FIVE_VALUES, explain, unpack_reset
 from ppo_anneal.envs.episode_scores import Tally
-from ppo_anneal.envs.global_random import seed_globals
 from ppo_anneal.envs.interface import MASK, Interface, attribute, layer_with, sub_envs_have
 from ppo_anneal.envs.make_env import Environment, close_env, make_env, wrap
-from ppo_anneal.envs.random_streams import episode_seed
+from ppo_anneal.envs.random_streams import episode_seed, seed_globals
 from ppo_anneal.envs.spaces import batch_of
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.envs.vector_packages import merged_infos

@@ -13,7 +13,7 @@ from ppo_anneal.config.ppo import PPOConfig
 from ppo_anneal.envs.actions import ActionCodec
 from ppo_anneal.envs.masks import MaskReader
 from ppo_anneal.envs.observations import ObservationCodec
-from ppo_anneal.envs.spaces import describe, differences, is_custom, leaves, rebuild
+from ppo_anneal.envs.spaces import describe, differences, is_custom, leaves, ones_like, rebuild
 from ppo_anneal.errors import InputError
 
 MASK = "action_mask"  # its key in `info`, and in a Dict observation
@@ -119,7 +119,7 @@ class Interface:
         return interface
 
     def adopt_space(self, env: Any) -> None:
-        """A space of the user's own class has no description, so only `env` can flatten it."""
+        """Take the observation space from `env` if it is custom, since no description holds it."""
         if is_custom(self.description["observations"]):
             self.observations = ObservationCodec(spaces_of(env)[0])
 
@@ -138,6 +138,19 @@ class Interface:
             is_binary = self.description["observes_mask"] == "binary"
             self.mask_reader.read(2 * np.asarray(mask) if is_binary else mask, observed)
             out &= observed
+
+    def forbidden_by_zeros(self) -> np.ndarray:
+        """List each (feature, operation, output) where a 0 in the observed mask forbids that."""
+        parts = self.observations.parts if self.observes_mask else []
+        in_mask = [part.columns for part in parts if part.path[0] == MASK]
+        features = np.arange(in_mask[0].start, in_mask[-1].stop) if in_mask else np.arange(0)
+        space: Any = self.observations.space
+        legal, entries = np.ones(self.heads.mask_shape, bool), []
+        for feature in features:
+            mask = spaces.unflatten(space[MASK], (features != feature).astype(np.float32))
+            self.read_mask({MASK: mask}, None, legal)
+            entries += [(feature, *place) for place in np.argwhere(~legal).tolist()]
+        return np.array(entries, np.int64).reshape(-1, 3)
 
     def require_same(self, stored: "Interface", source: str) -> None:
         """Refuse a policy that was made for other spaces or heads than these."""
@@ -158,19 +171,11 @@ def _observed_mask(space: spaces.Space, actions: ActionCodec) -> bool | str:
         return False
     part = space[MASK]
     try:
-        MaskReader(actions).read(_ones_like(part), np.ones(actions.heads.mask_shape, bool))
+        MaskReader(actions).read(ones_like(part), np.ones(actions.heads.mask_shape, bool))
     except InputError:
         return False
     narrow_box = isinstance(part, spaces.Box) and part.high.max() <= 1
     return "binary" if narrow_box or isinstance(part, spaces.MultiBinary) else True
-
-
-def _ones_like(space: spaces.Space) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _ones_like(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_ones_like, space))
-    return np.ones(space.shape or ())
 
 
 def _compact(bounds: np.ndarray) -> Any:

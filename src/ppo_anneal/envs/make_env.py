@@ -17,6 +17,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from ppo_anneal.config.ppo import FACTORY, Env, Named
 from ppo_anneal.envs.contract import explain
+from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.vector_packages import as_gymnasium
 from ppo_anneal.errors import InputError
 from ppo_anneal.runner.workers.activity import ACTIVITY
@@ -51,6 +52,10 @@ class Environment:
     config: Env
     source: Source
     traits: Traits
+
+    def interface(self) -> Interface:
+        """Return a new interface for it, in which no action is scaled."""
+        return Interface(self.traits.description)
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -102,7 +107,7 @@ def seed_parameter(config: Env, source: Source) -> inspect.Parameter | None:
 
 @contextmanager
 def _allowing_subprocesses() -> Iterator[None]:
-    """Dask's workers are daemons, which Python lets start no process. An AsyncVectorEnv must."""
+    """Let a daemon, such as a Dask worker, start the processes of an AsyncVectorEnv."""
     process = multiprocessing.current_process()
     was_daemon, process.daemon = process.daemon, False
     try:
@@ -151,7 +156,7 @@ def wrap(env: Any, wrappers: Iterable[Named]) -> Any:
 
 
 def _arguments(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """YAML has no arrays, so a list becomes one where the parameter's annotation asks for it."""
+    """Copy `kwargs`, and turn a list into an array where the annotation asks for one."""
     arguments = copy.deepcopy(kwargs)
     for name, parameter in inspect.signature(function).parameters.items():
         wants_array = "ndarray" in str(parameter.annotation).lower()

@@ -20,7 +20,6 @@ from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.compiled_env import CompiledEnv, python_parts
 from ppo_anneal.envs.contract import explain
-from ppo_anneal.envs.global_random import global_state
 from ppo_anneal.envs.interface import MASK, Interface, spaces_of, value_of
 from ppo_anneal.envs.make_env import (
     Environment,
@@ -31,9 +30,9 @@ from ppo_anneal.envs.make_env import (
     seed_parameter,
     wrap,
 )
-from ppo_anneal.envs.make_vec_env import make_vec_env
 from ppo_anneal.envs.masks import random_action
-from ppo_anneal.envs.random_streams import environment_keys, stream
+from ppo_anneal.envs.random_streams import environment_keys, global_state, stream
+from ppo_anneal.envs.sync_vec_env import make_vec_env
 from ppo_anneal.envs.tasks import compiled_twin
 from ppo_anneal.envs.vec_env import EnvFault
 from ppo_anneal.envs.vector_packages import is_from, score_remarks
@@ -95,7 +94,7 @@ def behaviour_digest(trace: Trace) -> str:
 
 
 def _hidden_differences(environment: Environment, trace: Trace) -> Iterator[str]:
-    """Play it again with one thing changed that should not matter."""
+    """Play again with one thing changed that should not matter, and remark on any difference."""
     steps = np.append(trace.done[:-1], True).argmax() + 1
     if environment.config.train_wrappers:
         evaluated = play_randomly(environment, int(steps), training=False)
@@ -127,7 +126,7 @@ def play_randomly(
 
     Until an episode has ended, it goes on past `steps`: to `at_most`, or for PROBE_SECONDS.
     """
-    interface, generator = Interface(environment.traits.description), stream(0, "trial")
+    interface, generator = environment.interface(), stream(0, "trial")
     observations, rewards, done, scored, durations = [], [], list[bool](), list[bool](), []
     learned = list[float]()
     with closing(make_vec_env(environment, interface, 1, global_seed, training)) as envs:
@@ -247,7 +246,7 @@ def _require_number(env: Any, name: str) -> None:
 
 
 def _gymnasium_remarks(env: gymnasium.Env) -> list[str]:
-    """Gymnasium's checker also minds dtypes and lists, which we read as they are meant."""
+    """Remark on a first observation out of bounds. Another dtype, or a list, is no fault."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:

@@ -1,12 +1,18 @@
 """Random streams, keyed by seed, purpose and update.
 
 A seed therefore has the same streams in every arm, which makes arms true pairs, and a resumed run
-needs no generator's state.
+needs no generator's state. An environment that draws from `np.random` or `random` is made to
+repeat too.
 """
 
+import random
 import zlib
+from collections.abc import Callable
+from typing import Any
 
+import gymnasium
 import numpy as np
+from numpy.random import mtrand
 
 _WORD = 2**64 - 1
 
@@ -32,3 +38,34 @@ def episode_seed(key: int, episode: int) -> int:
     bits = ((bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9) & _WORD
     bits = ((bits ^ (bits >> 27)) * 0x94D049BB133111EB) & _WORD
     return ((bits ^ (bits >> 31)) >> 34) * 2 + (key & 1)
+
+
+def seed_globals(seed: int) -> None:
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+def global_state() -> tuple[Any, ...]:
+    _, words, *position = np.random.get_state()
+    return np.asarray(words).tobytes(), position, random.getstate()
+
+
+class PrivateRandom(gymnasium.Wrapper):
+    """This wrapper gives an environment its own global generators, seeded for each episode."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._numpy, self._python = np.random.MT19937(seed), random.Random(seed).getstate()
+        return self._call(lambda: self.env.reset(seed=seed, options=options))
+
+    def step(self, action: Any) -> Any:
+        return self._call(lambda: self.env.step(action))
+
+    def _call(self, method: Callable[[], Any]) -> Any:
+        outer = mtrand.get_bit_generator()
+        mtrand.set_bit_generator(self._numpy)
+        random.setstate(self._python)
+        try:
+            return method()
+        finally:
+            self._python = random.getstate()
+            mtrand.set_bit_generator(outer)

@@ -20,6 +20,21 @@ def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.
         yield path, space
 
 
+def nest_like(
+    space: spaces.Space, parts: Iterator[Any], dict_of: Any = dict, tuple_of: Any = tuple
+) -> Any:
+    """Undo `leaves`: take the next items of `parts`, and nest them like `space`."""
+    if isinstance(space, spaces.Dict):
+        return dict_of([(key, nest_like(space[key], parts, dict_of, tuple_of)) for key in space])
+    if isinstance(space, spaces.Tuple):
+        return tuple_of([nest_like(part, parts, dict_of, tuple_of) for part in space])
+    return next(parts)
+
+
+def ones_like(space: spaces.Space) -> Any:
+    return nest_like(space, (np.ones(part.shape or ()) for _, part in leaves(space)))
+
+
 def part_at(value: Any, path: Path) -> Any:
     for key in path:
         value = value[key]

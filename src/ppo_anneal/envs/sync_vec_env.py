@@ -13,13 +13,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from ppo_anneal.envs.contract import explain, unpack_reset, unpack_step
 from ppo_anneal.envs.episode_scores import Scorekeeper, Tally
-from ppo_anneal.envs.global_random import PrivateRandom, seed_globals
+from ppo_anneal.envs.gymnasium_vec_env import GymnasiumVecEnv
 from ppo_anneal.envs.interface import MASK, Interface, attribute
-from ppo_anneal.envs.make_env import Environment, close_env, wrap
-from ppo_anneal.envs.random_streams import episode_seed
+from ppo_anneal.envs.make_env import Environment, close_env, make_env, wrap
+from ppo_anneal.envs.random_streams import PrivateRandom, episode_seed, seed_globals
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.runner.workers.activity import ACTIVITY
 
@@ -164,42 +165,34 @@ class SyncVecEnv(VecEnv):
         self._attributes: Mapping[str, float] = {}
 
     def reset(self, keys: Sequence[int]) -> None:
-        def start(sub_env: SubEnv, key: int) -> None:
-            sub_env.key = key
+        def start(index: int, sub_env: SubEnv) -> None:
+            sub_env.key = keys[index]
             sub_env.tally.clear()
             sub_env.begin(0, self._attributes)
 
-        self._each(start, keys)
+        self._each(start, range(len(keys)))
         self.require_finite(self.observations)
 
     def step(self, actions: np.ndarray, live: np.ndarray | None = None) -> None:
-        decoded, rows, index = self.interface.actions.decode(actions), actions.tolist(), 0
+        decoded, rows = self.interface.actions.decode(actions), actions.tolist()
+
+        def step_one(index: int, sub_env: SubEnv) -> None:
+            self.rewards[index], terminated, truncated = sub_env.step(decoded[index], rows[index])
+            if terminated or truncated:
+                self.terminated[index], self.truncated[index] = terminated, truncated
+                self.require_finite(self.observations)
+                self.final_obs[index] = sub_env.observation
+                sub_env.begin(sub_env.logs[-1].episode + 1, self._attributes)
+
         self.terminated.fill(False)
         self.truncated.fill(False)
-        stepping = range(self.num_envs) if live is None else np.flatnonzero(live).tolist()
-        try:
-            for index in stepping:
-                sub_env = self.sub_envs[index]
-                self.rewards[index], terminated, truncated = sub_env.step(
-                    decoded[index], rows[index]
-                )
-                if terminated or truncated:
-                    self.terminated[index], self.truncated[index] = terminated, truncated
-                    self.require_finite(self.observations)
-                    self.final_obs[index] = sub_env.observation
-                    sub_env.begin(sub_env.logs[-1].episode + 1, self._attributes)
-        except EnvFault:
-            raise
-        except (Exception, SystemExit) as error:
-            raise EnvFault(index, explain(error)) from error
-        finally:
-            ACTIVITY.leave()
+        self._each(step_one, None if live is None else np.flatnonzero(live).tolist())
         self.require_finite(self.observations)
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         if values != self._attributes:
             self._attributes = values
-            self._each(SubEnv.set_attributes, [values] * self.num_envs)
+            self._each(lambda _, sub_env: sub_env.set_attributes(values))
 
     def begin_rollout(self, seed: int) -> None:
         seed_globals(seed)
@@ -208,7 +201,7 @@ class SyncVecEnv(VecEnv):
         return [sub_env.state() for sub_env in self.sub_envs]
 
     def restore(self, state: list[dict[str, Any]]) -> np.ndarray:
-        exact = self._each(lambda sub_env, saved: sub_env.restore(saved, self._attributes), state)
+        exact = self._each(lambda index, sub_env: sub_env.restore(state[index], self._attributes))
         self.finished.clear()  # the replay has played them a second time
         self.take_cut_episodes()
         return np.array(exact)
@@ -217,14 +210,37 @@ class SyncVecEnv(VecEnv):
         for sub_env in self.sub_envs:
             close_env(sub_env.env)
 
-    def _each(self, method: Any, arguments: Sequence[Any]) -> list[Any]:
-        """Call a method on one environment for each argument, and blame the one that fails."""
-        results: list[Any] = []
+    def _each(self, method: Any, indices: Sequence[int] | None = None) -> list[Any]:
+        """Call `method(index, sub_env)` for these environments or all, and blame one that fails."""
+        results = []
         try:
-            for sub_env, argument in zip(self.sub_envs, arguments, strict=False):
-                results.append(method(sub_env, argument))
+            for index in range(self.num_envs) if indices is None else indices:
+                results.append(method(index, self.sub_envs[index]))
+        except EnvFault:
+            raise
         except (Exception, SystemExit) as error:
-            raise EnvFault(len(results), explain(error)) from error
+            raise EnvFault(index, explain(error)) from error
         finally:
             ACTIVITY.leave()
         return results
+
+
+def make_vec_env(
+    environment: Environment, interface: Interface, num_envs: int, seed: int, training: bool
+) -> SyncVecEnv | GymnasiumVecEnv:
+    """Make `num_envs` environments that step in Python. A vector environment has its own number.
+
+    `seed` is for constructors that use global generators. `train_wrappers` apply in `training`.
+    """
+    seed_globals(seed)
+    made: list[Any] = []
+    try:
+        while len(made) < num_envs:
+            made.append(make_env(environment.config, environment.source))
+            if isinstance(made[0], VectorEnv):
+                return GymnasiumVecEnv(environment, interface, made[0], training)
+        return SyncVecEnv(environment, interface, made, training)
+    except BaseException:
+        for env in made:
+            close_env(env)
+        raise

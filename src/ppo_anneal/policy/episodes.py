@@ -12,12 +12,11 @@ from gymnasium.vector import VectorEnv
 from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.contract import explain, unpack_reset
 from ppo_anneal.envs.episode_scores import Scorekeeper, Tally
-from ppo_anneal.envs.global_random import seed_globals
 from ppo_anneal.envs.interface import MASK, Interface, attribute
 from ppo_anneal.envs.make_env import close_env, find_spec, make_env
 from ppo_anneal.envs.masks import random_action
 from ppo_anneal.envs.probe import naming_failures
-from ppo_anneal.envs.random_streams import stream
+from ppo_anneal.envs.random_streams import seed_globals, stream
 from ppo_anneal.envs.vec_env import Episode
 from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.ppo.phases.reference import Rule

@@ -13,9 +13,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ppo_anneal.envs.interface import MASK, Interface
+from ppo_anneal.envs.spaces import leaves, ones_like
 from ppo_anneal.errors import InputError, install_hint
 from ppo_anneal.policy.policy import backend_of
-from ppo_anneal.ppo.checkpoint import Checkpoint
+from ppo_anneal.ppo.checkpoint import Checkpoint, carried
 from ppo_anneal.ppo.normalizers import CLIP
 from ppo_anneal.ppo.torch.backend import TorchBackend
 from ppo_anneal.ppo.torch.distributions import sample_actions
@@ -29,10 +30,6 @@ class GraphPolicy(nn.Module):
         agent, codec = backend.agent, backend.agent.interface.actions
         self.network, self.agent = backend.network, agent
         self.deterministic = deterministic
-        starts = np.concatenate([leaf.starts for leaf in codec.leaves])
-        whole = np.zeros(len(starts), bool)
-        for leaf in codec.leaves:
-            whole[leaf.columns] = leaf.space.dtype.kind != "f"
         # Each output's place in a flat mask. A continuous one takes an extra column, always legal.
         choices = agent.interface.mask_reader.logits
         places = np.full(agent.heads.outputs, len(choices))
@@ -44,10 +41,10 @@ class GraphPolicy(nn.Module):
             "std": agent.observation_rms.std,
             "places": places,
             "scale": codec.scale,
-            "offset": codec.offset + starts,
+            "offset": codec.offset + codec.starts,
             "low": codec.low,
             "high": codec.high,
-            "whole": whole,
+            "whole": codec.is_whole,
             "is_logit": places < len(choices),
         }
         constants["mask_columns"], constants["forbids"] = _observed_mask(agent.interface)
@@ -93,27 +90,20 @@ class GraphPolicy(nn.Module):
 
 def _observed_mask(interface: Interface) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns of a mask in the observation, and what a 0 in each of them forbids."""
-    codec, size = interface.observations, int(np.prod(interface.heads.mask_shape))
-    parts = [part for part in codec.parts if interface.observes_mask and part.path[0] == MASK]
-    columns = [column for part in parts for column in range(part.columns.start, part.columns.stop)]
-    forbids = np.zeros((len(columns), size), np.float32)
-    if not columns:
-        return np.array(columns, np.int64), forbids
-
-    def legal_under(flat_mask: np.ndarray) -> np.ndarray:
-        legal = np.ones(interface.heads.mask_shape, bool)
-        mask = spaces.unflatten(codec.space[MASK], flat_mask)  # type: ignore[index]
-        interface.read_mask({MASK: mask}, None, legal)
-        return legal.ravel()
-
-    plain = all(isinstance(part.space, spaces.Box | spaces.MultiBinary) for part in parts)
-    if not plain or not legal_under(np.ones(len(columns))).all():
-        raise InputError(
-            "only an observed action_mask of 0s and 1s, one per choice, can be exported"
-        )
-    for index, one_zero in enumerate(1 - np.eye(len(columns))):
-        forbids[index] = ~legal_under(one_zero)
-    return np.array(columns, np.int64), forbids
+    legal = np.ones(interface.heads.mask_shape, bool)
+    if interface.observes_mask:
+        space = interface.observations.space[MASK]  # type: ignore[index]
+        interface.read_mask({MASK: ones_like(space)}, None, legal)
+        plain = all(isinstance(part, spaces.Box | spaces.MultiBinary) for _, part in leaves(space))
+        if not plain or not legal.all():
+            raise InputError(
+                "only an observed action_mask of 0s and 1s, one per choice, can be exported"
+            )
+    features, operations, outputs = interface.forbidden_by_zeros().T
+    columns, rows = np.unique(features, return_inverse=True)
+    forbids = np.zeros((len(columns), *legal.shape), np.float32)
+    forbids[rows, operations, outputs] = 1
+    return columns, forbids.reshape(len(columns), legal.size)
 
 
 def to_onnx(
@@ -133,7 +123,7 @@ def to_onnx(
     interface, state_size = policy.agent.interface, policy.agent.architecture.state_size
     operations, choices = interface.heads.mask_shape[0], len(interface.mask_reader.logits)
     if masks is None:
-        masks = checkpoint.get("trainer", {}).get("masked", bool(interface.heads.table))
+        masks = carried(checkpoint, "masked", bool(interface.heads.table))
     inputs = {"observation": torch.zeros(3, interface.features)}
     if masks and choices:
         shape = (3, operations, choices) if interface.heads.table else (3, choices)

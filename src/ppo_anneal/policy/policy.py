@@ -15,9 +15,7 @@ from ppo_anneal.envs.random_streams import stream
 from ppo_anneal.envs.spaces import batch_of
 from ppo_anneal.envs.vec_env import EnvFault
 from ppo_anneal.errors import InputError
-from ppo_anneal.ppo.agent import Agent
-from ppo_anneal.ppo.checkpoint import Checkpoint, read_checkpoint
-from ppo_anneal.ppo.phases.action_choice import acts_greedily
+from ppo_anneal.ppo.checkpoint import Checkpoint, acts_greedily, read_checkpoint
 from ppo_anneal.ppo.rollout import draw_sampling_noise
 
 if TYPE_CHECKING:
@@ -43,12 +41,8 @@ def backend_of(checkpoint: Checkpoint, encoder: Any) -> "TorchBackend":
     from ppo_anneal.ppo.torch.backend import TorchBackend  # `evaluate` can do without torch
 
     config = PPOConfig.model_validate(checkpoint["settings"])
-    interface = Interface(checkpoint["interface"])
-    if config.network.encoder:
-        kind = encoder_for(checkpoint, encoder)
-        backend = TorchBackend.with_encoder(config, interface, "cpu", kind, checkpoint["seed"])
-    else:
-        backend = TorchBackend(Agent(config, interface), "cpu")
+    interface, kind = Interface(checkpoint["interface"]), encoder_for(checkpoint, encoder)
+    backend = TorchBackend.build(config, interface, "cpu", kind, checkpoint["seed"])
     backend.agent.load(checkpoint)
     return backend.actor()
 

@@ -15,14 +15,11 @@ import numpy as np
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.ppo import Evaluate, PPOConfig
 from ppo_anneal.envs.make_env import Environment
-from ppo_anneal.envs.vec_env import VecEnv
 from ppo_anneal.policy.policy import encoder_for
-from ppo_anneal.ppo.backend import Backend
-from ppo_anneal.ppo.checkpoint import Checkpoint
-from ppo_anneal.ppo.phases.action_choice import acts_greedily
-from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_episodes
-from ppo_anneal.ppo.phases.evaluation import reference_columns
+from ppo_anneal.ppo.checkpoint import Checkpoint, acts_greedily, carried
+from ppo_anneal.ppo.phases.episodes import Episodes
 from ppo_anneal.ppo.phases.task import compile_kernels, single_threaded
+from ppo_anneal.ppo.rollout import Actor
 from ppo_anneal.ppo.run_spec import RunSpec, backend_for
 
 EPISODE_COUNTS = (16, 32, 64, 128, 256, 512, 1024)
@@ -53,8 +50,8 @@ class CommonEpisodes:
         deadline = time.monotonic() + PATIENCE_SECONDS
         for count in EPISODE_COUNTS:
             for file, own in returns.items():
-                with self._opened(checkpoints[file], "select", count) as player:
-                    own += [row["return"] for row in play_episodes(*player, first=len(own))]
+                rows = self._play(checkpoints[file], "select", range(len(own), count))
+                own += [row["return"] for row in rows]
             leader = max(returns, key=lambda file: np.mean(returns[file]))
             can_be_told_apart = False
             for file in [file for file in returns if file != leader]:
@@ -70,19 +67,23 @@ class CommonEpisodes:
     def score(self, checkpoint: Checkpoint) -> list[Row]:
         """Return the checkpoint's row of `episodes.csv` for each held-out episode."""
         sampled = not acts_greedily(checkpoint, self.settings.deterministic)
-        with self._opened(checkpoint, "evaluate", self.settings.episodes) as player:
-            rows = play_episodes(*player)
+        rows = self._play(checkpoint, "evaluate", range(self.settings.episodes))
         return [{"seed": checkpoint["seed"], **row, "sampled": sampled} for row in rows]
 
     def score_rule(self, checkpoint: Checkpoint) -> list[Row]:
         """Return the rule's columns for the same episodes. Any of the checkpoints will do."""
-        with self._opened(checkpoint, "evaluate", self.settings.episodes) as player:
-            return reference_columns(*player)
+        with self._opened(checkpoint, "evaluate", self.settings.episodes) as (episodes, _):
+            return episodes.reference_columns(range(self.settings.episodes))
+
+    def _play(self, checkpoint: Checkpoint, purpose: str, numbers: range) -> list[Row]:
+        greedy = acts_greedily(checkpoint, self.settings.deterministic)
+        with self._opened(checkpoint, purpose, numbers.stop) as (episodes, actor):
+            return episodes.play(actor, greedy, numbers)
 
     @contextmanager
     def _opened(
         self, checkpoint: Checkpoint, purpose: str, count: int
-    ) -> Iterator[tuple[RunSpec, Backend, VecEnv, Episodes]]:
+    ) -> Iterator[tuple[Episodes, Actor]]:
         trained = PPOConfig.model_validate(checkpoint["settings"])
         # The weights mean something only under the scaling that they were trained with.
         scaling = {
@@ -103,13 +104,9 @@ class CommonEpisodes:
             encoder=encoder_for(checkpoint, self.encoder),
             reference=self.settings.reference,
         )
-        backend = spec.make_backend(spec.interface(checkpoint))
-        backend.agent.load(checkpoint)
-        greedy = acts_greedily(checkpoint, self.settings.deterministic)
-        episodes = Episodes(purpose, count, greedy, self.settings.max_episode_steps)
-        uses_episode_info = checkpoint.get("trainer", {}).get("whole_games", False)
-        with (
-            single_threaded(backend_name),
-            closing(open_envs(spec, backend, purpose, count, uses_episode_info)) as envs,
-        ):
-            yield spec, backend, envs, episodes
+        actor, max_steps = spec.load(checkpoint).actor(), self.settings.max_episode_steps
+        whole_games = carried(checkpoint, "whole_games")
+        with single_threaded(backend_name):
+            episodes = Episodes(spec, actor.agent, purpose, count, max_steps, whole_games)
+            with closing(episodes):
+                yield episodes, actor

@@ -29,7 +29,7 @@ class Agent:
         encoder: EncoderShape | None = None,
         features: int | None = None,
     ) -> None:
-        """`features` is for a network whose inputs are not just an observation."""
+        """Make zeroed arrays. Give `features` if the inputs are more than an observation."""
         self.config, self.interface, self.heads = config, interface, interface.heads
         # An encoder's pictures stay bytes, and are not normalised.
         self.is_pixel = np.zeros(features or interface.features, bool)

@@ -29,7 +29,7 @@ class Parameter(NamedTuple):
         return math.prod(self.shape)
 
     def view(self, flat: Any) -> Any:
-        """Give its part of the flat vector, which is an array or a tensor, its shape."""
+        """Return `flat`, which is this parameter's slice of an array or tensor, in its shape."""
         return flat.reshape(self.shape[::-1]).T if self.by_column else flat.reshape(self.shape)
 
 

@@ -42,7 +42,7 @@ class Choice(NamedTuple):
 
 
 def measure_scales(environment: Environment) -> Scales:
-    interface = Interface(environment.traits.description)
+    interface = environment.interface()
     most_steps = max(MOST_NUMBERS // interface.features, 64)
     with naming_failures(environment.config):
         trace = play_randomly(environment, min(STEPS, most_steps))
@@ -82,7 +82,7 @@ def off_scale_feature(interface: Interface, observations: np.ndarray) -> str | N
 
 
 def inherited(checkpoint: Checkpoint) -> dict[str, Choice]:
-    """A checkpoint's weights mean something only under the scaling that they were trained with."""
+    """Return a checkpoint's scaling, since its weights mean something only under that."""
     env, why = checkpoint["settings"]["env"], "as in pretrain.checkpoint"
     choices = {
         "env.normalize_observations": Choice(env["normalize_observations"], why),

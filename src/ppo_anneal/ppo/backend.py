@@ -15,11 +15,11 @@ class Iteration(NamedTuple):
     metrics: Metrics
 
 
-class Backend(Protocol):
+class Backend(ActorCritic, Protocol):
     agent: Agent
 
-    def actor(self) -> ActorCritic:
-        """Return the networks, with the weights that the agent has now."""
+    def actor(self) -> "Backend":
+        """Copy in the weights that the agent has now, to act and predict with, and return self."""
 
     def iteration(
         self, collector: Collector, hp: Hyperparameters, number: int, critic_only: bool

@@ -98,7 +98,7 @@ def learning_rewards(collector: Collector, rollout: Rollout, gamma: float) -> np
 def make_batch(
     agent: Agent, rollout: Rollout, advantages: np.ndarray, returns: np.ndarray
 ) -> Batch:
-    """`advantages` and `returns` are [steps, num_envs], in units of return."""
+    """Flatten a rollout. `advantages` and `returns` are [steps, num_envs], in units of return."""
     count, ppo, (mean, std) = advantages.size, agent.config.ppo, agent.value_scale
 
     def rows(array: np.ndarray) -> np.ndarray:
@@ -162,6 +162,6 @@ def shuffle(collector: Collector, update: int) -> Minibatches:
 
 @lru_cache(maxsize=1)
 def _chunk_starts(steps: int, chunk_steps: int, num_envs: int) -> np.ndarray:
-    """If chunks do not divide the rollout, the last one overlaps the one before it."""
+    """Return each chunk's first row. If they do not divide the rollout, the last two overlap."""
     first_steps = np.append(np.arange(0, steps - chunk_steps, chunk_steps), steps - chunk_steps)
     return (first_steps[:, None] * num_envs + np.arange(num_envs)).ravel()

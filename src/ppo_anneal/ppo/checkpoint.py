@@ -87,3 +87,15 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         return decode(Path(path).read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"cannot read the checkpoint {path}: {error.strerror}") from None
+
+
+def acts_greedily(checkpoint: Checkpoint, setting: Any = "auto") -> bool:
+    """Say whether a checkpoint acts greedily under this value of `evaluate.deterministic`."""
+    if setting != "auto":
+        return bool(setting)
+    return not carried(checkpoint, "samples_actions")
+
+
+def carried(checkpoint: Checkpoint, name: str, default: bool = False) -> bool:
+    """Return something that on-policy training found out, if there has been any."""
+    return checkpoint.get("trainer", {}).get(name, default)

@@ -3,7 +3,7 @@
 An arm gets at most one diagnosis of its learning, so no two pieces of advice can contradict.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,7 @@ from ppo_anneal.analysis.results import ArmResult, last_share, mean, reached_ret
 from ppo_anneal.config.run_config import AUTO
 from ppo_anneal.config.search import as_written
 from ppo_anneal.ppo.phases.on_policy import START_EPISODES
-from ppo_anneal.ppo.score_remarks import REMARKS
-from ppo_anneal.ppo.scores import final_return_if_known
+from ppo_anneal.ppo.scores import episodes_without, final_return_if_known, has_outgrown_its_curve
 
 FEWEST_UPDATES = 5  # with fewer, a curve says too little
 UNIT_SCALE = (0.01, 30.0)  # of the largest observed feature
@@ -33,7 +32,8 @@ Check = Callable[[ArmResult], Finding | None]
 
 
 def diagnose(arm: ArmResult) -> list[str]:
-    messages = [message for check in REMARKS for message in check(arm)]
+    of_environment = [f"{arm.config.env.id}: {remark}." for remark in arm.facts.get("remarks", ())]
+    messages = [*no_episodes(arm), *of_environment, *value_coef_idle(arm), *metric_never_seen(arm)]
     if finding := learning_problem(arm):
         settings = " and ".join(f"{key} to {as_written(to)}" for key, to in finding.remedy.items())
         messages.insert(0, f"{finding.what} Set {settings}.")
@@ -48,7 +48,8 @@ def learning_problem(arm: ArmResult) -> Finding | None:
     best_score = np.fmax(mean(final_return_if_known(arm)), mean(arm.per_seed("evaluate", "return")))
     if threshold is not None and best_score >= threshold:
         return fell(arm)
-    fall, cause = fell(arm), _first(arm, HARMFUL)
+    harmful = (observations_off_scale, critic_frozen, critic_dominates, value_clip_binds)
+    fall, cause = fell(arm), _first(arm, (*harmful, kl_stop_too_early))
     harm = fall or _first(arm, (nothing_learned, seeds_stuck))
     if harm and not fall and not cause:  # a healthy run may show these too, and a fall brings them
         cause = _first(arm, (actions_at_bounds, entropy_collapsed))
@@ -80,7 +81,7 @@ def diverged(arm: ArmResult) -> Finding | None:
 
 
 def ruined_start(arm: ArmResult) -> Finding | None:
-    """The policy ends below its warm start, by a fifth and by more than luck explains."""
+    """Find a policy that ends below its warm start, by a fifth and by more than luck explains."""
     config = arm.config
     # Without evaluate_every, the start is scored on whole episodes, and acts as `auto` chooses.
     scored_alike = config.ppo.evaluate_every or (
@@ -101,8 +102,8 @@ def ruined_start(arm: ArmResult) -> Finding | None:
 
 
 def fell(arm: ArmResult) -> Finding | None:
-    """Some seeds end with under half of what they had gained, both in training and on held-out
-    episodes. A curriculum may do that by design."""
+    """Find seeds that end with under half of what they had gained, both in training and on
+    held-out episodes. A curriculum may do that by design."""
     if arm.config.updates < FEWEST_UPDATES or arm.config.env.curriculum:
         return None
     if not mean(arm.curves("schedule/policy_lr")) > 0:  # a frozen policy's return moves by luck
@@ -146,7 +147,7 @@ def _usual_rate_or_longer(arm: ArmResult) -> dict[str, Any]:
 
 
 def nothing_learned(arm: ArmResult) -> Finding | None:
-    """The gain must stand out from the curve's own noise, and from 2% of where it began."""
+    """Find a gain that is within the curve's own noise, or within 2% of where it began."""
     if not _learns_from_scratch(arm):
         return None
     curve = arm.returns.mean(0)
@@ -162,7 +163,7 @@ def nothing_learned(arm: ArmResult) -> Finding | None:
 
 
 def seeds_stuck(arm: ArmResult) -> Finding | None:
-    """Some seeds gain under a tenth of what the best seed does, which stands out from noise."""
+    """Find seeds that gain under a tenth of the best seed's gain, if that is more than noise."""
     if not _learns_from_scratch(arm):
         return None
     gains = reached_return(arm.returns) - starting_return(arm.returns)
@@ -213,7 +214,7 @@ def critic_dominates(arm: ArmResult) -> Finding | None:
 
 
 def value_clip_binds(arm: ArmResult) -> Finding | None:
-    """The clip binds over the whole run. One that tightens is meant to bind only at the end."""
+    """Find a clip that binds over the whole run. One that tightens should bind only at the end."""
     share = mean(arm.curves("train/value_clip_fraction"))
     if not share > 0.75:
         return None
@@ -227,7 +228,7 @@ def value_clip_binds(arm: ArmResult) -> Finding | None:
 
 
 def kl_stop_too_early(arm: ArmResult) -> Finding | None:
-    """The KL stop is meant to fire, and does harm only if it leaves next to no step."""
+    """Find a KL stop that leaves next to no step. Short of that, it is meant to fire."""
     ppo = arm.config.ppo
     planned = ppo.epochs * np.ceil(arm.config.steps_per_update / ppo.minibatch_size)
     share = mean(arm.curves("train/policy_steps")) / planned
@@ -240,7 +241,7 @@ def kl_stop_too_early(arm: ArmResult) -> Finding | None:
 
 
 def actions_at_bounds(arm: ArmResult) -> Finding | None:
-    """Actions at their bounds may suit the task, so this blames only an unusual setting."""
+    """Blame an unusual setting for actions at their bounds, which may otherwise suit the task."""
     share, config = arm.late("train/action_bound_fraction"), arm.config
     what = f"Actions sit at their bounds: {share:.0%} of them late in training."
     at_first = mean(arm.curves("train/action_bound_fraction")[:, 0])
@@ -271,10 +272,46 @@ def entropy_collapsed(arm: ArmResult) -> Finding | None:
     )
 
 
-HARMFUL = (
-    observations_off_scale,
-    critic_frozen,
-    critic_dominates,
-    value_clip_binds,
-    kl_stop_too_early,
-)
+# Why its scores, or its schedule, mean less than they seem to
+
+
+def no_episodes(arm: ArmResult) -> Iterator[str]:
+    if cut := int(np.nansum(arm.curves("train/cut_episodes"))):
+        yield (
+            f"env.train_wrappers ended {cut:,} episodes early, and the training curves leave those"
+            " out: judge by evaluation_return, or set ppo.evaluate_every."
+        )
+    elif (np.isnan(arm.returns[:, 0]) & ~arm.diverged).any():
+        yield (
+            "Some seeds finished no episode in training, in at least one copy of the environment,"
+            " so their returns are undefined: raise ppo.total_steps, lower env.num_envs, or set a"
+            " time limit with env.kwargs.max_episode_steps."
+        )
+    elif has_outgrown_its_curve(arm):
+        yield (
+            "Its episodes have grown too long to end in the last tenth of training, so its curve"
+            " understates it and it has no final_return: judge by evaluation_return."
+        )
+
+
+def value_coef_idle(arm: ArmResult) -> Iterator[str]:
+    if "value_coef" in arm.config.scheduled() and not arm.config.network.shared:
+        yield (
+            "A value_coef schedule can do next to nothing on separate networks, where Adam cancels"
+            " the loss's scale: use schedule.value_lr_final, or set network.shared to true."
+        )
+
+
+def metric_never_seen(arm: ArmResult) -> Iterator[str]:
+    for key in arm.config.env.metrics:
+        if np.isnan(arm.per_seed("evaluate", f"info/{key}")).all():
+            yield (
+                f"No held-out episode has a value for info[{key!r}]: it is NaN in some step of"
+                " each, or no step's info had the key. Give a number in every step, or correct the"
+                " key in env.metrics."
+            )
+        elif lacking := episodes_without(arm, f"info/{key}").sum():
+            yield (
+                f"info[{key!r}] is NaN or missing in {lacking} held-out episodes, so info/{key} is"
+                " the mean of the others, and cannot judge this arm: give a number in each."
+            )

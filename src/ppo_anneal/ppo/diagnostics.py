@@ -78,7 +78,7 @@ class PPODiagnostics(Diagnostics):
     step_name = "PPO steps"
     length_setting = "ppo.total_steps"
     score_code = ("ppo/scores.py", "ppo/diagnostics.py")
-    report_code = ("ppo/diagnoses.py", "ppo/score_remarks.py")
+    report_code = ("ppo/diagnoses.py",)
 
     def scores(self, arms: Sequence[ArmResult], metric: str) -> dict[str, Score]:
         scores = USUAL_SCORES | STABILITY_SCORES
@@ -96,11 +96,9 @@ class PPODiagnostics(Diagnostics):
         known = USUAL_SCORES | STABILITY_SCORES | PERIODIC_SCORES
         if metric.removeprefix("-").startswith("info/"):
             key = metric.partition("/")[2]
-            return (
-                None
-                if key in config.env.metrics
-                else f"add {key}: sum, mean or last to env.metrics"
-            )
+            if key not in config.env.metrics:
+                return f"add {key}: sum, mean or last to env.metrics"
+            return None
         if metric not in known:
             return f"unknown score; {did_you_mean(metric, known)}"
         if metric in PERIODIC_SCORES and not config.ppo.evaluate_every:

@@ -35,22 +35,6 @@ def project_problems(project: Project, trainer: "PPOTrainer") -> Iterator[str]:
             yield f"compute.device = {device!r}: torch finds {found} GPUs here; use cpu or auto"
         elif trainer.compute.backend == "compiled":
             yield "compute.backend = compiled runs on a CPU: use auto, or set compute.device to cpu"
-    yield from _size_problems(project)
-
-
-def remarks(arm: Arm, study: Study | None, trainer: "PPOTrainer") -> Iterator[str]:
-    config = ppo_config(arm)
-    for remark in trainer.environment(config).traits.remarks:
-        yield f"{config.env.id}: {remark}"
-    search = study.options.search if study and arm.study else None
-    if search and "value_coef" in search.ranges and not config.network.shared:
-        yield (
-            "value_coef does next to nothing on separate networks, where Adam cancels the loss's"
-            " scale: search value_lr, or set network.shared to true"
-        )
-
-
-def _size_problems(project: Project) -> Iterator[str]:
     params = ppo_config(project.configured)
     sizes = [
         (ppo_config(arm), planned_seeds(arm, project.studies.get(arm.study or "")))
@@ -67,6 +51,18 @@ def _size_problems(project: Project) -> Iterator[str]:
         yield (
             f"evaluate.episodes = {params.evaluate.episodes:,}: arms × seeds × episodes is"
             f" {episodes:,}, and the limit is {MAX_EPISODES:,}; use fewer episodes"
+        )
+
+
+def remarks(arm: Arm, study: Study | None, trainer: "PPOTrainer") -> Iterator[str]:
+    config = ppo_config(arm)
+    for remark in trainer.environment(config).traits.remarks:
+        yield f"{config.env.id}: {remark}"
+    search = study.options.search if study and arm.study else None
+    if search and "value_coef" in search.ranges and not config.network.shared:
+        yield (
+            "value_coef does next to nothing on separate networks, where Adam cancels the loss's"
+            " scale: search value_lr, or set network.shared to true"
         )
 
 

@@ -1,7 +1,8 @@
-"""The user's environments and encoders, each tried once per job, and what they read."""
+"""Try the user's environments, encoders and rule once per job, and note what they read."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -75,12 +76,11 @@ class ProbedInputs:
                 slow_start_advice=SLOW_START_ADVICE,
             )
         if source and compiled_twin(env, source):  # none of the user's code runs
-            traits, inputs = (
-                probe_environment(env, source),
-                Inputs("", self._prober.listed(context), Context(env.id)),
-            )
+            traits = probe_environment(env, source)
+            inputs = Inputs("", self._prober.listed(context), Context(env.id))
         else:
-            (source, traits), inputs = self._in_worker(env, context, _find_and_probe, env, source)
+            with self._blaming(env):
+                (source, traits), inputs = self._prober.run(context, _find_and_probe, env, source)
         with naming_failures(env):
             inputs = inputs.with_sent_code("the environment", (source, context.main_objects))
         inputs = inputs.with_digests({PROBE: digest(traits.description, traits.behaviour)})
@@ -111,15 +111,9 @@ class ProbedInputs:
 
     def _call(self, env: Env, function: Callable[[Environment], Value]) -> Value:
         environment, inputs = self.environment(env)
-        try:
-            return self._prober.workers.call(
-                replace(inputs.context, recheck=None), function, environment
-            )
-        except InputError:
-            raise
-        except RunError as error:
-            self._prober.workers.close()
-            raise ProbeFailed(f"env.id = {env.id!r}: {error}") from error
+        with self._blaming(env):
+            context = replace(inputs.context, recheck=None)
+            return self._prober.workers.call(context, function, environment)
 
     def encoder(self, config: PPOConfig) -> tuple[EncoderCost, Inputs]:
         named = config.network.encoder
@@ -128,9 +122,8 @@ class ProbedInputs:
 
         def probe() -> tuple[EncoderCost, Inputs]:
             kind, context = encoder_class(config), Context(named.name, config.env.files)
-            cost, inputs = self._in_worker(
-                config.env, context, _try_encoder, kind, named, description
-            )
+            with self._blaming(config.env):
+                cost, inputs = self._prober.run(context, _try_encoder, kind, named, description)
             return cost, replace(inputs.with_sent_code("the encoder", kind), subject=repr(named))
 
         return self.once(probe, "encoder", named, description)
@@ -147,7 +140,8 @@ class ProbedInputs:
             rule = reference_rule(config)
             context = Context(str(config.evaluate.reference), config.env.files)
             arguments = (rule, reference.KEY, list(user_modules()))
-            inputs = self._in_worker(config.env, context, probe_function, *arguments)[1]
+            with self._blaming(config.env):
+                inputs = self._prober.run(context, probe_function, *arguments)[1]
             context = replace(its_inputs.together_with(inputs).context, recheck=None)
             self._prober.workers.call(context, reference.try_rule, rule, environment)
             code, data = {"the rule": sent_digest("the rule", rule)}, {}
@@ -176,11 +170,11 @@ class ProbedInputs:
             lambda: call(context, False, _rewards_differ, ours, theirs), "rewards", env, rewrapped
         )
 
-    def _in_worker(
-        self, env: Env, context: Context, function: Callable[..., Value], *arguments: Any
-    ) -> tuple[Value, Inputs]:
+    @contextmanager
+    def _blaming(self, env: Env) -> Iterator[None]:
+        """Report a worker's crash or hang as a fault of the environment, found before any work."""
         try:
-            return self._prober.run(context, function, *arguments)
+            yield
         except InputError:
             raise
         except RunError as error:
@@ -240,7 +234,7 @@ def encoder_class(config: PPOConfig) -> Any:
 
 
 def reference_rule(config: PPOConfig) -> reference.Function | None:
-    """A script's or a notebook's function is sent to workers. Any other they import by name."""
+    """Return the rule itself if a script or notebook defines it, and else its name to import."""
     name = config.evaluate.reference
     if name and name.startswith(MAIN):
         return import_function(name, reference.KEY)
@@ -248,7 +242,7 @@ def reference_rule(config: PPOConfig) -> reference.Function | None:
 
 
 def _rewards_differ(*both: Environment) -> bool:
-    """The steps are compared for as long as episodes end together."""
+    """Compare the rewards of one random play in both, for as long as episodes end together."""
     with naming_failures(both[0].config):
         first = play_randomly(both[0], REWARD_PROBE_STEPS, REWARD_PROBE_SECONDS, training=False)
         second = play_randomly(both[1], len(first.done), training=False)

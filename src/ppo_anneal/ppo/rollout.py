@@ -10,6 +10,7 @@ from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.ppo.agent import Agent
 
 STREAMS_AHEAD = 16
+Live = np.ndarray | None  # which environments are in an episode that counts; None in training
 
 
 class Rollout(NamedTuple):
@@ -56,17 +57,15 @@ class Actor(Protocol):
     """An actor chooses actions. It is a policy, or the user's own rule."""
 
     def act(
-        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
+        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, live: Live
     ) -> None:
         """Fill step `t` up to its values, and move `lstm_state` on in place.
 
-        Only in `training` do the observation statistics move, and are values needed.
+        Only in training do the observation statistics move, and are values needed.
         """
 
 
 class ActorCritic(Actor, Protocol):
-    """A backend's view of an agent's weights, as they were when it was made."""
-
     def predict(
         self, observations: np.ndarray, lstm_state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +105,10 @@ class Collector:
 
 
 def draw_sampling_noise(heads: Heads, generator: np.random.Generator, out: np.ndarray) -> None:
-    """The largest of logits plus Gumbel noise is a sample from their softmax."""
+    """Fill `out` with normal noise for means, and with Gumbel noise for logits.
+
+    The largest of logits plus Gumbel noise is a sample from their softmax.
+    """
     for head in heads.all:
         shape = (*out.shape[:-1], head.size)
         if head.continuous:
@@ -143,11 +145,11 @@ def take_step(
     envs: VecEnv,
     lstm_state: np.ndarray,
     steps_before: int,
-    live: np.ndarray | None = None,
+    live: Live = None,
 ) -> None:
-    """Act and step the environments. Only evaluation has some that are not `live`."""
+    """Act and step the environments."""
     try:
-        actor.act(rollout, t, envs, lstm_state, live is None)
+        actor.act(rollout, t, envs, lstm_state, live)
         envs.step(rollout.actions[t], live)
     except EnvFault as fault:
         fault.step = (steps_before + 1) * envs.num_envs

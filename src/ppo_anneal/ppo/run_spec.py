@@ -11,8 +11,8 @@ from ppo_anneal.envs.contract import explain
 from ppo_anneal.envs.datasets import Recording
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment
-from ppo_anneal.envs.make_vec_env import make_vec_env
 from ppo_anneal.envs.random_streams import stream
+from ppo_anneal.envs.sync_vec_env import make_vec_env
 from ppo_anneal.envs.tasks import compiled_twin
 from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.errors import RunError
@@ -40,24 +40,27 @@ class RunSpec:
     dataset: Sequence[Recording] = ()
     reference: Any = None  # the user's rule or its name, if `evaluate.reference` gives one
 
-    def interface(self, start: Checkpoint | None) -> Interface:
-        """A run that starts from a checkpoint keeps that checkpoint's scaling of actions."""
-        interface = Interface(self.environment.traits.description)
-        if start is None:
-            return interface.scaled_for(self.config)
-        interface.require_same(Interface(start["interface"]), start["source"])
-        scaled = start["interface"]["scaled_actions"]
-        return Interface(interface.description | {"scaled_actions": scaled})
+    def initialise(self) -> Backend:
+        """Make a backend whose agent has this seed's first weights."""
+        backend = self._make_backend(self.environment.interface().scaled_for(self.config))
+        backend.agent.architecture.initialise(backend.agent.named_weights, self.seed)
+        return backend
 
-    def make_backend(self, interface: Interface) -> Backend:
-        """Make a backend whose agent's weights are zero, apart from an encoder's."""
+    def load(self, checkpoint: Checkpoint, optimizers: bool = False) -> Backend:
+        """Make a backend whose agent is the checkpoint's, and scales actions as that did."""
+        description, stored = self.environment.traits.description, checkpoint["interface"]
+        Interface(description).require_same(Interface(stored), checkpoint["source"])
+        interface = Interface(description | {"scaled_actions": stored["scaled_actions"]})
+        backend = self._make_backend(interface)
+        backend.agent.load(checkpoint, optimizers)
+        return backend
+
+    def _make_backend(self, interface: Interface) -> Backend:
         if self.config.network.encoder is None:
             return self.backend_of(Agent(self.config, interface))
         from ppo_anneal.ppo.torch.backend import TorchBackend
 
-        return TorchBackend.with_encoder(
-            self.config, interface, self.device, self.encoder, self.seed
-        )
+        return TorchBackend.build(self.config, interface, self.device, self.encoder, self.seed)
 
     def backend_of(self, agent: Agent) -> Backend:
         """Import only the backend in use, since each takes a second or more."""

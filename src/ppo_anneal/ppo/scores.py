@@ -74,8 +74,10 @@ def area_over_shared_steps(
 
 
 def steps_to_threshold(arm: ArmResult, arms: Sequence[ArmResult], first_seeds: int) -> np.ndarray:
-    """Pretraining's steps count. Never getting there costs the same in every arm, or the arm with
-    the smaller budget would win."""
+    """Count each seed's steps, pretraining's included, until its return reaches the threshold.
+
+    Never getting there costs the same in every arm, or the arm with the smaller budget would win.
+    """
     if arm.reward_threshold is None:
         return np.full(len(arm.runs), np.nan)
     never = max(
@@ -95,7 +97,7 @@ def late_spread(column: str) -> Callable[[ArmResult], np.ndarray]:
 
 
 def evaluation_curves(arm: ArmResult) -> np.ndarray:
-    """Each evaluation stands for the steps since the one before it."""
+    """Return curves in which each evaluation stands for the steps since the one before it."""
     return without_gaps(arm.curves("evaluate/return")[:, ::-1])[:, ::-1]
 
 
@@ -105,7 +107,7 @@ def episodes_without(arm: ArmResult, column: str) -> np.ndarray:
 
 
 def info_score(metric: str, decides: bool) -> Score:
-    """`info/<key>` is a score too, and `-info/<key>` says that less of it is better.
+    """Make the score `info/<key>`, or `-info/<key>`, which says that less of it is better.
 
     One that `decides` is undefined for a seed with an episode that lacks it.
     """

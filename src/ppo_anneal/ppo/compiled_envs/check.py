@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment
-from ppo_anneal.envs.make_vec_env import make_vec_env
 from ppo_anneal.envs.masks import random_action
 from ppo_anneal.envs.probe import naming_failures
 from ppo_anneal.envs.random_streams import environment_keys, stream
-from ppo_anneal.envs.sync_vec_env import SyncVecEnv
+from ppo_anneal.envs.sync_vec_env import SyncVecEnv, make_vec_env
 from ppo_anneal.errors import InputError
 from ppo_anneal.ppo.compiled_envs.vec_env import CompiledVecEnv, open_copies
 
@@ -29,7 +27,7 @@ ADVICE = (
 
 def check_compiled(environment: Environment) -> None:
     """Refuse the class unless it compiles, and steps as in Python to the end of an episode."""
-    config, interface = environment.config, Interface(environment.traits.description)
+    config, interface = environment.config, environment.interface()
     generator, largest = stream(0, "check"), dict[str, float]()
     with (
         naming_failures(config),

@@ -18,7 +18,7 @@ INT = ir.IntType(64)
 
 
 def self_type(code: ClassCode, layout: StateLayout, digest: str) -> SelfType:
-    """Numba looks methods up by a type's class, so each compiled class gets one of its own."""
+    """Make the type of `self` from a new class, since Numba looks methods up by that."""
     subclass = type(f"Self{digest}", (SelfType,), {})
     register_model(subclass)(models.OpaqueModel)
     for name, method in code.methods.items():

@@ -80,7 +80,7 @@ def possible_tables(values: dict[str, Any], overlapping: Collection[str]) -> lis
 
 
 def lay_out(values: dict[str, Any], shared: Collection[str], real: Collection[str]) -> StateLayout:
-    """The numbers named in `real` become floats, since a curriculum moves them."""
+    """Lay out the attributes. Arrays in `shared` become tables, and numbers in `real` floats."""
     fields: list[Any] = []
     tables, constants, unusable = {}, {}, {}
     for name, value in values.items():

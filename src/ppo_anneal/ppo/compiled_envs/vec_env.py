@@ -6,16 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from ppo_anneal.config.ppo import Env
 from ppo_anneal.envs.compiled_env import CompiledEnv, action_type, has_masks, time_limit
 from ppo_anneal.envs.contract import explain, unpack_step
-from ppo_anneal.envs.global_random import seed_globals
-from ppo_anneal.envs.interface import MASK, Interface
+from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment, close_env, make_env
-from ppo_anneal.envs.random_streams import episode_seed
+from ppo_anneal.envs.random_streams import episode_seed, seed_globals
 from ppo_anneal.envs.tasks import compiled_twin
 from ppo_anneal.envs.vec_env import EnvFault, Episode, VecEnv
 from ppo_anneal.errors import InputError
@@ -71,7 +69,7 @@ class CompiledVecEnv(VecEnv):
             legal=self._legal if has_masks(env) else self._legal[:0],
             decoding=_decoding(interface),
             choice_outputs=choices,
-            mask_features=_mask_features(interface),
+            mask_features=interface.forbidden_by_zeros(),
             time_limit=most_steps or 2**62,
             keys=np.zeros(num_envs, np.uint64),
             episodes=np.zeros(num_envs, np.int64),
@@ -171,7 +169,7 @@ class CompiledVecEnv(VecEnv):
         return self._explain(env, actions[-1])
 
     def _explain(self, env: int, actions: np.ndarray | None) -> EnvFault:
-        """Compiled code knows no lines, so Python takes that step, or that reset, again."""
+        """Take a failed step or reset again in Python, whose errors name their line."""
         instance, copies, codec = self.env, self.copies, self.interface.observations
         episode, ends = int(copies.episodes[env]), True
         if integer_fault := take_integer_fault():
@@ -202,28 +200,12 @@ class CompiledVecEnv(VecEnv):
 
 def _decoding(interface: Interface) -> np.ndarray:
     codec, rules = interface.actions, np.zeros(interface.heads.columns, stepping.DECODING)
-    for name in ("offset", "scale", "low", "high"):
+    for name in ("offset", "scale", "low", "high", "is_whole"):
         rules[name] = getattr(codec, name)
+    rules["offset"] += codec.starts
     for leaf in codec.leaves:
-        rules["offset"][leaf.columns] += np.ravel(getattr(leaf.space, "start", 0))
-        rules["is_whole"][leaf.columns] = leaf.space.dtype.kind != "f"
         rules["is_single"][leaf.columns] = leaf.space.dtype == np.float32
     return rules
-
-
-def _mask_features(interface: Interface) -> np.ndarray:
-    """List what each feature of a mask in the observation forbids by being 0."""
-    if not interface.observes_mask:
-        return np.zeros((0, 3), np.int64)
-    codec, entries = interface.observations, []
-    in_mask = [part.columns for part in codec.parts if part.path[0] == MASK]
-    first, stop = in_mask[0].start, in_mask[-1].stop
-    legal = np.ones(interface.heads.mask_shape, bool)
-    for feature in range(first, stop):
-        flat = (np.arange(first, stop) != feature).astype(np.float32)
-        interface.read_mask({MASK: spaces.unflatten(codec.space[MASK], flat)}, None, legal)  # type: ignore[index]
-        entries += [(feature, *place) for place in np.argwhere(~legal).tolist()]
-    return np.array(entries, np.int64).reshape(-1, 3)
 
 
 def open_copies(

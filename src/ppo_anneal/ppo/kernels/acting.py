@@ -1,23 +1,23 @@
-"""From observations to values and legal actions, for all of a run's environments."""
+"""Turn observations into values and legal actions, for one step or for a whole rollout."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
 
 from ppo_anneal.ppo.agent import LARGEST_VALUE
 from ppo_anneal.ppo.kernels.decorators import any_int, entry_point, inlined, kernel
-from ppo_anneal.ppo.kernels.distributions import HALF_LOG_TWO_PI
+from ppo_anneal.ppo.kernels.distributions import HALF_LOG_TWO_PI, Head
 from ppo_anneal.ppo.kernels.layout import BLOCK_ROWS, NetworkLayout
 from ppo_anneal.ppo.kernels.lstm import exchange_state
 from ppo_anneal.ppo.kernels.matrices import TILE
 from ppo_anneal.ppo.kernels.networks import forward
+from ppo_anneal.ppo.kernels.stepping import NO_FAULT, EnvArrays, step
 from ppo_anneal.ppo.kernels.vector import matrix
 from ppo_anneal.ppo.normalizers import CLIP, MIN_VARIANCE
 from ppo_anneal.ppo.rollout import Rollout
 
-Head = Any  # a record of layout.HEAD
 NOT_STUCK = -1
 
 
@@ -204,3 +204,41 @@ def act(
             if stuck != NOT_STUCK:
                 return (first + row) * len(net.heads) + stuck
     return NOT_STUCK
+
+
+@entry_point
+def collect_rollout(
+    net: NetworkLayout,
+    rms: Normalizer,
+    rollout: Rollout,
+    envs: EnvArrays,
+    everyone: Array,
+    lstm_state: Array,
+    spare_state: Array,
+) -> tuple[int, int, int]:
+    """Play a `CompiledEnv` for a whole rollout, without a return to Python.
+
+    It fills `rollout` up to the values that `bootstrap` adds. Both LSTM states are [num_envs,
+    state]. It returns its last step, and the results of `act` and `step` there.
+    """
+    observations, training = envs.observations, len(rollout.done) > 0
+    for t in range(len(rollout.done)):
+        stuck = act(net, rms, rollout, t, observations, envs.action_masks, lstm_state, training)
+        if stuck != NOT_STUCK:
+            return t, stuck, NO_FAULT
+        failed = step(envs, rollout.actions[t], everyone)
+        if failed != NO_FAULT:
+            return t, NOT_STUCK, failed
+        any_truncated = False
+        for env in range(len(observations)):
+            rollout.rewards[t, env] = envs.rewards[env]
+            rollout.terminated[t, env] = envs.terminated[env]
+            rollout.done[t, env] = envs.terminated[env] or envs.truncated[env]
+            any_truncated |= envs.truncated[env]
+            for j in range(lstm_state.shape[1]):
+                spare_state[env, j] = lstm_state[env, j]
+                if rollout.done[t, env]:
+                    lstm_state[env, j] = 0
+        if any_truncated:
+            predict(net, rms, envs.final_obs, spare_state, rollout.next_values[t])
+    return len(rollout.done) - 1, NOT_STUCK, NO_FAULT

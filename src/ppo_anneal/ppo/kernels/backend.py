@@ -22,13 +22,12 @@ from ppo_anneal.ppo.batch import (
 )
 from ppo_anneal.ppo.compiled_envs.vec_env import CompiledVecEnv
 from ppo_anneal.ppo.kernels import acting, losses, ppo
-from ppo_anneal.ppo.kernels import rollout as compiled_rollout
 from ppo_anneal.ppo.kernels.layout import aligned, block_chunks, lay_out
 from ppo_anneal.ppo.kernels.networks import copy_weights
 from ppo_anneal.ppo.kernels.samples import Samples, make_room, tabulate
 from ppo_anneal.ppo.kernels.stepping import NO_FAULT
 from ppo_anneal.ppo.kernels.vector import LANES
-from ppo_anneal.ppo.rollout import Collector, Rollout, bootstrap, collect_rollout
+from ppo_anneal.ppo.rollout import Collector, Live, Rollout, bootstrap, collect_rollout
 
 
 def require(array: np.ndarray, shape: tuple[int, ...], dtype: type | np.dtype, name: str) -> None:
@@ -40,8 +39,6 @@ def require(array: np.ndarray, shape: tuple[int, ...], dtype: type | np.dtype, n
 
 
 class CompiledBackend:
-    """This backend is its own `ActorCritic`, on the weights that `actor` last copied in."""
-
     def __init__(self, agent: Agent) -> None:
         self.agent, self.net = agent, lay_out(agent)
         rms = agent.observation_rms
@@ -65,11 +62,11 @@ class CompiledBackend:
         return self
 
     def act(
-        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
+        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, live: Live
     ) -> None:
         self._check_step(rollout, t, envs, lstm_state)
         inputs = envs.observations, envs.action_masks, lstm_state
-        stuck = self._call(acting.act, self.net, self.rms, rollout, t, *inputs, training)
+        stuck = self._call(acting.act, self.net, self.rms, rollout, t, *inputs, live is None)
         if stuck != acting.NOT_STUCK:
             raise self._no_legal_action(stuck)
 
@@ -114,7 +111,7 @@ class CompiledBackend:
         states = state, np.empty_like(state)
         with envs.stepping(collector.steps):
             arguments = self.net, self.rms, rollout, envs.copies, envs.everyone, *states
-            t, stuck, failed = self._call(compiled_rollout.collect_rollout, *arguments)
+            t, stuck, failed = self._call(acting.collect_rollout, *arguments)
         if stuck != acting.NOT_STUCK:
             fault = self._no_legal_action(stuck)
         elif failed != NO_FAULT:

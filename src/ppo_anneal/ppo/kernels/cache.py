@@ -21,9 +21,9 @@ IMPORTED = ("agent.py", "architecture.py", "batch.py", "normalizers.py", "rollou
 
 @cache
 def cache_folder() -> Path:
-    """Numba notices a change only in a function's own file, so the folder's name covers all.
+    """Return a folder whose name covers the kernels' whole source, and the kind of CPU.
 
-    Each kind of CPU has its own, since the machines of a cluster may share a home folder.
+    Numba notices a change only in a function's own file, and a cluster may share a home folder.
     """
     machine = [sys.version, platform.machine(), _cpu(), version("numba"), version("numpy")]
     sources = [*sorted(KERNELS.glob("*.py")), *(KERNELS.parent / name for name in IMPORTED)]

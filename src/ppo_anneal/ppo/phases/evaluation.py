@@ -1,19 +1,12 @@
 """Score a trained policy on held-out episodes, acting as it will when it is shipped."""
 
 import json
-from contextlib import ExitStack, closing
-from dataclasses import replace
 
 from ppo_anneal.analysis.table import Row
 from ppo_anneal.config.run_config import AUTO
-from ppo_anneal.envs.global_random import seed_globals
-from ppo_anneal.envs.vec_env import VecEnv
 from ppo_anneal.outputs.layout import Blobs
-from ppo_anneal.ppo.backend import Backend
-from ppo_anneal.ppo.checkpoint import decode
-from ppo_anneal.ppo.phases.action_choice import acts_greedily
-from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_episodes, play_round
-from ppo_anneal.ppo.phases.reference import Rule
+from ppo_anneal.ppo.checkpoint import acts_greedily, carried, decode
+from ppo_anneal.ppo.phases.episodes import Episodes
 from ppo_anneal.ppo.run_spec import RunSpec
 
 
@@ -27,25 +20,21 @@ class Evaluation:
 
     def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:
         self.spec, self.notes, settings = spec, list[str](), spec.config.evaluate
-        self.backends, self.episodes = {}, {}
-        for name, data in parent.items():
-            start = decode(data, "the trained checkpoint")
-            self.backends[name] = spec.make_backend(spec.interface(start))
-            self.backends[name].agent.load(start)
-            greedy = acts_greedily(start, settings.deterministic)
-            self.episodes[name] = Episodes(
-                "evaluate", settings.episodes, greedy, settings.max_episode_steps
+        starts = {name: decode(data, "the trained checkpoint") for name, data in parent.items()}
+        self.backends = {name: spec.load(start).actor() for name, start in starts.items()}
+        self.greedy = {
+            name: acts_greedily(start, settings.deterministic) for name, start in starts.items()
+        }
+        if not self.greedy["checkpoint"] and settings.deterministic == AUTO:
+            self.notes.append(
+                "some seeds did clearly better with sampled actions than with greedy ones,"
+                " so they are scored, played and exported that way"
             )
-            if name == "checkpoint":
-                if not greedy and settings.deterministic == AUTO:
-                    self.notes.append(
-                        "some seeds did clearly better with sampled actions than with greedy ones,"
-                        " so they are scored, played and exported that way"
-                    )
-                uses_episode_info = start.get("trainer", {}).get("whole_games", False)
         self.played = json.loads(saved["state"])["episodes"] if saved else 0
-        self.envs = open_envs(
-            spec, self.backends["checkpoint"], "evaluate", settings.episodes, uses_episode_info
+        agent = self.backends["checkpoint"].agent
+        whole_games = carried(starts["checkpoint"], "whole_games")
+        self.episodes = Episodes(
+            spec, agent, "evaluate", settings.episodes, settings.max_episode_steps, whole_games
         )
 
     @property
@@ -53,19 +42,17 @@ class Evaluation:
         return self.played >= self.spec.config.evaluate.episodes
 
     def step(self) -> list[Row]:
+        remaining = range(self.played, self.spec.config.evaluate.episodes)
+        numbers = remaining[: self.episodes.envs.num_envs]
         played = {
-            name: play_round(self.spec, backend, self.envs, self.episodes[name], self.played)
+            name: self.episodes.play(backend, self.greedy[name], numbers)
             for name, backend in self.backends.items()
         }
-        rows = played["checkpoint"]
-        for row in rows:
-            row["sampled"] = not self.episodes["checkpoint"].deterministic
+        rows = [row | {"sampled": not self.greedy["checkpoint"]} for row in played["checkpoint"]]
         for row, best in zip(rows, played.get("best", ()), strict=False):
             row["best_return"] = best["return"]
         if self.spec.reference:
-            backend, episodes = self.backends["checkpoint"], self.episodes["checkpoint"]
-            this_round = episodes._replace(total=self.played + len(rows))
-            by_rule = reference_columns(self.spec, backend, self.envs, this_round, self.played)
+            by_rule = self.episodes.reference_columns(numbers)
             rows = [row | columns for row, columns in zip(rows, by_rule, strict=True)]
         self.played += len(rows)
         return rows
@@ -74,21 +61,4 @@ class Evaluation:
         return {"state": json.dumps({"episodes": self.played}).encode()}
 
     def close(self) -> None:
-        self.envs.close()
-
-
-def reference_columns(
-    spec: RunSpec, backend: Backend, envs: VecEnv, episodes: Episodes, first: int = 0
-) -> list[Row]:
-    """Let the user's rule play the episodes, and return its return and metrics in each."""
-    rule = Rule(spec.reference)
-    with ExitStack() as stack:
-        if rule.takes_env and spec.steps_in_kernel:
-            # Compiled copies are no objects that a rule could read. Python's take the same steps.
-            in_python = replace(spec, backend="torch")
-            envs = open_envs(in_python, backend, episodes.purpose, episodes.total - first, False)
-            stack.enter_context(closing(envs))
-        seed_globals(spec.seed)  # the rule may draw from them
-        rows = play_episodes(spec, backend, envs, episodes, first, rule)
-    names = ["return", *(f"info/{key}" for key in spec.config.env.metrics)]
-    return [{f"reference_{name}": row[name] for name in names} for row in rows]
+        self.episodes.close()

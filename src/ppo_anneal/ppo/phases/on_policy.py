@@ -1,5 +1,6 @@
 """PPO with schedules, and value pretraining as the same iteration for the critic alone."""
 
+import math
 from contextlib import closing
 from statistics import fmean
 from typing import Any
@@ -10,8 +11,8 @@ from ppo_anneal.envs.random_streams import environment_keys
 from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo.backend import Iteration
 from ppo_anneal.ppo.batch import Hyperparameters
-from ppo_anneal.ppo.phases.action_choice import acts_greedily, sampling_is_better
-from ppo_anneal.ppo.phases.episodes import Episodes, open_envs, play_episodes
+from ppo_anneal.ppo.checkpoint import acts_greedily, carried
+from ppo_anneal.ppo.phases.episodes import EPISODE_COUNTS, Episodes, sampling_is_better
 from ppo_anneal.ppo.phases.telemetry import RecentEpisodes, measure
 from ppo_anneal.ppo.phases.training_phase import TrainingPhase, rounded
 from ppo_anneal.ppo.rollout import Collector
@@ -33,15 +34,14 @@ PRETRAIN_COLUMNS = ("episode_return", "episodes", "value_loss", "explained_varia
 class OnPolicyPhase(TrainingPhase):
     def __init__(self, spec: RunSpec, parent: Blobs, saved: Blobs) -> None:
         super().__init__(spec, parent, saved)
-        # What lasts from update to update, and even into an extension.
-        self.carried: dict[str, Any] = {"episodes": 0, "masked": False, "whole_games": False}
+        self.carried = {"episodes": 0, "masked": False, "whole_games": False}
         if self.start and self.continues:
             self.carried |= self.start["trainer"]
         else:
             self.before_first_update()
         self.envs = spec.make_envs(self.interface, self.config.env.num_envs, spec.phase)
         if self.start:  # what an earlier phase or slice found out
-            self.envs.reports_episodes = self.start.get("trainer", {}).get("whole_games", False)
+            self.envs.reports_episodes = carried(self.start, "whole_games")
         self.carried["whole_games"] = self.envs.reports_episodes
         self._closed = False
         self.collector = Collector(self.agent, self.envs, spec.seed, spec.phase)
@@ -114,9 +114,6 @@ class OnPolicyPhase(TrainingPhase):
         episodes.clear()
         return measured | {"episodes": self.carried["episodes"]}
 
-    def lasting_state(self) -> dict[str, Any]:
-        return {"trainer": self.carried}
-
     def running_state(self) -> dict[str, Any]:
         return {
             "first_update": self._first_update,
@@ -150,9 +147,7 @@ class PPOTraining(OnPolicyPhase):
         if not self.config.ppo.evaluate_every:  # then `evaluate` is not this phase's to read
             episodes = START_EPISODES
             max_steps = max(self.config.ppo.total_steps // START_EPISODES, SHORTEST_CAP)
-        self.carried["samples_actions"] = sampling_is_better(
-            self.spec, self.backend, False, max_steps
-        )
+        self._choose_how_to_act(max_steps, math.inf)
         self.carried["start_return"] = self._validate(episodes, max_steps)
 
     def begin_update(self) -> Hyperparameters:
@@ -199,38 +194,35 @@ class PPOTraining(OnPolicyPhase):
         evaluates = every and (self.steps // every > previous // every or self.is_complete())
         if self.is_complete():
             self.close()  # which leaves room under env.max_instances
-        if evaluates or self.is_complete():
-            self._choose_how_to_act()
+        # Until an episode has ended in training, those of a trial may not end either.
+        if (evaluates or self.is_complete()) and "last_return" in self.carried:
+            max_steps = max(round(LONGER_THAN_TRAINING * self.carried["last_length"]), SHORTEST_CAP)
+            self._choose_how_to_act(max_steps, self.carried["last_return"])
         if evaluates:
             settings = self.config.evaluate
             row["evaluate/return"] = self._validate(settings.episodes, settings.max_episode_steps)
 
-    def _choose_how_to_act(self) -> None:
+    def _episodes(self, purpose: str, count: int, max_steps: int) -> closing[Episodes]:
+        whole_games = self.carried["whole_games"]
+        return closing(Episodes(self.spec, self.agent, purpose, count, max_steps, whole_games))
+
+    def _choose_how_to_act(self, max_steps: int, training_return: float) -> None:
         """Choose between greedy and sampled actions, whatever `evaluate.deterministic` is.
 
-        Changing that setting then trains nothing again.
+        Changing that setting then trains nothing again. No score uses these episodes.
         """
-        if "last_return" not in self.carried:  # no episode has ended, and a trial's may not either
-            return
-        self.carried["samples_actions"] = sampling_is_better(
-            self.spec,
-            self.backend,
-            self.carried["whole_games"],
-            max(round(LONGER_THAN_TRAINING * self.carried["last_length"]), SHORTEST_CAP),
-            self.carried["last_return"],
-        )
+        with self._episodes("choose", EPISODE_COUNTS[0], max_steps) as episodes:
+            actor = self.backend.actor()
+            self.carried["samples_actions"] = sampling_is_better(episodes, actor, training_return)
 
     def _validate(self, count: int, max_steps: int) -> float | None:
         """Score the policy on episodes that are always the same, and keep the best checkpoint.
 
         They are never those of the final evaluation, which they would bias.
         """
-        spec, backend = self.spec, self.backend
-        greedy = acts_greedily(self.lasting_state(), self.config.evaluate.deterministic)
-        uses_episode_info = self.carried["whole_games"]
-        with closing(open_envs(spec, backend, "validate", count, uses_episode_info)) as envs:
-            episodes = Episodes("validate", count, greedy, max_steps)
-            rows = play_episodes(spec, backend, envs, episodes)
+        greedy = acts_greedily({"trainer": self.carried}, self.config.evaluate.deterministic)
+        with self._episodes("validate", count, max_steps) as episodes:
+            rows = episodes.play(self.backend.actor(), greedy, range(count))
         if not self.config.ppo.evaluate_every and any(row["capped"] for row in rows):
             return None  # they were cut shorter than evaluation's, so the two cannot be compared
         score = fmean(row["return"] for row in rows)

@@ -10,13 +10,14 @@ import numpy as np
 from gymnasium import spaces
 
 from ppo_anneal.envs.contract import explain
+from ppo_anneal.envs.gymnasium_vec_env import GymnasiumVecEnv
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.make_env import Environment
-from ppo_anneal.envs.make_vec_env import make_vec_env
 from ppo_anneal.envs.probe import naming_failures
-from ppo_anneal.envs.sync_vec_env import SyncVecEnv
+from ppo_anneal.envs.sync_vec_env import SyncVecEnv, make_vec_env
 from ppo_anneal.envs.vec_env import VecEnv
 from ppo_anneal.errors import InputError
+from ppo_anneal.ppo.rollout import Live, Rollout
 from ppo_anneal.trainers.function_task import import_function
 
 KEY = "evaluate.reference"
@@ -38,19 +39,25 @@ class Rule:
         self._function = import_function(function, KEY)
         self.takes_env = _takes_env(self._function)
 
-    def actions(self, envs: VecEnv, live: np.ndarray) -> np.ndarray:
-        """Return a flat action for each copy. Only those that are `live` are in an episode."""
-        if not isinstance(envs, SyncVecEnv):
+    def act(
+        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, live: Live
+    ) -> None:
+        rollout.actions[t] = self.actions(envs, live)
+
+    def actions(self, envs: VecEnv, live: Live = None) -> np.ndarray:
+        """Return a flat action for each copy. The rule is asked only about those that will step."""
+        if isinstance(envs, GymnasiumVecEnv):
+            live = None
             if self.takes_env:
                 raise InputError(
                     f"{KEY} takes the environment, but a vector environment has none for each"
                     " copy: let the rule take only the observation, or set env.vector to false"
                 )
-            return np.array([self.action(envs.interface, row, None) for row in envs.observations])
         actions = np.zeros((envs.num_envs, envs.interface.heads.columns))
-        for index in np.flatnonzero(live):
-            env = envs.sub_envs[index].scorekeeper.env
-            actions[index] = self.action(envs.interface, envs.observations[index], env)
+        for index in range(envs.num_envs):
+            if live is None or live[index]:
+                env = envs.sub_envs[index].scorekeeper.env if isinstance(envs, SyncVecEnv) else None
+                actions[index] = self.action(envs.interface, envs.observations[index], env)
         return actions
 
     def action(self, interface: Interface, flat_observation: np.ndarray, env: Any) -> np.ndarray:
@@ -71,7 +78,7 @@ class Rule:
 
 
 def _takes_env(function: Callable[..., Any]) -> bool:
-    """A second parameter is for the environment if it has no default, or is named `env`."""
+    """Say whether it has a second parameter that has no default, or is named `env`."""
     try:
         second = list(inspect.signature(function).parameters.values())[1]
     except (IndexError, ValueError):  # a built-in function may have no signature
@@ -82,7 +89,7 @@ def _takes_env(function: Callable[..., Any]) -> bool:
 
 
 def _flat_action(interface: Interface, action: Any) -> np.ndarray:
-    """Refuse a choice that does not exist. A Box's values are clipped, as a policy's are."""
+    """Flatten an action, or refuse a choice that does not exist. A Box is clipped later."""
     codec = interface.actions
     (row,) = codec.encode(_as_batch(codec.space, action))
     if not np.isfinite(row).all():
@@ -104,8 +111,8 @@ def _as_batch(space: spaces.Space, action: Any) -> Any:
 
 def try_rule(function: Function, environment: Environment) -> None:
     """Ask the rule for an episode's first action, so that a broken one fails before any work."""
-    rule, interface = Rule(function), Interface(environment.traits.description)
+    rule, interface = Rule(function), environment.interface()
     with closing(make_vec_env(environment, interface, 1, 0, training=False)) as envs:
         with naming_failures(environment.config):
             envs.reset([1] * envs.num_envs)
-        rule.actions(envs, np.ones(envs.num_envs, bool))
+        rule.actions(envs)

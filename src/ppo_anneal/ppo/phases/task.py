@@ -38,7 +38,6 @@ NOT_RUN = (
     "diagnostics",
     "preflight",
     "probed_inputs",
-    "score_remarks",
     "scores",
     "trainer",
 )

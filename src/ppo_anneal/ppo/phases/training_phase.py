@@ -7,7 +7,6 @@ from ppo_anneal.analysis.table import Row
 from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.ppo import checkpoint
 from ppo_anneal.ppo.agent import LARGEST_VALUE
-from ppo_anneal.ppo.checkpoint import Checkpoint
 from ppo_anneal.ppo.run_spec import RunSpec
 
 
@@ -21,26 +20,23 @@ class TrainingPhase:
         self.spec, self.config = spec, spec.config
         data = (saved or parent).get("checkpoint")
         self.start = checkpoint.decode(data, "its starting checkpoint") if data else None
-        self.interface = spec.interface(self.start)
-        self.backend = spec.make_backend(self.interface)
-        self.agent = self.backend.agent
         # It goes on with its optimisers from a snapshot, or from the run that it extends.
         self.continues = bool(saved) or (
             self.start is not None and self.start["position"]["stage"] == spec.phase == "train"
         )
-        self.update: int = (
-            self.start["position"]["updates_done"] if self.start and self.continues else 0
-        )
-        if self.start:
-            self.agent.load(self.start, optimizers=self.continues)
-        else:
-            self.agent.architecture.initialise(self.agent.named_weights, spec.seed)
-        self.best = (saved or parent).get("best") if self.continues else None
+        self.backend = spec.load(self.start, self.continues) if self.start else spec.initialise()
+        self.agent, self.interface = self.backend.agent, self.backend.agent.interface
+        self.update = 0
+        self.carried: dict[str, Any] = {}  # what lasts even into an extension, beyond the agent
+        self.best: bytes | None = None
         self.notes: list[str] = []
         self.deterministic = True  # False once its results may differ from those of an unbroken run
         self._result: bytes | None = None
-        if self.start and self.continues and self.start["diverged"]:
-            self._result = data  # the run that it would extend has ended for good
+        if self.start and self.continues:
+            self.update = self.start["position"]["updates_done"]
+            self.best = (saved or parent).get("best")
+            if self.start["diverged"]:
+                self._result = data  # the run that it would extend has ended for good
 
     @property
     def finished(self) -> bool:
@@ -57,12 +53,8 @@ class TrainingPhase:
     def position(self) -> dict[str, Any]:
         return {"stage": self.spec.phase, "updates_done": self.update}
 
-    def lasting_state(self) -> dict[str, Any]:
-        """Return what even a finished checkpoint holds, beyond the agent."""
-        return {}
-
     def running_state(self) -> dict[str, Any]:
-        """Return what resuming needs beyond that."""
+        """Return what only resuming needs, and a finished checkpoint lacks."""
         return {}
 
     def close(self) -> None:
@@ -88,14 +80,17 @@ class TrainingPhase:
             self._result = self.encode()
 
     def encode(self, **more: Any) -> bytes:
-        content: Checkpoint = {
+        content = {
             "seed": self.spec.seed,
             "settings": self.config.read_by(self.spec.phase),
             "interface": self.interface.description,
             "position": self.position(),
             "diverged": None,
+            **self.agent.arrays(),
         }
-        return checkpoint.encode(content | self.agent.arrays() | self.lasting_state() | more)
+        if self.carried:
+            content["trainer"] = self.carried
+        return checkpoint.encode(content | more)
 
     def _divergence(self, row: Row, largest_output: float) -> str | None:
         if self.spec.phase == "train" and self.start and self.start["diverged"]:

@@ -17,7 +17,7 @@ from ppo_anneal.envs.vec_env import EnvFault, VecEnv
 from ppo_anneal.ppo.agent import Agent
 from ppo_anneal.ppo.architecture import GROUPS, EncoderShape
 from ppo_anneal.ppo.batch import Batch, Hyperparameters, Minibatches
-from ppo_anneal.ppo.rollout import Rollout
+from ppo_anneal.ppo.rollout import Live, Rollout
 from ppo_anneal.ppo.torch import ppo
 from ppo_anneal.ppo.torch.distributions import evaluate_actions, sample_actions
 from ppo_anneal.ppo.torch.encoders import CNN, build_encoder
@@ -26,7 +26,7 @@ from ppo_anneal.ppo.torch.optimizer import Optimizer, TensorBatch, minibatches
 
 
 def make_cuda_repeat() -> None:
-    """By default, cuDNN picks algorithms that do not repeat, and rounds its inputs to TF32."""
+    """Stop cuDNN from picking algorithms that do not repeat, and from rounding to TF32."""
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
     torch.backends.cudnn.allow_tf32 = False
@@ -34,8 +34,6 @@ def make_cuda_repeat() -> None:
 
 
 class TorchBackend:
-    """This backend is its own `ActorCritic`, on the weights that `actor` last copied in."""
-
     iteration = ppo.iteration
 
     def __init__(
@@ -48,11 +46,12 @@ class TorchBackend:
         self.has_dropout = any("Dropout" in type(part).__name__ for part in self.network.modules())
 
     @classmethod
-    def with_encoder(
+    def build(
         cls, config: PPOConfig, interface: Interface, device: str, kind: Any, seed: int
     ) -> "TorchBackend":
-        """Build an agent with encoders of the class `kind`, which is None for the built-in one."""
-        assert config.network.encoder
+        """Make an agent too. Its encoders are of the class `kind`, or with None built in."""
+        if not config.network.encoder:
+            return cls(Agent(config, interface), device)
         encoders = {
             trunk: build_encoder(kind or CNN, config.network.encoder.kwargs, interface, trunk, seed)
             for trunk in config.network.trunks
@@ -109,9 +108,9 @@ class TorchBackend:
         return actions, legal
 
     def act(
-        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, training: bool
+        self, rollout: Rollout, t: int, envs: VecEnv, lstm_state: np.ndarray, live: Live
     ) -> None:
-        features, pixels = self.agent.network_inputs(envs.observations, learn=training)
+        features, pixels = self.agent.network_inputs(envs.observations, learn=live is None)
         rollout.observations[t], rollout.pixels[t] = features, pixels
         rollout.lstm_states[t] = lstm_state
         outputs, rollout.values[t], lstm_state[:] = self.forward(features, pixels, lstm_state)

@@ -7,7 +7,6 @@ observation space, has `features_dim`, and gets what those get: a tensor, or a d
 import copy
 import math
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from ppo_anneal.envs.interface import Interface
 from ppo_anneal.envs.observations import Part
 from ppo_anneal.envs.random_streams import stream
-from ppo_anneal.envs.spaces import leaves, part_at
+from ppo_anneal.envs.spaces import leaves, nest_like, part_at
 from ppo_anneal.errors import InputError
 
 LARGE_PICTURE = 36  # pixels a side, from which the strided convolutions fit
@@ -33,17 +32,6 @@ def _is_image(space: spaces.Space) -> bool:
 
 def _channels_last(shape: tuple[int, ...]) -> bool:
     return shape[0] > min(shape)
-
-
-def _like(space: spaces.Space, parts: Iterator[Any], dict_of: Any, tuple_of: Any) -> Any:
-    """Take the next items of `parts`, and nest them like `space`."""
-    if isinstance(space, spaces.Dict):
-        return dict_of(
-            [(key, _like(part, parts, dict_of, tuple_of)) for key, part in space.items()]
-        )
-    if isinstance(space, spaces.Tuple):
-        return tuple_of([_like(part, parts, dict_of, tuple_of) for part in space])
-    return next(parts)
 
 
 class EncoderInputs:
@@ -62,7 +50,7 @@ class EncoderInputs:
             if _is_image(space) and _channels_last(space.shape):
                 space = spaces.Box(0, 255, (space.shape[2], *space.shape[:2]), np.uint8)
             seen.append(space)
-        self.space = _like(codec.space, iter(seen), spaces.Dict, spaces.Tuple)
+        self.space = nest_like(codec.space, iter(seen), spaces.Dict, spaces.Tuple)
 
     def blank(self, count: int) -> Any:
         sizes = [0, 0]
@@ -81,7 +69,7 @@ class EncoderInputs:
             if is_image and _channels_last(part.space.shape):
                 x = x.permute(0, 3, 1, 2)
             tensors.append(x / 255 if is_image else x.float())
-        return _like(self._whole, iter(tensors), dict, tuple)
+        return nest_like(self._whole, iter(tensors))
 
 
 class CNN(nn.Module):
@@ -167,7 +155,7 @@ class Convolutions(nn.Module):
 def build_encoder(
     kind: Any, kwargs: dict[str, Any], interface: Interface, trunk: str, seed: int
 ) -> nn.Module:
-    """A seed gets the same initial weights in every arm, and for a shared trunk the policy's."""
+    """Build an encoder whose weights depend on the seed alone. A shared one gets the policy's."""
     with torch.random.fork_rng([]):
         purpose = f"{trunk.replace('shared', 'policy')}.encoder"
         torch.manual_seed(int(stream(seed, purpose).integers(2**63)))
