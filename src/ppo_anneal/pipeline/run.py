@@ -14,11 +14,11 @@ from ppo_anneal.config.overrides import train_command, write_overrides
 from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import parse
 from ppo_anneal.config.project import Arm, Project
-from ppo_anneal.config.run_config import PHASES, Phase, RunConfig
+from ppo_anneal.config.run_config import PHASES, RunConfig
 from ppo_anneal.errors import InputError, RunError, without_credentials
 from ppo_anneal.outputs.layout import REPORT, ArmFolders
 from ppo_anneal.outputs.reader import read_arm, why_stopped
-from ppo_anneal.outputs.writer import StageWriter, write_unused_phase
+from ppo_anneal.outputs.writer import StageWriter
 from ppo_anneal.pipeline import studies
 from ppo_anneal.pipeline.exits import warn
 from ppo_anneal.pipeline.open_project import OpenProject, open_project
@@ -63,7 +63,7 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
     with ExitStack() as stack:
         opened = stack.enter_context(checked(settings, options, say))
         project, trainer, home = opened.project, opened.trainer, home_folder()
-        phases = [phase for phase in PHASES if phase in stages]
+        phases = [phase for phase in project.configured.config.phases if phase in stages]
         wanted = [
             study
             for study in project.studies.values()
@@ -85,7 +85,8 @@ def run(settings: Mapping[str, Any], stages: Sequence[str], options: RunOptions)
         if phases and not is_one_job:
             # Opening MLflow takes seconds, so only training is streamed. The report adds the rest.
             listener = tracker if options.tracks and "train" in phases else None
-            _train_yours(job, project.configured, phases, root, listener)
+            with Stage(job, StageWriter(root), phases=phases, tracker=listener).writing() as stage:
+                stage.train([project.configured])
         carried_out: dict[str, StudyArms] = {}
         try:
             for study in wanted:
@@ -137,17 +138,6 @@ def checked(
         for remark in check_project(project, opened.trainer, problems):
             say(remark)
         yield replace(opened, project=project)
-
-
-def _train_yours(
-    job: Job, arm: Arm, phases: list[Phase], root: Path, tracker: Tracker | None
-) -> None:
-    used = [phase for phase in phases if phase in arm.config.phases]
-    if not used:
-        write_unused_phase(ArmFolders.of(root, arm), phases[0])
-        return
-    with Stage(job, StageWriter(root), phases=used, tracker=tracker).writing() as stage:
-        stage.train([arm])
 
 
 def _report_so_far(

@@ -9,7 +9,8 @@ from ppo_anneal.config.params_file import read_params
 from ppo_anneal.config.parsing import parse
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.errors import InputError, did_you_mean
-from ppo_anneal.outputs.layout import REPORT
+from ppo_anneal.outputs.layout import REPORT, ArmFolders
+from ppo_anneal.outputs.writer import write_unused_phase
 from ppo_anneal.pipeline.dvc_rules import dvc_options, require_current_pipeline
 from ppo_anneal.pipeline.exits import collect_garbage_rarely, plain_errors, stop_with_dvc
 from ppo_anneal.pipeline.inputs import write_inputs
@@ -36,7 +37,11 @@ def inputs() -> None:
 def run_step(phase: Phase) -> None:
     """Carry out one phase of the user's settings."""
     data = _begin()
-    run(data, [phase], dvc_options(data))
+    project, problems = parse(data)
+    if problems or phase in project.configured.config.phases:
+        run(data, [phase], dvc_options(data))
+    else:  # it spares importing the user's trainer, which may take seconds
+        write_unused_phase(ArmFolders.of(Path(), project.configured), phase)
 
 
 @plain_errors()
