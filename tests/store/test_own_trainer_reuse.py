@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 import time
@@ -352,6 +353,54 @@ def test_a_function_may_read_back_what_it_and_its_simulator_write(cli, calls):
     assert [scores("a"), scores("b")] == [([1, 1], 2), ([1, 1], 0)]
     write({"v.txt": "7"})
     assert [scores("c"), scores("d")] == [([7, 7], 2), ([7, 7], 0)]
+
+
+EDITED_MEANWHILE = """
+import ctypes, os
+
+def train(run):
+    value = {read}
+    if run.seed == 1 and os.lstat("edit").st_size:  # by C code, so as unseen as the user's editor
+        ctypes.CDLL(None).system(b"printf 22 > data/v.txt; touch data/w.txt; : > edit")
+    return 100 * value + run.seed
+"""
+
+
+@pytest.mark.usefixtures("processes")
+@pytest.mark.parametrize(
+    ("read", "settings", "named"),
+    [
+        ("len(open('data/v.txt').read())", {}, "data/v.txt"),
+        ("len(os.listdir('data'))", {}, "the folder data"),
+        ("os.lstat('data/v.txt').st_size", {"hyperparams.file": "data/v.txt"}, "data/v.txt"),
+        ("os.lstat('data/v.txt').st_size", {"trainer.files": ["data"]}, "data"),
+    ],
+    ids=["opened", "listed", "named in the settings", "named in files"],
+)
+def test_data_that_is_edited_during_a_job_is_named_and_its_runs_are_not_reused(
+    read, settings, named, cli
+):
+    def scores(out):
+        cli(f"train --no-tracking --out {out}")
+        return pd.read_csv(f"{out}/data/evaluate/episodes.csv")["return"].tolist()
+
+    write({"mine.py": EDITED_MEANWHILE.format(read=read), "data/v.txt": "1", "edit": "yes"})
+    params(**{"trainer.command": None, "trainer.function": "mine:train", "seeds": 4}, **settings)
+    assert scores("a") == [100, 101, 202, 203]
+    assert kept("a")[0].startswith(f"{named} changed during training")
+    write({"data/v.txt": "1"})
+    Path("data/w.txt").unlink()
+    assert (scores("b"), kept("b")) == ([100, 101, 102, 103], None)
+
+
+def test_keep_is_not_advised_for_a_folder_whose_inputs_are_not_remembered(cli, calls):
+    params(seeds=1)
+    cli("train --no-tracking --out a")
+    shutil.rmtree(".ppo-anneal/inputs")  # as for a folder of an earlier release
+    write({"train.py": TRAIN + "print('done')"})
+    said = cli("train --no-tracking --out a", code=2)
+    assert "choose another --out" in said
+    assert "keep" not in said
 
 
 SUBPROCESS_ENV = """

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from projects import ROOT, TINY, checkout, sh, stages_run, write_params
+from projects import NO_AUTO, ROOT, TINY, checkout, sh, stages_run, write_params
 
 import ppo_anneal
 
@@ -99,6 +99,20 @@ def test_a_file_that_is_read_only_late_in_training(shop):
     assert train() == (1, True)
     write({"levels/9.txt": "5"})
     assert train() == (5, False, "levels/9.txt")
+
+
+def test_a_file_that_is_edited_while_an_environment_keeps_reading_it(shop):
+    write({"prices.csv": "1", "edit": "yes"})
+    top = """
+def price(steps):
+    if steps == 60 and os.lstat("edit").st_size:  # by C code, so as unseen as the user's editor
+        __import__("ctypes").CDLL(None).system(b"printf 5 > prices.csv; : > edit")
+    return number("prices.csv")
+"""
+    train = shop("price(self.steps)", top, **NO_AUTO)
+    assert train() == (5, False)
+    write({"prices.csv": "1"})
+    assert [train(), train()] == [(1, False, "prices.csv"), (1, True)]
 
 
 def test_a_level_that_moves_to_another_folder(shop):

@@ -76,11 +76,13 @@ class OutputFolder:
                     new, config=new.config.with_length_of(made.config), seeds=made.seeds
                 )
                 late_reads = folders.read_manifest("train").get("late_reads", {})
-                if not job.reuse.may_add_to(again, made.fingerprint, late_reads):
+                changes = job.reuse.changes_since_outputs(again, made.fingerprint, late_reads)
+                if changes is None or changes:
+                    keep = " If the change does not affect its runs, run `ppo-anneal keep`."
                     raise InputError(
-                        f"{self.path} holds a run that other code or data made: {elsewhere}. If"
-                        " the change does not affect its runs, run `ppo-anneal keep`. To go on from"
-                        " its weights, use pretrain.method = checkpoint"
+                        f"{self.path} holds a run that other code or data made: {elsewhere}."
+                        f"{keep if changes else ''} To go on from its weights, use"
+                        " pretrain.method = checkpoint"
                     )
             elif old.study is None and project.judges_configured and not self._from_python:
                 first_step = job.store.get(job.runs_of(new)[0].key())

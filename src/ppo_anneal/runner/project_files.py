@@ -67,7 +67,7 @@ def possible_inputs(paths: Iterable[Path]) -> list[Path]:
     def is_possible(path: Path) -> bool:
         if path in by_runs.files or not by_runs.folders.isdisjoint(path.parents):
             return False
-        if not path.is_relative_to(root):
+        if root not in path.parents:
             return True
         if path == caller or path.suffix in NOTES_AND_LOGS:
             return False

@@ -17,6 +17,7 @@ from ppo_anneal.config.run_config import Phase
 from ppo_anneal.errors import InputError, RunError
 from ppo_anneal.outputs.layout import Blobs
 from ppo_anneal.runner.digests import digest
+from ppo_anneal.runner.input_names import EDITED, FILE_KINDS
 from ppo_anneal.runner.keys import Step
 from ppo_anneal.runner.protocol import LeftNothing, UnreadSchedule
 from ppo_anneal.runner.run_files import place_files
@@ -155,7 +156,12 @@ class RunQueue:
 
     def save(self, claim: Claim, piece: Slice) -> None:
         entry, step, folder = claim.entry, claim.runs[0].steps[0], claim.runs[0].folder
-        entry.reads |= self._job.reuse.late_reads(piece.reads, self.context(claim))
+        for name, value in self._job.reuse.late_reads(piece.reads, self.context(claim)).items():
+            # A worker that has taken the run over may have found another version of a file.
+            differs = name.startswith(FILE_KINDS) and entry.reads.get(name, value) != value
+            entry.reads[name] = EDITED if differs else value
+        if piece.finished:
+            entry.reads |= self._job.reuse.edited_trees(self.context(claim))
         entry.add_rows(piece.rows)
         entry.seconds += piece.seconds
         if folder and not piece.finished:

@@ -1,7 +1,8 @@
 """Work out what a run depends on, from the notes that `watcher/sitecustomize.py` takes.
 
 A file that the run has made is no input, but one that it read first and rewrote later is. If it
-starts a process that takes no notes, the whole project counts.
+starts a process that takes no notes, the whole project counts. An input that a worker has read in
+two versions is `EDITED` from then on, since a module may have kept either for later runs.
 """
 
 import json
@@ -68,9 +69,10 @@ class Record:
         self.began = time.time() - CLOCK_SECONDS
         self.known_packages = set(PLUMBING)  # which need not be recorded
         self._environment = dict(os.environ)  # what the run sets itself is no input
-        self._digests: dict[str, str] = {}  # as they were when first read
+        self._digests: dict[str, str] = {}  # as they were when read
         self._read: dict[Path, str] = {}  # the names of the files among those
-        self._listings: dict[Path, list[str]] = {}
+        self._listings: dict[Path, list[str]] = {}  # as they were first read
+        self._came_or_went: dict[Path, set[str]] = {}  # the names in which later listings differed
         self._made: set[Path] = set()  # or replaced whole
         self._changed: set[Path] = set()
         self._ignored: set[Path] = set()
@@ -115,9 +117,9 @@ class Record:
                     continue
                 used = (*self._read, *self._listings, *self._made, *self._changed)
                 is_seen = any(each.is_relative_to(path) for each in used)
-                if not is_seen and all(changed_at(file) < self.began for file in files):
-                    name = self._name("tree", path)
-                    self._digests.setdefault(name, current_digest(name))
+                name = self._name("tree", path)
+                if name in self._digests or (not is_seen and all(map(self._is_old_file, files))):
+                    self._add(name, current_digest(name))
 
     def _may_be_chance(self, folder: Path) -> bool:
         """Say whether it is a folder of ours, which a word in the settings may equal by chance."""
@@ -135,7 +137,9 @@ class Record:
         for folder, names in self._listings.items():
             is_scratch = folder in self._made and not folder.is_relative_to(self._root)
             if not is_scratch and folder != Path(tempfile.gettempdir()):
-                reads[self._name("listing", folder)] = listing_digest(folder, names)
+                is_edited = project_files.users_names(folder, self._came_or_went.get(folder, ()))
+                digest = EDITED if is_edited else listing_digest(folder, names)
+                reads[self._name("listing", folder)] = digest
         if self._project_before is not None:
             files, named_variables = self._unseen(self._project_before)
             reads |= {PROJECT: MISSING, **dict(map(self._unseen_read, files))}
@@ -170,35 +174,42 @@ class Record:
 
     def _take_path(self, kind: str, path: Path, detail: Any) -> None:
         if kind == "listing":
-            self._listings.setdefault(path, detail)
+            first = self._listings.setdefault(path, detail)
+            if path not in self._made:
+                self._came_or_went.setdefault(path, set()).update(set(first) ^ set(detail))
         elif kind == "changed":
             self._changed.add(path)
         elif kind != "file":
             self._made.add(path)
             if kind == "made" and path in self._read:  # it was looked for, and found missing
                 del self._digests[self._read.pop(path)]
-        elif path not in self._made and path not in self._read:
+        elif path in self._read or path not in self._made:
             self._take_file(path, detail)
 
     def _take_file(self, path: Path, found: Mapping[str, Any] | None) -> None:
         """Record a read. `found` describes the file as it was then, since it may have changed."""
         is_fresh = found and found["changed"] >= self.began and path.suffix != ".py"
-        if is_fresh and path not in project_files.written().by_python:  # as by another run
+        # A Python that has just written it may be another run's, so that it still is an input.
+        if is_fresh and path not in self._read and path not in project_files.written().by_python:
             self._made.add(path)  # by C code, as in torch.save, or by an unwatched process
             self._tell_other_runs("replaced unseen", path)
             return
         name = self._read[path] = self._name("file", path)
         if not found:
-            self._digests[name] = MISSING
+            self._add(name, MISSING)
         elif "text" in found:
-            self._digests[name] = text_digest(path.suffix, found["text"].encode("latin-1"))
+            self._add(name, text_digest(path.suffix, found["text"].encode("latin-1")))
             self._words.update(re.findall(r"\w+", found["text"]))
             self._quoted_words.update(re.findall(r"""["']([A-Za-z_]\w*)["']""", found["text"]))
         elif "hash" in found:
-            self._digests[name] = found["hash"][:24]
+            self._add(name, found["hash"][:24])
         else:
             is_same = path.is_file() and changed_at(path) == found["changed"]
-            self._digests[name] = current_digest(name) if is_same else EDITED
+            self._add(name, current_digest(name) if is_same else EDITED)
+
+    def _add(self, name: str, digest: str) -> None:
+        if self._digests.setdefault(name, digest) != digest:
+            self._digests[name] = EDITED
 
     def _unseen(self, before: set[Path]) -> tuple[list[Path], set[str]]:
         """Return the files and variables that the unwatched processes may have read."""

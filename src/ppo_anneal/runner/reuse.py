@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from ppo_anneal.config.project import Arm
 from ppo_anneal.config.run_config import Phase
 from ppo_anneal.errors import RunError
 from ppo_anneal.outputs.layout import Blobs
-from ppo_anneal.runner.digests import digest
+from ppo_anneal.runner.digests import digest, files_in
 from ppo_anneal.runner.input_history import Change, InputHistory, changes_in_words, differences
-from ppo_anneal.runner.input_names import FILE_KINDS, in_words, path_of
+from ppo_anneal.runner.input_names import EDITED, FILE_KINDS, current_digest, in_words, path_of
 from ppo_anneal.runner.keys import Step, chain_of, fingerprint
 from ppo_anneal.runner.progress import duration
 from ppo_anneal.runner.project_files import possible_inputs, written
@@ -154,8 +155,11 @@ class Reuse:
         chains = [self._stored_chain(steps, seed) for seed in arm.seeds]
         return [sum(found.entry.seconds for found in chain) for chain in chains if chain]
 
-    def may_add_to(self, arm: Arm, made_by: str, late_reads: Mapping[str, str]) -> bool:
-        """Say whether outputs with that fingerprint and those late reads still hold for the arm."""
+    def changes_since_outputs(
+        self, arm: Arm, made_by: str, late_reads: Mapping[str, str]
+    ) -> set[Change] | None:
+        """Return the changes, not yet kept, since outputs with that fingerprint and those late
+        reads. Return None if their inputs are not remembered, so that nothing can be kept."""
         history, inputs = self._history, self._trainer.inputs(arm.config)
         subject, present = history.of(inputs), history.present(inputs)
         changes = history.changed(late_reads, inputs.context.files)
@@ -164,8 +168,8 @@ class Reuse:
                 changes |= subject.changes_since(state, present)
                 if not changes <= subject.kept:
                     history.note_pending(inputs, changes)
-                return changes <= subject.kept
-        return False
+                return changes - subject.kept
+        return None
 
     def facts(self, arm: Arm) -> dict[str, list[str]]:
         """Return what the report must say of changes that the arm's runs lie on both sides of."""
@@ -217,7 +221,23 @@ class Reuse:
                 " so that the finished runs are reused. If nobody edited it, and it shapes no"
                 " result, list it under `files` with a `!` in front"
             )
+        self._edited_meanwhile.update(name for name, value in late.items() if value == EDITED)
         return late
+
+    def edited_trees(self, context: Context) -> dict[str, str]:
+        """Return, as late reads, those of the key's files that are read unseen and have changed."""
+        trees = {name: value for name, value in context.reads.items() if name.startswith("tree:")}
+        for name in trees.keys() - self._edited_meanwhile:
+            if self._was_touched(path_of(name)) and current_digest(name) != trees[name]:
+                self._edited_meanwhile.add(name)
+        return dict.fromkeys(sorted(trees.keys() & self._edited_meanwhile), EDITED)
+
+    def _was_touched(self, tree: Path) -> bool:
+        files = files_in(tree)
+        with suppress(OSError):
+            places = {tree, *files, *(file.parent for file in files)}
+            return max(map(changed_at, places)) >= self._history.began
+        return True
 
     def _is_data_that_changed(self, name: str) -> bool:
         path = path_of(name).absolute()

@@ -6,7 +6,7 @@ Each note is a line of JSON, written at once, since a process may end without wa
 """
 
 # ruff: noqa: PTH100, PTH103, PTH109, PTH112, PTH113, PTH116, PTH118, PTH119, PTH120, PTH123
-# ruff: noqa: PTH202, PTH206, PTH208
+# ruff: noqa: PTH110, PTH202, PTH206, PTH208
 from __future__ import annotations
 
 import hashlib
@@ -26,6 +26,7 @@ VARIABLE = "PPO_ANNEAL_READS"  # holds the arguments of `Watcher`
 HERE = os.path.dirname(os.path.abspath(__file__))
 # The note of a small file holds its hash, or with one of these endings its text.
 SMALL_BYTES, TEXT_ENDINGS = 200_000, (".py", ".sh", ".json", ".yaml", ".yml", ".toml")
+MOST_VERSIONS = 100  # that are noted of one file or folder, which a simulator may write each step
 # These modules look at files and start programs only to find code, or to describe the machine.
 MACHINERY = re.compile(r"(importlib.metadata|zipimport|linecache|platform|ctypes\.util|uuid)(\.|$)")
 HARMLESS_PROGRAMS = re.compile(r"git|uname|lscpu|nvidia-smi|fc-list|ffmpeg.*|wandb-core")
@@ -51,6 +52,8 @@ class Watcher:
         """`root` is the project. Its `journal` tells all its runs and jobs what any has written."""
         self._notes, self._journal, self._root = notes, journal, root
         self._noted: set[tuple[str, str]] = set()
+        self._changed_at: dict[tuple[str, str], float | None] = {}  # as each was last read
+        self._versions: dict[tuple[str, str], set[int]] = {}  # hashes of what each has held
         self._has_listed_project = False
         self._thread = threading.local()
         self.skips_variables: Callable[[], bool] = lambda: False
@@ -109,6 +112,20 @@ class Watcher:
             _append(self._notes, [kind, name, describe and describe(name)])
             self._noted.add((kind, name))
 
+    def _note_read(self, kind: str, path: str, describe: Callable[[str], Any]) -> None:
+        """Note each version of a file or a listing that is read. A later run may find another."""
+        versions = self._versions.setdefault((kind, path), set())
+        changed = changed_at(path) if os.path.exists(path) else None
+        if versions and (changed == self._changed_at[kind, path] or len(versions) > MOST_VERSIONS):
+            return
+        self._changed_at[kind, path] = changed
+        content = found = describe(path)
+        if kind == "file" and found:
+            content = found.get("text", found.get("hash", changed))
+        if (version := hash(repr(content))) not in versions:
+            versions.add(version)
+            _append(self._notes, [kind, path, found])
+
     def note_written(self, kind: str, path: str) -> None:
         """`kind` is "made" for what is new, and otherwise says how it was changed."""
         if (kind, path) in self._noted:
@@ -148,7 +165,7 @@ class Watcher:
         if before.endswith(("site", "dist")):
             self.note("package", before + packages + inside.split(os.sep)[0].partition(".")[0])
         elif not is_installed(path):
-            self.note("file", path, describe_file)
+            self._note_read("file", path, describe_file)
 
     def _on_open(self, caller: FrameType, given: Any, mode: Any, flags: int) -> None:
         path = _users_path(given)
@@ -161,8 +178,8 @@ class Watcher:
             self._on_write(path, "replaced" if is_replaced else "changed")
 
     def _on_read(self, caller: FrameType, path: str) -> None:
-        if ("file", path) not in self._noted and not _is_housekeeping(caller):
-            self.note("file", path, describe_file)
+        if not _is_housekeeping(caller):
+            self._note_read("file", path, describe_file)
 
     def _on_write(self, given: Any, how: str) -> None:
         path = _users_path(given)
@@ -188,7 +205,7 @@ class Watcher:
     def _on_listing(self, caller: FrameType, given: Any) -> None:
         path = _users_path("." if given is None else given)
         if path and not _is_housekeeping(caller):
-            self.note("listing", path, lambda _: os.listdir(path) if os.path.isdir(path) else [])
+            self._note_read("listing", path, _names_in)
 
     def _on_variable(self, caller: FrameType, name: Any) -> None:
         if not isinstance(name, str) or caller.f_code.co_name in ("copy", "__iter__"):
@@ -245,6 +262,10 @@ def describe_file(path: str) -> dict[str, Any] | None:
         else:
             description["hash"] = hashlib.sha256(content).hexdigest()
     return description
+
+
+def _names_in(folder: str) -> list[str]:
+    return os.listdir(folder) if os.path.isdir(folder) else []
 
 
 def changed_at(path: str | os.PathLike[str]) -> float:
