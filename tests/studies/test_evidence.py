@@ -167,6 +167,18 @@ def test_it_says_when_one_run_makes_the_lead_and_what_more_runs_would_buy():
     assert "One run" not in compared(usual=usual, better=[s + 50 for s in usual]).answer
 
 
+def test_more_runs_are_not_said_to_win_back_what_the_simpler_arm_gives_up():
+    """The other arm leads by 70 ± 40, so more runs will mostly leave the baseline as the pick."""
+    luck, wobble = np.linspace(-300, 300, 10), np.resize([-120, 120], 10)
+    arms = {"usual": 3000 + luck, "other": 3070 + luck + wobble}
+    rows = [(arm, seed, score) for arm, each in arms.items() for seed, score in enumerate(each)]
+    scores = pd.DataFrame(rows, columns=["arm", "seed", "reward"])
+    result = ppo_anneal.compare(scores=scores, metric="reward", margin=100)
+    assert (pick_of(result).arm, pick_of(result).reason) == ("usual", "simplest")
+    promised = re.search(r"would cut the expected loss to about (\d+)", result.answer)
+    assert float(promised[1]) > pick_of(result).expected_regret / 2
+
+
 def test_a_clear_lead_in_ten_runs_is_called_very_likely():
     good = [378, 385, 391, 402, 388, 379, 410, 395, 383, 399]
     result = compared(old=[289, 285, 293, 287, 291, 290, 288, 286, 292, 289], new=good)

@@ -112,18 +112,22 @@ class Odds:
             added[min(pair, key=runs)] += 1
         return added
 
-    def regret_after(self, added: Mapping[str, int]) -> float:
+    def regret_after(self, added: Mapping[str, int], preferred: str | None = None) -> float:
         """Estimate the expected regret of the pick that would be made after these added runs.
 
-        More runs move an arm's estimate part of the way to its true mean.
+        More runs move an arm's estimate part of the way to its true mean. The best estimate is then
+        picked, unless a `preferred` arm, which is simpler or faster, is within the margin of it.
         """
-        estimates = []
+        estimates = {}
         for arm in self._table.ranked:
             means, more = self._possible(self._means[arm]), added.get(arm, 0)
             revealed = more / (len(self._table.samples[arm]) + more)
-            estimates.append(means.mean() + np.sqrt(revealed) * (means - means.mean()))
-        best = self._possible(self._best).mean()
-        return max(0.0, float(best - np.max(estimates, axis=0).mean()))
+            estimates[arm] = means.mean() + np.sqrt(revealed) * (means - means.mean())
+        picked = np.max(list(estimates.values()), axis=0)
+        if preferred:
+            stays = estimates[preferred] >= picked - (self._table.margin or 0)
+            picked = np.where(stays, estimates[preferred], picked)
+        return max(0.0, float(self._possible(self._best).mean() - picked.mean()))
 
 
 def plausible_means(samples: Sequence[Sample], failure: float) -> tuple[np.ndarray, np.ndarray]:

@@ -125,7 +125,8 @@ def _what_more_would_buy(contest: Contest, pick: str, expected: float) -> str:
         return ""
     count = max(A_FEW_RUNS, len(contest.table.samples[pick]))
     rivals = [arm for arm in contest.table.ranked if arm != pick]
-    after = contest.odds.regret_after(contest.odds.next_runs(pick, rivals, count))
+    preferred = None if contest.race.pick.reason == "ahead" else pick
+    after = contest.odds.regret_after(contest.odds.next_runs(pick, rivals, count), preferred)
     if after >= 0.9 * expected:
         return f"Another {count} runs would change that little."
     return f"Another {count} runs would cut the expected loss to about {contest.gap(after)}."
