@@ -93,7 +93,8 @@ def compare(
         controls: Whether to train each schedule held at its first, average and last value too.
         margin: The largest difference in the score that does not matter. With `tasks`, it may be
             given for each.
-        max_seeds: The most runs that one arm gets. "auto" is 80, unless `settings` gives `seeds`.
+        max_seeds: The most runs that one arm gets. "auto" is 80, or `max_runs` if that is more.
+            If `settings` gives `seeds`, and there is no `max_runs`, "auto" adds no seeds.
         max_runs: The most runs in all, stored ones too.
         max_hours: No run starts that is not expected to end by then.
         tiebreak: The score that decides among close arms. "auto" is that of `settings`.

@@ -105,7 +105,7 @@ def test_a_setting_that_did_no_harm_gets_no_word():
 def test_an_arm_with_every_symptom_gets_one_piece_of_advice():
     symptoms = FLAT | {"train/entropy": FALLING, "train/action_bound_fraction": 0.9}
     (message,) = messages(study(arm(columns=symptoms | {"train/value_clip_fraction": 0.99})))
-    assert message.count("Set ") == 1
+    assert message.count("To improve this arm, set ") == 1
 
 
 def messages(result):

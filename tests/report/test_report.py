@@ -91,7 +91,7 @@ def test_the_users_own_question_gets_a_plain_answer():
 )
 def test_so_it_does_where_every_policy_ends_at_the_ceiling(shift, advice, speed):
     text = said(study(sure(), sure("configured", shift, **CLIP), **FINAL))
-    assert re.match(f"{advice} the value clip. .* end level with constant, but {speed}", text)
+    assert re.match(f"{advice} the value clip. .* tie with constant, but {speed}", text)
 
 
 def test_learning_faster_does_not_excuse_a_policy_that_looks_worse():
@@ -402,3 +402,29 @@ def test_of_many_changed_settings_a_sentence_names_a_few_and_the_box_has_all():
     assert result.why.count(" = ") == 4
     assert "18 more" in result.why
     assert paste.snippets(report, result)[0].text.count("key") == 22
+
+
+def test_a_schedule_that_helps_is_set_against_its_constant_although_another_arm_is_picked():
+    decay = {"schedule.policy_lr_final": 0.0}
+    arms = [sure(), sure("decay", 30, decay), sure("decay@mean", 10), sure("other", 60)]
+    outcome = study(*arms, margin=5, controls=True)
+    assert outcome.pick == "other"
+    assert outcome.answers[-1].startswith("The schedule is needed. decay is better than decay held")
+
+
+@pytest.mark.parametrize(("settings", "is_said"), [({}, False), ({"ppo.epochs": 7}, True)])
+def test_your_settings_are_said_to_score_more_only_if_no_arm_has_them(settings, is_said):
+    yours = Circumstances(yours=arm("configured", settings=settings, evaluation=300.0))
+    arms = arm(evaluation=100 + SPREAD), arm("up", evaluation=200 + SPREAD)
+    outcome = study(*arms, circumstances=yours, metric="evaluation_return")
+    assert ("your settings already score 300" in " ".join(outcome.notices)) == is_said
+
+
+def test_the_direction_of_a_score_of_your_own_is_stated():
+    scores = pd.DataFrame({"arm": list("aaabbb"), "regret": [1, 2, 3, 7, 8, 9]})
+    said = {
+        metric: terminal.answer(Report([judge_table(scores, metric, None, Options())], 0.05))
+        for metric in ("regret", "-regret")
+    }
+    assert "higher is better (if lower is, set the metric to -regret)" in said["regret"]
+    assert "and lower is better." in said["-regret"]

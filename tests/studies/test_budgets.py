@@ -83,6 +83,31 @@ def test_runs_go_to_every_arm_first_and_then_to_those_that_can_change_the_pick()
     assert counts["good"] == counts["close"] == 12
 
 
+def close_arms(seed):
+    generator = np.random.default_rng(seed)
+    return {arm: generator.normal(400, 60, 80) for arm in "abc"}
+
+
+def test_a_budget_is_spent_although_the_first_seeds_are_given():
+    """`adopt` writes `seeds` into the file, which must not keep a later study to three runs."""
+    trainer = trainer_of(close_arms(0), untrained=0)
+    assert carry_out(named_arms("abc", seeds=3, max_runs=30), trainer)[1] == 30
+    assert carry_out(named_arms("abc", seeds=3, max_runs=30, max_seeds=None), trainer)[1] == 9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_second_name_for_an_arm_changes_no_share_of_the_budget(seed):
+    """The user's settings are often such a twin, until `adopt` pins the study."""
+    arms = {name: {"hyperparams": {"arm": name}} for name in "abc"}
+
+    def shares(arms):
+        study = study_of(arms, {"arm": ""}, max_runs=60)
+        result, _ = carry_out(study, trainer_of(close_arms(seed), untrained=0))
+        return {row.arm: len(row.runs) for row in result.standings}
+
+    assert shares(arms | {"twin": arms["a"]}) == shares(arms)
+
+
 def test_that_loses_less_than_equal_shares_do():
     means = {"a": -0.4, "b": 0, "c": -0.3, "d": -3, "e": -3, "f": -3}
     truth = made_up({"steady": -3} | means, NOISES["gaussian"])

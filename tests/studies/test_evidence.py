@@ -155,7 +155,7 @@ def test_two_runs_an_arm_never_pick_the_worst_and_say_how_little_they_show():
     result = compared(current=[216, 97], no_decay=[179, 1000], new_entropy=[132, 113])
     assert (pick_of(result).arm, pick_of(result).settled) == ("no_decay", False)
     assert pick_of(result).likely_regret <= 1000
-    assert "If one training in 3 fails, its 2 runs could easily have missed that." in result.answer
+    assert "Its 2 runs would miss a failure that strikes one run in 3 half of the" in result.answer
 
 
 def test_it_says_when_one_run_makes_the_lead_and_what_more_runs_would_buy():
@@ -201,14 +201,14 @@ def test_the_first_screen_names_no_loss_that_the_task_makes_impossible():
     assert result.pick == "a"
     assert result.regret_bound > 2 * result.likely_regret
     assert f"{result.regret_bound:,.0f}"[:-1] not in result.risk
-    assert "That is mostly in case its own runs were lucky." in result.risk
+    assert "The main risk is that its own runs were lucky." in result.risk
 
 
 def test_a_sentence_counts_ties_and_speaks_of_one_set_of_runs():
     tied = compared(True, a=[500] * 7 + [400, 300, 450], b=[500] * 10).answer
     assert "higher in 3 of 10 seeds and tied in 7" in tied
     unequal = compared(True, a=range(100, 110), b=range(200, 260)).answer
-    assert "230 against 104, from 60 runs and 10" in unequal
+    assert "230 against 104, from 60 and 10 runs" in unequal
 
 
 def test_one_long_run_does_not_make_its_arms_other_runs_lose():

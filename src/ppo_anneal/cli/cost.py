@@ -93,8 +93,11 @@ def _added_runs(
     line = f"That is the least. Settling each pick adds up to {by_limit.total()} more runs"
     if time := _time_for(least + added, opened):
         line += f", and then all takes at most about {time}"
-    limits = " and ".join(f"{limit} allows {count}" for limit, count in by_limit.most_common())
-    yield f"{line}. Of those runs, {limits}."
+    if len(by_limit) == 1:
+        yield f"{line}. The limit is {next(iter(by_limit))}."
+    else:
+        limits = " and ".join(f"{limit} allows {count}" for limit, count in by_limit.most_common())
+        yield f"{line}. Of those runs, {limits}."
 
 
 def _distinct_runs(arms: Iterable[Arm]) -> dict[tuple[str, int], Arm]:

@@ -136,8 +136,8 @@ def pick_checkpoint(checkpoints: Checkpoints, episodes: CommonEpisodes) -> Check
         return next(iter(checkpoints.values()))
     best = episodes.select_best(checkpoints)
     sentence = (
-        f"Taking seed {checkpoints[best.file]['seed']}, the best of {len(checkpoints)} on the same"
-        f" {best.episodes} episodes: {best.file}."
+        f"Taking seed {checkpoints[best.file]['seed']}, the best of {len(checkpoints)} on"
+        f" {best.episodes} episodes that serve only to choose: {best.file}."
     )
     if best.rivals:
         sentence += f" {counted(best.rivals, 'other seed')} may be as good."

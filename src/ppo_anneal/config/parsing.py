@@ -208,7 +208,8 @@ def _max_seeds(
 ) -> int | None:
     """Return how many seeds an arm can come to have, or None if the study can add none."""
     most = options.max_seeds or 0
-    if "max_seeds" not in options.model_fields_set and "seeds" not in params.model_fields_set:
+    is_fixed = "seeds" in params.model_fields_set and not options.max_runs
+    if "max_seeds" not in options.model_fields_set and not is_fixed:
         most = max(USUAL_MAX_SEEDS, min(options.max_runs or 0, MAX_SEEDS))
     count, seed = len(seeds), max(seeds) + 1
     while count < most and all(arm.config.can_train(seed) for arm in arms):

@@ -108,7 +108,7 @@ ablation:
       controls: true  # also hold each schedule constant at its first, mean and last value
       margin: auto  # the smallest difference that matters; auto is 2% of what was learned
       max_seeds: 80  # add seeds until the pick is settled, up to this many; null adds none
-      max_runs: null  # the most runs in all; without `seeds`, the study shares them out
+      max_runs: null  # the most runs in all, which the study shares out
       max_hours: null  # no run starts that would end later than this
       base: {}  # overrides for every arm
       arms:  # the first arm is the baseline
@@ -125,7 +125,7 @@ ablation:
       controls: true  # also hold each schedule constant at its first, mean and last value
       margin: auto  # the smallest difference that matters; auto is 2% of what was learned
       max_seeds: 80  # add seeds until the pick is settled, up to this many; null adds none
-      max_runs: null  # the most runs in all; without `seeds`, the study shares them out
+      max_runs: null  # the most runs in all, which the study shares out
       max_hours: null  # no run starts that would end later than this
       base:  # overrides for every arm
         network: {shared: true}  # one trunk

@@ -41,6 +41,8 @@ def answers(contest: Contest) -> list[str]:
         found += _about_arms(contest, [arm for arm in arms if arm in contest.table.ranked])
         if (tuned := contest.study.named("tuned_schedule")) in contest.controls:
             found.append(whether_the_schedule_is_needed(contest, str(tuned)))
+        elif contest.pick not in contest.controls:  # or else `why` answers it for the pick
+            found.append(_about_the_best_schedule(contest, arms))
     return [answer for answer in found if answer]
 
 
@@ -69,7 +71,7 @@ def _predicate(contest: Contest, arm: str, other: str, verdict: str, plural: boo
         return f"cannot be told apart from {rival} yet"
     if direction != "level":
         return sentences(be, surely, direction, "than", rival)
-    level = sentences(surely, "end" if plural else "ends", "level with", rival)
+    level = sentences(surely, "tie" if plural else "ties", "with", rival)
     if (is_faster := _speed(contest, arm, other)) is None:
         return level
     return f"{level}, but {contest.on_tiebreak(is_faster, 'your settings' if plural else 'it')}"
@@ -113,6 +115,16 @@ def _about_arms(contest: Contest, arms: list[str]) -> Iterator[str]:
             continue
         for arm in group:
             yield statement(contest, arm, contest.baseline, contest.comparisons[arm].verdict)
+
+
+def _about_the_best_schedule(contest: Contest, arms: list[str]) -> str:
+    """Say whether it takes the schedule, for the best arm that has controls and that helps."""
+    for arm in contest.race.best_first:
+        if arm in arms and arm in contest.controls:
+            verdict = contest.comparisons[arm].verdict
+            if contest.relation(arm, contest.baseline, verdict)[0] == "better":
+                return whether_the_schedule_is_needed(contest, arm)
+    return ""
 
 
 def whether_the_schedule_is_needed(contest: Contest, arm: str) -> str:

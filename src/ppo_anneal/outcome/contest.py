@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ppo_anneal.analysis.formatting import counted, in_units, told_apart
+from ppo_anneal.analysis.formatting import in_units, told_apart
 from ppo_anneal.analysis.importance import Importance, search_importances
 from ppo_anneal.analysis.odds import Odds
 from ppo_anneal.analysis.race import Race
@@ -198,7 +198,7 @@ class Contest:
             difference = table.sign * (ours.mean - theirs.mean)
             means = f"{self.amount(abs(difference))} {'less' if difference < 0 else 'more'}"
         if len(ours) != len(theirs):
-            return f"{means}, from {counted(len(ours), 'run')} and {len(theirs)}"
+            return f"{means}, from {len(ours)} and {len(theirs)} runs"
         our_pairs, their_pairs = table.paired(arm, other)
         if len(our_pairs) < max(len(ours), 2) or ours.mean == theirs.mean:
             return means

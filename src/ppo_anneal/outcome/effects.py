@@ -93,8 +93,8 @@ def _explain(contest: Contest, arm: str, test: ArmComparison) -> str:
         return f"It cannot be compared with {baseline}, because {why}."
     if test.verdict == "too_few_seeds":
         return (
-            f"It scores {contest.versus(arm, contest.baseline)}. A proof takes {test.seeds_needed}"
-            " runs of each or more."
+            f"It scores {contest.versus(arm, contest.baseline)}. With so few runs, no result"
+            f" like this is a proof. {test.seeds_needed} runs of each could give one."
         )
     why_open = ""
     if test.open_because == "many_comparisons":

@@ -139,8 +139,10 @@ def no_better_than_yours(contest: Contest, pick: str) -> Notices:
     config = scores.results[pick].config
     if not scores.is_trained(pick) or not scores.diagnostics.same_task(config, yours.config):
         return
+    if any(result.config == yours.config for result in scores.results.values()):
+        return  # the study has ranked those very settings
     theirs = float(mean(yours.per_seed("evaluate", "return")))
-    if contest.race.mean(pick) <= theirs + contest.race.margin and config != yours.config:
+    if contest.race.mean(pick) <= theirs + contest.race.margin:
         yield f"That holds within this study only: your settings already score {number(theirs)}."
 
 

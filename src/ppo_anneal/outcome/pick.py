@@ -68,7 +68,7 @@ def risk(contest: Contest) -> str:
     """The strict bound leads if it settles the study. Otherwise the odds do."""
     table, pick, arms = contest.table, contest.pick, len(contest.table.ranked)
     if is_alone(contest):
-        return "To judge them, add a study that has no tasks and is not pinned."
+        return "To compare them with others, add a study that has no tasks and is not pinned."
     if pick is None:
         reasons = {why for part in contest.parts for why in part.not_ranked.values()}
         if not reasons:
@@ -108,7 +108,7 @@ def risk(contest: Contest) -> str:
         f" and very likely no more than {contest.gap(rounded_up(likely))}."
     )
     if likely > table.best_run - table.samples[pick].mean:  # no rival could gain that much
-        cost += " That is mostly in case its own runs were lucky."
+        cost += " The main risk is that its own runs were lucky."
     if likely <= (table.margin or 0):
         cost = f"It is very likely within {contest.amount(table.margin or 0)} of the best arm."
     return sentences(
@@ -133,7 +133,6 @@ def _what_more_would_buy(contest: Contest, pick: str, expected: float) -> str:
 
 
 def _what_may_be_missed(contest: Contest, pick: str) -> str:
-    """It names the failure that so many runs miss half of the time."""
     sample = contest.table.samples[pick]
     if not sample.can_fail or sample.has_failures:
         return ""
@@ -141,7 +140,7 @@ def _what_may_be_missed(contest: Contest, pick: str) -> str:
         return ""
     one_in = round(1 / unseen_rate(len(sample), 0.5))
     runs = counted(len(sample), "run")
-    return f"If one training in {one_in} fails, its {runs} could easily have missed that."
+    return f"Its {runs} would miss a failure that strikes one run in {one_in} half of the time."
 
 
 def why(contest: Contest) -> str:
@@ -179,10 +178,10 @@ def _why_among_ties(contest: Contest, pick: str) -> str:
         if contest.has_role(pick, "yours"):
             simple = "needs no change"
         tied = listed(map(contest.title, others))
-        return f"Its score is too close to that of {tied} to matter, and it {simple}."
+        return f"It scores about the same as {tied}, and it {simple}."
     if slower:
         return (
-            f"Its score is too close to that of {contest.title(slower[0])} to matter, but it"
+            f"It scores about the same as {contest.title(slower[0])}, but it"
             f" {contest.on_tiebreak(True)}: {contest.tiebreak_figures(pick, slower[0])}."
         )
     top = race.best_first[0]
@@ -247,8 +246,8 @@ def to_settle(contest: Contest) -> str:
         return ""
     race, study = contest.race, contest.study
     state = (
-        "The pick is not proven yet. A proof must allow for far worse luck than the chances do,"
-        " and so far it shows only that no arm is better by more than"
+        "The pick is not proven yet. A proof must hold even if the runs so far were very unusual,"
+        " so it shows only that no arm is better by more than"
         f" {contest.amount(rounded_up(contest.bound))}."
     )
     needs = race.runs_to_settle(contest.pick) or race.runs_to_settle(race.best_first[0])
@@ -269,11 +268,12 @@ def to_settle(contest: Contest) -> str:
         minutes = runs * float(np.mean(known)) / contest.circumstances.workers / 60
         cost += f", or {counted(max(1, round(float(f'{minutes:.1g}'))), 'minute')}"
     flag = f" (--max-seeds {seeds} in ppo-anneal search)" if study.options.search else ""
-    budget = ", and raise its budget" if study.has_budget else ""
-    return (
-        f'{state} To prove it, set "max_seeds: {seeds}" in the study{flag}{budget}. That takes'
-        f" {cost}."
-    )
+    steps = []
+    if not study.has_budget or seeds > (study.options.max_seeds or 0):
+        steps.append(f'set "max_seeds: {seeds}" in the study{flag}')
+    if study.has_budget:
+        steps.append(f"raise {'max_runs' if study.options.max_runs else 'max_hours'}")
+    return f"{state} To prove it, {' and '.join(steps)}. That takes {cost}."
 
 
 def status(contest: Contest, arm: str) -> str:

@@ -94,9 +94,9 @@ def _about_episodes(contest: Contest, result: ArmResult) -> Iterator[str]:
     between = np.var([each.mean() for each in returns], ddof=1)
     if by_luck >= between / 2 and between**0.5 > contest.race.margin:
         yield (
-            "Each seed is tested on episodes of its own, and their luck explains much of the spread"
-            " between the runs. All arms share those episodes, so it hardly affects a comparison."
-            " More evaluate.episodes would narrow it."
+            "Much of the spread between runs is the luck of their test episodes, which more"
+            " evaluate.episodes would lessen. It hardly affects a comparison, since a seed has the"
+            " same test episodes in every arm."
         )
 
 

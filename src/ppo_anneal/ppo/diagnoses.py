@@ -36,7 +36,7 @@ def diagnose(arm: ArmResult) -> list[str]:
     messages = [*no_episodes(arm), *of_environment, *value_coef_idle(arm), *metric_never_seen(arm)]
     if finding := learning_problem(arm):
         settings = " and ".join(f"{key} to {as_written(to)}" for key, to in finding.remedy.items())
-        messages.insert(0, f"{finding.what} Set {settings}.")
+        messages.insert(0, f"{finding.what} To improve this arm, set {settings}.")
     return messages
 
 

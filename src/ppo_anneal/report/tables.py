@@ -50,9 +50,13 @@ def introduction(outcome: Outcome) -> str:
     meaning = outcome.kinds[outcome.metric].meaning
     if outcome.is_overall:
         meaning += ", beside the pick's, as a share of each task's range from untrained to best"
+    if not outcome.higher_is_better:
+        meaning += ", and lower is better"
+    elif not outcome.kinds[outcome.metric].is_return:
+        meaning += f", and higher is better (if lower is, set the metric to -{outcome.metric})"
     return (
         "An arm is one choice of settings, and a run is one training of it from its own seed."
-        f" The score is {meaning}{'' if outcome.higher_is_better else ', and lower is better'}."
+        f" The score is {meaning}."
     )
 
 
@@ -90,7 +94,10 @@ def ranking_caption(outcome: Outcome) -> str:
         heading, meaning = _tiebreak_heading(outcome), outcome.kinds[outcome.tiebreak].meaning
         said.append(f'"{heading}" is {meaning}, which decides among close scores.')
     if _shows_chances(outcome):
-        said.append('"chance best" is the chance that an arm would lead after endless runs.')
+        said.append(
+            '"chance best" is the chance that an arm would lead after endless runs. Each is on the'
+            " safe side, so they may add up to under 100%."
+        )
     if outcome.margin:
         said.append(f"A gap under {outcome.gap(outcome.margin)} is taken not to matter.")
     return sentences(*said)

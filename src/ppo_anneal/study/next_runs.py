@@ -30,7 +30,12 @@ def next_runs(scores: StudyScores, runs_left: float) -> Counter[Key]:
 
 def _for_table(parts: Sequence[TaskScores], table: ScoreTable, runs_left: float) -> Counter[str]:
     scores, study = parts[0], parts[0].study
-    trained = [r for part in parts for name, r in part.results.items() if part.is_trained(name)]
+    trained = [
+        part.results[name]
+        for part in parts
+        for name in set(part.originals.values())  # arms with the same settings share their runs
+        if part.is_trained(name)
+    ]
     if not table.ranked:
         return Counter()
     if any(len(repeats_of(result)) >= len(result.runs) for result in trained):

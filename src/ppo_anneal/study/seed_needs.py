@@ -37,8 +37,8 @@ def seed_needs(study: Study) -> Iterator[tuple[bool, str]]:
         if count:
             yield (
                 most >= needed,
-                f"{seeds} seeds are {'enough' if most >= needed else 'too few'} {aim}: {count}"
-                f" comparisons at α = {study.alpha} need at least {needed}.",
+                f"{seeds} seeds are {'enough' if most >= needed else 'too few'} {aim}: with"
+                f" {counted(count, 'comparison')} at α = {study.alpha}, that takes {needed}.",
             )
 
 
