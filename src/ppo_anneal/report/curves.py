@@ -30,8 +30,10 @@ def style(outcome: Outcome, arm: str) -> str:
 
 
 def ranking_axis(outcome: Outcome) -> Axis:
+    """Return an axis for the runs and the intervals. Those of two runs are too wide to fit."""
     scores = [run.score for row in outcome.standings for run in row.runs]
-    return score_axis(scores, outcome.higher_is_better)
+    ends = [end for row in outcome.standings if len(row.runs) > 2 for end in row.interval]
+    return score_axis([*scores, *ends], outcome.higher_is_better)
 
 
 def overview(outcome: Outcome) -> list[Chart]:
