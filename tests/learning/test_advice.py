@@ -51,7 +51,7 @@ def trained(settings, **options):
 
 
 def advice_in(diagnosis):
-    pairs = re.findall(r"(?:Set|and) ([\w.]+) to (\S+?)\.?(?= |$)", diagnosis)
+    pairs = re.findall(r"(?:this arm, set|and) ([\w.]+) to (\S+?)\.?(?= |$)", diagnosis)
     assert pairs
     return {key: YAML(typ="safe").load(value) for key, value in pairs}
 

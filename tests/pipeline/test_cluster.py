@@ -8,6 +8,7 @@ from projects import (
     TINY,
     add_pausing_env,
     background,
+    family,
     free_port,
     listening,
     outputs,
@@ -34,13 +35,17 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(
         )
         wait_for(lambda: listening(port))
         command = ("dask", "worker", address, "--nthreads", "1", "--no-nanny", *LOCAL_ONLY)
-        doomed = stack.enter_context(background(elsewhere, *command, PAUSE=str(flag)))
-        survivor = stack.enter_context(background(elsewhere, *command))
-        wait_for(lambda: all("Registered to" in own.log.read_text() for own in (doomed, survivor)))
+        # Either may get the first run, and one that starts late may get none.
+        workers = [
+            stack.enter_context(background(elsewhere, *command, PAUSE=str(flag))) for _ in range(2)
+        ]
+        wait_for(lambda: all("Registered to" in own.log.read_text() for own in workers))
         train = ("ppo-anneal", "train", "--no-tracking", "--out", "cluster")
         job = stack.enter_context(background(here, *train, "-S", f"compute.scheduler={address}"))
-        wait_for(lambda: flag.exists() or job.poll() is not None)
+        wait_for(lambda: (flag.exists() and flag.read_text()) or job.poll() is not None)
         assert job.poll() is None, job.log.read_text()
+        paused = int(flag.read_text())
+        (doomed,) = (own for own in workers if paused in [each.pid for each in family(own.pid)])
         os.kill(doomed.pid, signal.SIGKILL)
         assert job.wait(120) == 0, job.log.read_text()
     monkeypatch.setenv("PPO_ANNEAL_STORE", "off")
