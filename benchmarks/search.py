@@ -4,6 +4,7 @@ A task takes 10 to 40 CPU-minutes. Run again, it goes on from the runs that the 
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,22 @@ import optuna
 from measuring import run_sections
 
 import ppo_anneal
+from ppo_anneal.config.dotted import nest
+from ppo_anneal.config.parsing import with_only_study
+from ppo_anneal.config.run_config import PHASES
+from ppo_anneal.outputs.writer import StageWriter
+from ppo_anneal.pipeline.run import RunOptions, checked
+from ppo_anneal.runner.job import Job
+from ppo_anneal.runner.progress import ProgressDisplay
+from ppo_anneal.runner.stage import Stage
+from ppo_anneal.runner.workspace import home_folder, open_store
+from ppo_anneal.study.search import FIRST_TUNING_SEED, TaskSearch
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from searches import carry_out_search, picked
 
 FRESH_SEEDS, FRESH_EPISODES = list(range(1000, 1020)), 100  # they neither tune nor judge
+TRIALS = 256  # as many runs as our search gives its constants and schedules together
 
 
 def on_fresh_seeds(name, env, settings):
@@ -45,6 +57,42 @@ def measure(env, steps):
     settings = {"ppo.total_steps": steps}
     our_search(env, settings)
     on_fresh_seeds("the defaults", env, settings)
+
+
+def best_trial_on_pendulum():
+    """Tune as is usual: Optuna's TPE over our search's constants, with one seed a trial."""
+    env, settings = "Pendulum-v1", {"ppo.total_steps": 100_000}
+    data = with_only_study(nest(settings | {"env.id": env}), "tpe", {"search": {}})
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    trials = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
+    with (
+        checked(data, RunOptions(python_objects={}), print) as opened,
+        open_store(home_folder(), 10, print) as store,
+    ):
+        progress = ProgressDisplay(print)
+        job = Job(opened.trainer, store, opened.history, opened.workers, progress, print)
+        stage, study = Stage(job, StageWriter(Path())), opened.project.studies["tpe"]
+        search = TaskSearch(study, study.arms[0], opened.trainer)
+        for number in range(TRIALS):
+            trial = trials.ask()
+            trial.set_user_attr("settings", suggested(trial, search.space))
+            arm = search.arm_with(trial.user_attrs["settings"])
+            (result,) = stage.try_out([replace(arm, seeds=(FIRST_TUNING_SEED + number,))], PHASES)
+            (score,) = result.per_seed("evaluate", "return")
+            trials.tell(trial, -np.inf if result.diverged.any() else score)
+    print(f"RESULT {env}, TPE's best trial scored {trials.best_value:.1f} itself")
+    on_fresh_seeds("TPE's pick", env, settings | trials.best_trial.user_attrs["settings"])
+
+
+def suggested(trial, space):
+    """A number is drawn as a share of its range, so that it has the scale of our search."""
+    shares = []
+    for each in space.tunables:
+        if count := len(each.choices):
+            shares.append((trial.suggest_categorical(each.name, range(count)) + 0.5) / count)
+        else:
+            shares.append(trial.suggest_float(each.name, 0, 1))
+    return space.settings(np.array([*shares, *shares, 0, 0]), scheduled=False)
 
 
 def pendulum():
@@ -100,4 +148,4 @@ def rare_failures():
             print(f"{len(names)} settings: {name} fails sometimes in {share:.0%}")
 
 
-run_sections(pendulum, mountain_car, acrobot, inventory, rare_failures)
+run_sections(pendulum, best_trial_on_pendulum, mountain_car, acrobot, inventory, rare_failures)
