@@ -6,7 +6,7 @@ Tasks, arms, length, margin and seeds were fixed before any of these seeds was t
 import ppo_anneal
 
 TASKS = {"half_cheetah": "HalfCheetah-v5", "hopper": "Hopper-v5"}
-STUDY, MARGIN, RATE = "cleanrl_lr", 100, 3e-4
+MARGIN, RATE = 100, 3e-4
 
 # Those of ppo_continuous_action.py, with its 2,048 steps an update spread over eight copies.
 CLEANRL = {
@@ -37,14 +37,21 @@ CLEANRL = {
     },
     "evaluate": {"episodes": 10},
 }
+COOL_DOWN = [[0.8, RATE], [1, 0.0]]  # the rate is held for four fifths of the run
 ARMS = {
-    "usual_constant": {},
-    "usual_schedule": {"schedule": {"policy_lr_final": 0.0, "value_lr_final": 0.0}},
-    "mean_constant": {"ppo": {"policy_lr": RATE / 2, "value_lr": RATE / 2}},
-    "quarter_constant": {"ppo": {"policy_lr": RATE / 4, "value_lr": RATE / 4}},
+    "cool_down": {
+        "usual_constant": {},
+        "cool_down": {"schedule": {"policy_lr_points": COOL_DOWN, "value_lr_points": COOL_DOWN}},
+    },
+    "cleanrl_lr": {
+        "usual_constant": {},
+        "usual_schedule": {"schedule": {"policy_lr_final": 0.0, "value_lr_final": 0.0}},
+        "mean_constant": {"ppo": {"policy_lr": RATE / 2, "value_lr": RATE / 2}},
+        "quarter_constant": {"ppo": {"policy_lr": RATE / 4, "value_lr": RATE / 4}},
+    },
 }
-RATES = dict(zip(ARMS, ("3e-4", "3e-4 → 0", "1.5e-4", "7.5e-5"), strict=True))  # for the table
 
 
-def compare(task, out):
-    return ppo_anneal.compare(TASKS[task], ARMS, CLEANRL, margin=MARGIN, max_seeds=None, out=out)
+def compare(study, task, out):
+    env, arms = TASKS[task], ARMS[study]
+    return ppo_anneal.compare(env, arms, CLEANRL, margin=MARGIN, max_seeds=None, out=out)

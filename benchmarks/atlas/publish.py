@@ -1,5 +1,6 @@
-"""Make the tables and the figure of docs/atlas.md from the summary's rows."""
+"""Make the tables and the figure of docs/atlas.md from the summary and the scores."""
 
+import math
 import re
 from pathlib import Path
 
@@ -8,12 +9,20 @@ import matplotlib.pyplot as plt
 import mujoco_tasks
 from small_tasks import SETTINGS, SMALL_TASKS
 
+from ppo_anneal.analysis.statistics import mean_interval
+
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 ARMS = {  # the colour and marker of each
     "usual_constant": ("#777777", "s"),
     "usual_schedule": ("#777777", ">"),
     "best_constant": ("#D55E00", "s"),
     "best_schedule": ("#009E73", ">"),
+}
+RATES = {
+    "usual_constant": "3e-4",
+    "usual_schedule": "3e-4 → 0",
+    "mean_constant": "1.5e-4",
+    "quarter_constant": "7.5e-5",
 }
 
 
@@ -26,12 +35,10 @@ def as_text(cell):
     pick = cell.pick.replace("_", " ")
     if takes_a_schedule(cell):
         pick = f"**{pick}**"
-    notes = [pick, f"{cell.regret_bound:.1f}"]
-    if cell.reason == "tiebreak":
-        notes.append("faster")
     if not cell.settled:
-        notes.append("*open*")
-    return ", ".join(notes)
+        return f"*{pick}, {cell.chance_best:.0%} best, loses {cell.expected_regret:.1f}*"
+    faster = ", faster" if cell.reason == "tiebreak" else ""
+    return f"{pick}, {cell.regret_bound:.1f}{faster}"
 
 
 def as_markdown(header, rows):
@@ -62,9 +69,9 @@ def carry_over_table(cells):
 
 
 def mujoco_table(cells):
-    found = cells[cells["study"] == mujoco_tasks.STUDY].set_index("task").to_dict("index")
+    found = cells[cells["study"] == "cleanrl_lr"].set_index("task").to_dict("index")
     rows = []
-    for arm, rate in mujoco_tasks.RATES.items():
+    for arm, rate in RATES.items():
         rows.append([rate])
         for cell in map(found.get, mujoco_tasks.TASKS):
             if cell:
@@ -73,6 +80,36 @@ def mujoco_table(cells):
             else:
                 rows[-1].append("not run")
     return as_markdown(["rate", *mujoco_tasks.TASKS.values()], rows)
+
+
+def cool_down_table(cells, scores):
+    """The runs that a question takes go by the variance of the difference between two arms."""
+    cells, columns = cells.set_index(["study", "task"]), []
+    for task in mujoco_tasks.TASKS:
+        cell, early = cells.loc["cool_down", task], cells.loc["cleanrl_lr", task]
+        runs = scores[(scores["study"] == "cool_down") & (scores["task"] == task)]
+        by_seed = runs.pivot(index="seed", columns="arm", values="evaluation_return")
+        gains = by_seed["cool_down"] - by_seed["usual_constant"]
+        unshared = math.hypot(early.usual_constant_std, early.usual_schedule_std)
+        times = float(f"{(unshared / gains.std()) ** 2:.2g}")
+        columns.append(
+            {
+                "its mean": f"{cell.cool_down:,.0f}",
+                "its gain over the constant": f"{gains.mean():+,.0f}",
+                "the gain's plain 95% interval": interval(*mean_interval(gains.to_numpy(), 0.05)),
+                "its strict interval": interval(cell.cool_down_ci_low, cell.cool_down_ci_high),
+                "the chance that it is better": f"{cell.cool_down_chance_better:.0%}",
+                "the gain's deviation over seeds": f"{gains.std():,.0f}",
+                "the same for the decay from the start": f"{unshared:,.0f}",
+                "runs that the decay takes for each of its own": f"{times:g}",
+            }
+        )
+    rows = [[name, *(each[name].replace("-", "−") for each in columns)] for name in columns[0]]
+    return as_markdown(["the cool-down", *mujoco_tasks.TASKS.values()], rows)
+
+
+def interval(low, high):
+    return f"{low:+,.0f} to {high:+,.0f}"
 
 
 def draw(cells):
@@ -101,10 +138,11 @@ def draw(cells):
     figure.savefig(DOCS / "images/atlas.png", dpi=110)
 
 
-def publish(cells):
+def publish(cells, scores):
     page = DOCS / "atlas.md"
     text = page.read_text()
-    for table in (small_tasks_table(cells), carry_over_table(cells), mujoco_table(cells)):
+    tables = [small_tasks_table(cells), carry_over_table(cells), mujoco_table(cells)]
+    for table in (*tables, cool_down_table(cells, scores)):
         first_heading = table.split("|")[1]
         text = re.sub(rf"^\|{first_heading}\|.*\n(\|.*\n)+", table, text, flags=re.MULTILINE)
     page.write_text(text)

@@ -1,7 +1,8 @@
 """Run or resume the atlas: python benchmarks/atlas/run.py [STUDY/TASK ...]
 
-Each study that ends adds its row to summary.csv, and is not run again unless it is named. Its
-report is kept in runs/atlas. The tables and figure of docs/atlas.md come from summary.csv alone.
+Each study that ends adds its row to summary.csv and its runs to scores.csv, and is not run again
+unless it is named. Its report is kept in runs/atlas. The tables and figure of docs/atlas.md come
+from those two files alone.
 """
 
 import sys
@@ -14,21 +15,22 @@ import small_tasks
 from publish import publish
 
 SUMMARY = Path(__file__).resolve().parent / "summary.csv"
+SCORES = SUMMARY.with_name("scores.csv")
 STUDIES = [
     *small_tasks.STUDIES,
     *((study, in_sb3.TASK) for study in in_sb3.ARMS),
-    *((mujoco_tasks.STUDY, task) for task in mujoco_tasks.TASKS),
+    *((study, task) for study in mujoco_tasks.ARMS for task in mujoco_tasks.TASKS),
 ]
-INTERVAL = ("difference", "ci_low", "ci_high", "verdict")
+INTERVAL = ("difference", "ci_low", "ci_high", "verdict", "chance_better")
 # Those columns set an arm against the usual constant, and most come after the arm's name.
 PREFIXES = {"usual_schedule": "", "best_constant": "tuning_"}
 
 
 def run(study, task):
-    """It returns the study's row."""
+    """Return the study's row of the summary, and the scores of its runs."""
     out, more = Path("runs/atlas", study, task), {}
-    if study == mujoco_tasks.STUDY:
-        result = mujoco_tasks.compare(task, out)
+    if study in mujoco_tasks.ARMS:
+        result = mujoco_tasks.compare(study, task, out)
         for arm, scores in result.scores.groupby("arm", sort=False):
             more[f"{arm}_std"] = scores["evaluation_return"].std()
             more[f"{arm}_final_return"] = scores["final_return"].mean()
@@ -41,12 +43,15 @@ def run(study, task):
             found = arms[f"best_{side}"].items()
             more[f"{side}_settings"] = " ".join(f"{key}={value}" for key, value in found)
     print(result.answer, flush=True)
-    return {"study": study, "task": task} | columns_of(result) | more
+    scores = result.scores.assign(study=study, task=task)
+    scores = scores[["study", "task", "arm", "seed", "evaluation_return"]]
+    return {"study": study, "task": task} | columns_of(result) | more, scores
 
 
 def columns_of(result):
     (pick,) = result.recommendations.to_dict("records")
     row = {"metric": pick["metric"], "pick": pick["arm"]}
+    row |= {key: pick[key] for key in ("chance_best", "expected_regret")}
     row |= {key: pick[key] for key in ("regret_bound", "margin", "settled", "reason")}
     row["tied"] = " ".join(pick["tied"])
     scores = result.scores.groupby("arm", sort=False)[pick["metric"]]
@@ -68,8 +73,18 @@ def add_to_summary(row):
     in_order.to_csv(SUMMARY, index=False, float_format="%.5g")
 
 
+def add_to_scores(scores):
+    if SCORES.exists():
+        earlier = pd.read_csv(SCORES)
+        is_replaced = earlier["study"].isin(scores["study"]) & earlier["task"].isin(scores["task"])
+        scores = pd.concat([earlier[~is_replaced], scores])
+    scores.to_csv(SCORES, index=False, float_format="%.6g")
+
+
 if __name__ == "__main__":
     named = [tuple(name.split("/")) for name in sys.argv[1:]]
     for study, task in named or [name for name in STUDIES if name not in read_rows()]:
-        add_to_summary(run(study, task))
-    publish(pd.read_csv(SUMMARY))
+        row, scores = run(study, task)
+        add_to_scores(scores)
+        add_to_summary(row)
+    publish(pd.read_csv(SUMMARY), pd.read_csv(SCORES))
